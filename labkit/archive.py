@@ -1,0 +1,60 @@
+"""Versioned .npz files of plain arrays, written whole or not at all."""
+
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def bundled(folder: str) -> Path:
+    """A folder that a wheel carries inside the package and a checkout keeps beside it."""
+    package = Path(__file__).resolve().parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block ends well."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, kind=kind, format_version=version, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read(path: Path, kind: str, version: int, remedy: str = "") -> dict[str, np.ndarray]:
+    """Every array of the file. The zip format's checksums catch damage."""
+    if not path.is_file():
+        raise FileNotFoundError(f"the {kind} file {path} is missing. {remedy}".strip())
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            arrays = {name: stored[name] for name in stored}
+        found_kind, found_version = str(arrays.pop("kind")), int(arrays.pop("format_version"))
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is damaged or is not a {kind} file ({error}). {remedy}".strip()
+        ) from error
+    if found_kind != kind:
+        raise ValueError(f"{path} holds {found_kind}, not {kind}. {remedy}".strip())
+    if found_version > version:
+        raise ValueError(
+            f"{path} has format version {found_version}, and this labkit reads up to {version}: "
+            "upgrade gradientdice-lab."
+        )
+    return arrays

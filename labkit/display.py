@@ -1,0 +1,60 @@
+"""Short tables for notebooks and terminals, in place of dumps of arrays."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+def short(value: Any, digits: int = 3) -> str:
+    """Few enough digits to be the same under any BLAS."""
+    if value is None:
+        return "unknown"
+    if not isinstance(value, float):
+        return str(value)
+    if math.isnan(value):
+        return "undefined"
+    return "0" if abs(value) < 1e-12 else f"{float(f'{value:.{digits}g}'):g}"
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def __repr__(self) -> str:
+        cells = [list(map(short, row)) for row in (self.header, *self.rows) if row]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        return "\n".join([self.title, *lines]).strip()
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, row: Sequence[Any]) -> str:
+            cells = (f'<{tag} style="text-align:left">{html.escape(short(v))}</{tag}>' for v in row)
+            return f"<tr>{''.join(cells)}</tr>"
+
+        head = f"<thead>{line('th', self.header)}</thead>" if self.header else ""
+        body = "".join(line("td", row) for row in self.rows)
+        return (
+            f'<p><b>{html.escape(self.title)}</b></p><table style="margin-left:0">'
+            f"{head}<tbody>{body}</tbody></table>"
+        )
+
+
+class Tabular:
+    """Shows `_summary`, a title and named figures, as a table."""
+
+    def _summary(self) -> tuple[str, dict[str, Any]]:
+        raise NotImplementedError
+
+    def _table(self) -> Table:
+        title, figures = self._summary()
+        return Table(title, (), list(figures.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()

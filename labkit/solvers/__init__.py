@@ -1,0 +1,1 @@
+"""How a ratio is found: exactly, by linear algebra, or from samples."""

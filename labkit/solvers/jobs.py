@@ -1,0 +1,90 @@
+"""Cutting runs into jobs that share samples, fit in memory and keep every core busy."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from labkit import checks
+from labkit.results import Curves, Run
+from labkit.solvers.linear import LinearSolver
+from labkit.solvers.settings import Settings
+from labkit.tasks.base import Task
+from labkit.threads import Stop, cores, serial_blas
+
+MOST_LANES = 32  # more share samples no better, and delay the first finished run
+JOB_WORK = 100_000_000  # weights touched: about a tenth of a second
+JOB_MEMORY = 32 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    solver: LinearSolver
+    lanes: tuple[Settings, ...]
+    seeds: tuple[int, ...]
+    places: tuple[int, ...]  # of the lanes among the requests
+
+    def __call__(self, stop: Stop) -> list[Curves]:
+        with serial_blas():
+            return self.solver.run(self.lanes, self.seeds, stop)
+
+
+def _features_key(settings: Settings) -> Any:
+    features = settings.features
+    return features if isinstance(features, str) else (features.shape, features.tobytes())
+
+
+def _lane_key(s: Settings) -> tuple[Any, ...]:
+    """Runs that agree on these can be lanes of one job."""
+    radius = s.radius if s.method.projected else None
+    return s.method, s.decay, s.steps, s.batch_size, s.seeds, s.nonlinearity, s.points, radius
+
+
+def plan(requests: Sequence[tuple[Task, Settings]]) -> list[Job]:
+    """Jobs in order of seed within each group of lanes."""
+    size = sum(8 * len(s.seeds) * (2 * s.points + len(t.evaluation_rows)) for t, s in requests)
+    checks.memory("the results", 2 * size, "Ask for fewer seeds, points or settings.")
+    solvers: dict[Any, LinearSolver] = {}
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for place, (task, settings) in enumerate(requests):
+        if (key := (task, _features_key(settings))) not in solvers:
+            solvers[key] = LinearSolver(task, settings.features)
+        groups.setdefault((solvers[key], *_lane_key(settings)), []).append(place)
+
+    jobs = []
+    for (solver, *_), places in groups.items():
+        shared = requests[places[0]][1]
+        checks.memory("measuring one run", solver.scratch(shared), "Ask for fewer points.")
+        runs = max(1, JOB_MEMORY // solver.scratch(shared))
+        for part in _split(places, math.ceil(len(places) / min(runs, MOST_LANES))):
+            lanes = tuple(requests[place][1] for place in part)
+            work = len(shared.seeds) * shared.steps * sum(map(solver.work, lanes))
+            pieces = max(cores(), work / JOB_WORK, len(shared.seeds) * len(lanes) / runs)
+            for seeds in _split(shared.seeds, math.ceil(pieces)):
+                jobs.append(Job(solver, lanes, seeds, part))
+    return jobs
+
+
+def _split(items: Sequence[int], pieces: int) -> list[tuple[int, ...]]:
+    pieces = min(pieces, len(items))
+    return [
+        tuple(items[len(items) * i // pieces : len(items) * (i + 1) // pieces])
+        for i in range(pieces)
+    ]
+
+
+def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[Run]:
+    """The runs whose jobs all have a result, in the order of the requests."""
+    runs = {}
+    for places, group in groupby(zip(jobs, results, strict=True), lambda pair: pair[0].places):
+        (job, *_), parts = zip(*group, strict=True)
+        if any(part is None for part in parts):
+            continue
+        for place, settings, *pieces in zip(places, job.lanes, *parts, strict=True):
+            curves = Curves(*map(np.concatenate, zip(*pieces, strict=True)))
+            truth = job.solver.task._truth
+            runs[place] = Run(truth, settings.arguments(), settings.marks(), *curves)
+    return [runs[place] for place in sorted(runs)]

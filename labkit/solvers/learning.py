@@ -1,0 +1,48 @@
+"""`learn`: one method, one setting, many seeds."""
+
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike
+
+from labkit.methods import Method
+from labkit.results import Run
+from labkit.solvers.jobs import gather, plan
+from labkit.solvers.settings import resolve
+from labkit.tasks.base import Task, checked
+from labkit.threads import run_all
+
+
+def learn(
+    task: Task,
+    method: str | Method,
+    features: str | ArrayLike | None = None,
+    *,
+    lr: float | None = None,
+    critic_lr: float | None = None,
+    lam: float = 1.0,
+    ridge: float | None = None,
+    decay: float | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    seeds: int | Sequence[int] | None = None,
+    nonlinearity: str | None = None,
+    radius: float = 100.0,
+    points: int = 61,
+) -> Run:
+    """Learn the density ratio from samples. A setting left as None suits the task and the method.
+
+    method: "gradientdice", "gendice", "dualdice" or "projected", in any letter case.
+    features: "tabular", "linear", or on a finite task an array [S*A, k].
+    lr, decay: step t has size lr / (1 + t/1000)^decay.
+    critic_lr: the rate of the critic and of η; lr by default.
+    lam: λ, the weight on E[τ] = 1. DualDICE ignores it.
+    ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights.
+    seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
+    nonlinearity: "square", "exp", "softplus" or "none", applied to the model's output to give τ.
+        GenDICE uses "square" by default, and the others "none".
+    radius: of the balls onto which "projected" projects.
+    points: how many times the run is measured, from step 0 to the last.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("task", "method")}
+    jobs = plan([(checked(task), resolve(task, method, given))])
+    return gather(jobs, run_all(jobs))[0]

@@ -1,0 +1,91 @@
+"""The checked settings of one run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from labkit import checks, methods
+from labkit.methods import NONLINEARITIES, Method
+from labkit.tasks.base import Task
+
+MOST_SEEDS, LARGEST_BATCH = 1_000_000, 1_000_000
+DEFAULTS = {"lam": 1.0, "decay": 0.0, "radius": 100.0, "points": 61}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    method: Method
+    features: Any  # a name, or an array
+    lr: float
+    critic_lr: float
+    lam: float
+    ridge: float
+    decay: float
+    steps: int
+    batch_size: int
+    seeds: tuple[int, ...]
+    nonlinearity: str
+    radius: float
+    points: int
+
+    def marks(self) -> np.ndarray:
+        """The steps at which a run is measured."""
+        return np.linspace(0, self.steps, self.points).round().astype(np.int64)
+
+    def arguments(self) -> dict[str, Any]:
+        """What to pass to `learn`, after the task, to make this run again."""
+        return {**vars(self), "method": self.method.name, "seeds": list(self.seeds)}
+
+
+def seed_list(seeds: Any) -> tuple[int, ...]:
+    if isinstance(seeds, str) or not np.iterable(seeds):
+        count = checks.count("seeds", seeds)
+        checks.memory(f"{count:,} seeds", 2000 * count, "Ask for fewer seeds.")
+        return tuple(range(count))
+    listed: list[int] = []
+    for seed in seeds:
+        listed.append(checks.count("each of seeds", seed, 0, 2**64 - 1))
+        if len(listed) > MOST_SEEDS:
+            raise ValueError(f"too large: seeds lists more than {MOST_SEEDS:,} seeds")
+    if not listed:
+        raise ValueError("seeds must be a count or a list of at least one seed, not an empty list")
+    return tuple(listed)
+
+
+def feature_choice(features: Any) -> Any:
+    if isinstance(features, str):
+        return checks.choice("features", features, ["tabular", "linear"])
+    return checks.array("features", features, "S*A k", {})
+
+
+def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
+    """Fill in what is None from the method's and the task's defaults, and check everything."""
+    method = methods.find(method)
+    known: Iterable[str] = [name for name in Settings.__annotations__ if name != "method"]
+    for name in given.keys() - known:
+        raise TypeError(f"unknown setting {name!r}: choose from {', '.join(known)}")
+    given = {name: value for name, value in given.items() if value is not None}
+    values = {**DEFAULTS, **task.defaults, **method.defaults, **given}
+    steps = checks.count("steps", values["steps"])
+    radius = checks.number("radius", values["radius"])
+    if radius == 0:
+        raise ValueError("radius must be a finite number > 0, not 0")
+    return Settings(
+        method=method,
+        features=feature_choice(values["features"]),
+        lr=checks.number("lr (the learning rate)", values["lr"]),
+        critic_lr=checks.number("critic_lr", values.get("critic_lr", values["lr"])),
+        lam=checks.number("lam (λ)", values["lam"]),
+        ridge=checks.number("ridge", values["ridge"]),
+        decay=checks.number("decay", values["decay"]),
+        steps=steps,
+        batch_size=checks.count("batch_size", values["batch_size"], high=LARGEST_BATCH),
+        seeds=seed_list(values["seeds"]),
+        nonlinearity=checks.choice(
+            "nonlinearity", values.get("nonlinearity", method.nonlinearity), NONLINEARITIES
+        ),
+        radius=radius,
+        points=min(checks.count("points", values["points"], low=2), steps + 1),
+    )

@@ -1,0 +1,1 @@
+"""What is estimated: finite MDPs, Boyan's Chain, logged episodes and Reacher."""

@@ -1,0 +1,87 @@
+"""What every task offers, and the part of it that a result keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from labkit.display import Tabular
+from labkit.tasks.flow import Design, Flow
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What a result is judged against. It stays with the result, and is saved with it."""
+
+    name: str
+    gamma: float
+    ratio: np.ndarray | None  # None where no true ratio is known
+    value: float | None
+    naive_error: float
+    naive_value: float
+    error_name: str
+
+
+class Task(Tabular, ABC):
+    """A policy to evaluate, and the data to evaluate it from."""
+
+    name: str
+    gamma: float
+    flow: Flow
+    evaluation_rows: np.ndarray  # the flow's rows on which a ratio is reported
+    evaluation_weights: np.ndarray  # their weights in the ratio error; they sum to 1
+    true_ratio: np.ndarray | None
+    true_value: float | None
+    defaults: Mapping[str, Any]  # settings of `learn` and `solve` that suit this task
+    error_name = "ratio error"
+
+    @abstractmethod
+    def at(self, gamma: float) -> "Task":
+        """The same problem under another discount."""
+
+    @abstractmethod
+    def _design(self, features: Any) -> Design:
+        """The named or given features on this task's rows."""
+
+    def _error(self, ratios: np.ndarray) -> np.ndarray:
+        """The error of each ratio in [..., evaluation rows]."""
+        gap = ratios - self.true_ratio
+        return np.einsum("...i,...i,i->...", gap, gap, self.evaluation_weights)
+
+    @cached_property
+    def naive_error(self) -> float:
+        """The error of τ ≡ 1."""
+        return float(self._error(np.ones(len(self.evaluation_rows))))
+
+    @cached_property
+    def naive_value(self) -> float:
+        """The data's mean reward, which is the value that τ ≡ 1 gives."""
+        return float(np.sum(self.flow.sampling * self.flow.rewards))
+
+    @cached_property
+    def _truth(self) -> Truth:
+        return Truth(
+            self.name,
+            self.gamma,
+            self.true_ratio,
+            self.true_value,
+            self.naive_error,
+            self.naive_value,
+            self.error_name,
+        )
+
+    def _summary(self) -> tuple[str, dict[str, Any]]:
+        return f"{self.name}, γ = {self.gamma:g}", {
+            "true value": self.true_value,
+            "naive value": self.naive_value,
+            f"naive {self.error_name}": self.naive_error,
+        }
+
+
+def checked(task: Any) -> Task:
+    if not isinstance(task, Task):
+        raise TypeError(f"task must be a task, such as lk.boyan_chain(), not {type(task).__name__}")
+    return task

@@ -1,0 +1,33 @@
+"""Boyan's Chain (Boyan 1999), with the two actions of the GradientDICE paper."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from labkit import checks
+from labkit.features import hats
+from labkit.tasks.finite import FiniteTask, finite_task
+
+STATES = 13
+
+
+def boyan_chain(gamma: float = 0.9, p_short: float = 0.1) -> FiniteTask:
+    """States 12…0; action 0 steps down by one with probability `p_short`, action 1 by two.
+
+    State 0 absorbs when γ < 1 (episodic) and restarts uniformly when γ = 1 (continuing).
+    """
+    gamma, p_short = checks.discount(gamma), checks.number("p_short", p_short, 0, 1)
+    states, uniform = np.arange(STATES), np.full(STATES, 1 / STATES)
+    transitions = np.eye(STATES)[np.maximum(states[:, None] - [1, 2], 0)]
+    if gamma == 1:
+        transitions[0] = uniform
+    rewards = np.full((STATES, 2), -3.0)
+    rewards[:2] = [[0], [-2]]
+    policy = np.tile([p_short, 1 - p_short], (STATES, 1))
+    return replace(
+        finite_task(transitions, rewards, policy, uniform, gamma),
+        name=f"Boyan's Chain ({'continuing' if gamma == 1 else 'episodic'}, p_short = {p_short:g})",
+        _features={"linear": hats(STATES, peaks=(12, 8, 4, 0), reach=4, actions=2)},
+        _rebuild=partial(boyan_chain, p_short=p_short),
+    )

@@ -1,0 +1,172 @@
+"""Finite MDPs, whose true ratios and values are exact."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from labkit import checks
+from labkit.features import table
+from labkit.tasks.base import Task
+from labkit.tasks.flow import Design, Flow
+
+MOST_STATES = 5000
+
+
+def visited_states(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.ndarray:
+    """Where the occupancy is positive, read off the graph so that rounding plays no part."""
+    if gamma == 0:
+        return start > 0
+    graph = sparse.csr_array(chain > 0)
+    if gamma < 1:
+        return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
+    _, group = csgraph.connected_components(graph, connection="strong")
+    source, target = (group[ends] for ends in graph.nonzero())
+    closed = np.setdiff1d(group, source[source != target])
+    if len(closed) > 1:
+        one, other = (int(np.argmax(group == label)) for label in closed[:2])
+        raise ValueError(
+            "gamma = 1 needs a unique stationary distribution, but under this policy states "
+            f"{one} and {other} lie in separate closed classes. Use gamma < 1, or connect them."
+        )
+    return group == closed[0]
+
+
+def state_occupancy(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.ndarray:
+    visited = visited_states(chain, start, gamma)
+    size = int(visited.sum())
+    # Adding "the entries sum to 1" to every equation keeps the system regular up to γ = 1.
+    system = np.eye(size) - gamma * chain[np.ix_(visited, visited)].T + 1 / size
+    solution = np.linalg.solve(system, (1 - gamma) * start[visited] + 1 / size)
+    occupancy = np.zeros(len(start))
+    occupancy[visited] = np.maximum(solution, 0)
+    return occupancy
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FiniteTask(Task):
+    """Made by `finite_task`. Pair `state * n_actions + action` is row i of every vector."""
+
+    name: str
+    gamma: float
+    transitions: np.ndarray
+    rewards: np.ndarray
+    policy: np.ndarray
+    start: np.ndarray
+    sampling: np.ndarray
+    occupancy: np.ndarray  # d_γ, [S, A]
+    true_ratio: np.ndarray
+    true_value: float
+    _features: Mapping[str, sparse.csr_array] = field(default_factory=dict)
+    _rebuild: Callable[[float], "FiniteTask"] | None = None  # where γ also changes the MDP
+
+    defaults: ClassVar[Mapping[str, Any]] = {  # type: ignore[misc]
+        "features": "tabular",
+        "lr": 1 / 32,
+        "ridge": 0.0,
+        "steps": 30_000,
+        "batch_size": 1,
+        "seeds": 30,
+    }
+
+    def __post_init__(self) -> None:
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False  # an edit would leave the truth stale
+
+    @cached_property
+    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
+        return np.arange(self.policy.size)
+
+    @cached_property
+    def evaluation_weights(self) -> np.ndarray:  # type: ignore[override]
+        return self.sampling.ravel()
+
+    @cached_property
+    def flow(self) -> Flow:  # type: ignore[override]
+        (states, actions), pairs = self.policy.shape, self.policy.size
+        moves = sparse.csr_array(self.transitions.reshape(pairs, states))
+        checks.memory("the pair-to-pair transitions", 40 * moves.nnz * actions, "Use fewer pairs.")
+        acts = sparse.csr_array(
+            (self.policy.flatten(), np.arange(pairs), np.arange(states + 1) * actions)
+        )
+        first, never = (self.start[:, None] * self.policy).ravel(), np.zeros(pairs)
+        return Flow(self.sampling.flatten(), first, moves @ acts, self.rewards.flatten(), never, never)
+
+    def at(self, gamma: float) -> "FiniteTask":
+        if self._rebuild is not None:
+            return self._rebuild(gamma)
+        task = finite_task(
+            self.transitions, self.rewards, self.policy, self.start, gamma, self.sampling
+        )
+        return dataclasses.replace(task, name=self.name, _features=self._features)
+
+    def _design(self, features: Any) -> Design:
+        pairs = self.policy.size
+        if isinstance(features, str):
+            named = {"tabular": table(pairs), **self._features}
+            if features.lower() == "linear" and "linear" not in named:
+                raise ValueError(
+                    'features="linear" is not defined on this task: pass "tabular", or your own '
+                    f"features as an array [S*A, k] with S*A = {pairs}"
+                )
+            return Design(self.flow, named[checks.choice("features", features, named)])
+        matrix = checks.array("features", features, "S*A k", {"S*A": pairs})
+        return Design(self.flow, sparse.csr_array(matrix))
+
+
+def finite_task(
+    transitions: ArrayLike,
+    rewards: ArrayLike,
+    policy: ArrayLike,
+    start: ArrayLike,
+    gamma: float,
+    sampling: ArrayLike | None = None,
+) -> FiniteTask:
+    """Evaluate `policy` on an MDP of at most 5,000 states, from pairs drawn by `sampling`.
+
+    Shapes: transitions [S, A, S], rewards [S, A], policy [S, A], start [S], and sampling [S, A],
+    which sums to 1 over all pairs and is uniform by default. γ = 1 is the average reward.
+    A pair that neither the policy nor the data visits has ratio 0.
+    """
+    gamma = checks.discount(gamma)
+    sizes: dict[str, int] = {}
+    transitions = checks.probabilities("transitions", transitions, "S A S", sizes)
+    if sizes["S"] > MOST_STATES:
+        raise ValueError(f"too large: {sizes['S']:,} states, and the limit is {MOST_STATES:,}")
+    rewards = checks.array("rewards", rewards, "S A", sizes)
+    policy = checks.probabilities("policy", policy, "S A", sizes)
+    start = checks.probabilities("start", start, "S", sizes)
+    if sampling is None:
+        sampling = np.full(policy.shape, 1 / policy.size)
+    sampling = checks.probabilities("sampling", sampling, "S A", sizes, joint=True)
+
+    chain = np.einsum("sa,sat->st", policy, transitions)
+    if not sampling.all():
+        missed = visited_states(chain, start, gamma)[:, None] & (policy > 0) & (sampling == 0)
+        if missed.any():
+            entry, (state, action) = checks.first("sampling", missed)
+            raise ValueError(
+                f"the policy visits state {state}, action {action}, but the data never does "
+                f"({entry} is 0), so no density ratio exists"
+            )
+    occupancy = state_occupancy(chain, start, gamma)[:, None] * policy
+    ratio = np.divide(occupancy, sampling, out=np.zeros_like(occupancy), where=sampling > 0)
+    return FiniteTask(
+        f"MDP with {sizes['S']} × {sizes['A']} pairs",
+        gamma,
+        transitions,
+        rewards,
+        policy,
+        start,
+        sampling,
+        occupancy,
+        ratio.ravel(),
+        float(np.sum(occupancy * rewards)),
+    )

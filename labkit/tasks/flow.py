@@ -1,0 +1,99 @@
+"""All that a solver knows of a task: rows, how mass flows between them, and their features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+CHUNK = 8192  # rows whose features are held at a time
+
+
+def after_ending(wait: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """For an episode that idles `wait` steps: the weight of its fresh start, and of the idling.
+
+    An endless wait is an absorbing end, which at γ = 1 is read as an immediate restart.
+    """
+    if gamma == 1:
+        return np.ones_like(wait), np.where(np.isinf(wait), 0.0, wait)
+    restart = gamma**wait
+    return restart, gamma * (1 - restart) / (1 - gamma)
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A task's rows, whatever γ is. A row is a state-action pair, or one logged step."""
+
+    sampling: np.ndarray  # d, [rows]
+    start: np.ndarray  # μ₀, [rows]
+    successors: sparse.csr_array  # P, [rows, rows]; a row sums to at most 1 − ending
+    rewards: np.ndarray  # [rows]
+    ending: np.ndarray  # the probability that the episode ends here, [rows]
+    wait: np.ndarray  # the idle steps between that end and a fresh start, [rows]
+
+    def restart_and_mass(self, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+        """Per row: the weight of a fresh start as its successor, and its share in E[τ] = 1."""
+        restart, idle = after_ending(self.wait, gamma)
+        return self.ending * restart, 1 + self.ending * idle
+
+
+class Moments(NamedTuple):
+    """Expectations of the features X under the data, in the notation of docs/methods.md."""
+
+    A: np.ndarray  # Xᵀ(I − γPᵀ)DX
+    C: np.ndarray  # XᵀDX
+    v: np.ndarray  # Xᵀd
+    first: np.ndarray  # (1 − γ)Xᵀμ₀
+    reward: np.ndarray  # XᵀDr
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Features on a flow's rows. The pass over the data is made once and serves every γ."""
+
+    flow: Flow
+    matrix: Any  # [rows, k]: a sparse array or a dense one
+    constant: np.ndarray | None = None  # weights that output 1 everywhere; if given, runs start so
+
+    @property
+    def size(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def total(self, weights: np.ndarray) -> np.ndarray:
+        """Xᵀ weights."""
+        parts = (weights[rows] @ self.matrix[rows] for rows in chunks(np.flatnonzero(weights)))
+        return sum(parts, np.zeros(self.size))
+
+    def outputs(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """X weights, on these rows."""
+        return np.concatenate([self.matrix[part] @ weights for part in chunks(rows)])
+
+    @cached_property
+    def _sums(self) -> tuple[np.ndarray, ...]:
+        flow, k = self.flow, self.size
+        waits = np.unique(flow.wait[flow.ending > 0])
+        gram, onward, ends = np.zeros((k, k)), np.zeros((k, k)), np.zeros((len(waits), k))
+        for rows in chunks(np.flatnonzero(flow.sampling)):
+            here, moves = self.matrix[rows], flow.successors[rows]
+            weighted = sparse.diags_array(flow.sampling[rows]) @ here
+            reached = np.unique(moves.indices)
+            gram += dense(here.T @ weighted)
+            onward += dense((moves[:, reached] @ self.matrix[reached]).T @ weighted)
+            ends += (flow.ending[rows] * (flow.wait[rows] == waits[:, None])) @ weighted
+        vectors = map(self.total, (flow.sampling, flow.start, flow.sampling * flow.rewards))
+        return gram, onward, waits, ends, *vectors
+
+    def moments(self, gamma: float) -> Moments:
+        gram, onward, waits, ends, mean, first, reward = self._sums
+        restart, idle = after_ending(waits, gamma)
+        balance = gram - gamma * (onward + np.outer(first, restart @ ends))
+        return Moments(balance, gram, mean + idle @ ends, (1 - gamma) * first, reward)
