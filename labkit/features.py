@@ -7,6 +7,7 @@ from scipy import sparse
 
 WAVES = 48  # more fit Reacher's 2,000 episodes worse, not better
 OBSERVATION_FREQUENCY, STEP_FREQUENCY = 0.1, 1.5
+REACH = 3.0  # standardised inputs are squashed into ±3, so that outliers do not shape the features
 BUMP_WIDTHS = (1.0, 2.0, 4.0)  # in standard deviations of the target policy's noise
 SMALLEST_VARIANCE = 1e-7  # of the largest; below it float32 features are rounding noise
 
@@ -26,7 +27,12 @@ def waves(frequencies: np.ndarray, rng: np.random.Generator) -> Callable[[np.nda
     directions = rng.normal(size=(len(frequencies), WAVES)) * frequencies[:, None]
     phases = rng.uniform(0, 2 * np.pi, WAVES)
     directions[:, 0] = phases[0] = 0  # the first wave is constant
-    return lambda inputs: np.cos(inputs @ directions + phases)
+    return lambda inputs: np.cos(REACH * np.tanh(inputs / REACH) @ directions + phases)
+
+
+def tamed(rows: np.ndarray) -> np.ndarray:
+    """Whitened rows with the long ones shortened: one rare row can otherwise derail SGD."""
+    return rows / np.sqrt(1 + np.square(rows).mean(axis=1, keepdims=True))
 
 
 def bumps(residuals: np.ndarray) -> np.ndarray:

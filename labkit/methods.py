@@ -138,6 +138,7 @@ class Method:
     nonlinearity: str = "none"
     uses_lam: bool = True
     projected: bool = False
+    arithmetic: bool = True  # `slopes` has no branches or calls but abs, so it runs on SIMD lanes
     defaults: Mapping[str, float] = field(default_factory=dict, repr=False)
 
 

@@ -1,5 +1,6 @@
 """Stochastic updates of linear models: feeds the compiled kernel and measures what it records."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,15 @@ from scipy import sparse
 from labkit.methods import NONLINEARITIES
 from labkit.results import Curves, flag_divergence
 from labkit.solvers import kernel
-from labkit.solvers.sampling import make_sampler, state_of, stream
+from labkit.solvers.sampling import Sampler, draw, make_sampler, state_of, stream
 from labkit.solvers.settings import Settings
+from labkit.solvers.simd import LANES
 from labkit.tasks.base import Task
 from labkit.tasks.flow import chunks
 from labkit.threads import Stop
 
 SLICE_WORK = 8_000_000  # weights touched between two looks at the stop signal: tens of ms
-LONGEST_SLICE = 2**15  # steps, so that memory does not grow with the run
+SLICE_SAMPLES = 2**15  # drawn at a time, so that memory does not grow with the run
 
 
 def step_sizes(begin: int, end: int, decay: float) -> np.ndarray:
@@ -47,10 +49,11 @@ class LinearSolver:
         return LinearSolver, (self.task, self.features)
 
     @cached_property
-    def _inputs(self) -> tuple[Any, Any]:
+    def _inputs(self) -> tuple[Any, Sampler]:
         flow, gamma = self.task.flow, self.task.gamma
-        rows = (self.columns, self.entries, flow.restart_and_mass(gamma)[1], flow.rewards)
-        return rows, tuple(make_sampler(flow, gamma))
+        _, mass = flow.restart_and_mass(gamma)
+        rows = (self.columns.ravel(), self.entries.ravel(), mass, flow.rewards)
+        return rows, make_sampler(flow, gamma)
 
     @cached_property
     def _evaluation(self) -> Any:
@@ -89,22 +92,32 @@ class LinearSolver:
         marks: np.ndarray | None = None,
         start: np.ndarray | None = None,
     ) -> np.ndarray:
-        """θ at each mark, as [seeds, marks, lanes, 2k + 1]."""
+        """θ at each mark, as [seeds, lanes, marks, 2k + 1]."""
         shared, projected = lanes[0], lanes[0].method.projected
         marks = shared.marks() if marks is None else marks
-        update = kernel.make_kernel(shared.method.slopes, shared.nonlinearity, projected, self.layout)
-        rates = np.array([[s.lr, s.critic_lr, s.lam, s.ridge, s.radius] for s in lanes])
-        records = np.empty((len(seeds), len(marks), len(lanes), 2 * self.design.size + 1))
-        words = []
-        for record, seed in zip(records, seeds, strict=True):
-            rng = stream(seed)
-            record[0] = self.start(shared, rng) if start is None else start
+        packed = len(lanes) > 1 and self._packs(shared)
+        update = kernel.make_kernel(
+            shared.method.slopes, shared.nonlinearity, projected, self.layout, packed
+        )
+        # Lanes go to the kernel a pack at a time; idle lanes have zero rates.
+        tail = (LANES,) if packed else ()
+        packs, size = math.ceil(len(lanes) / math.prod(tail)), 2 * self.design.size + 1
+        rates = np.zeros((packs * math.prod(tail), 5))
+        rates[: len(lanes)] = [[s.lr, s.critic_lr, s.lam, s.ridge, s.radius] for s in lanes]
+        rates = np.moveaxis(rates.reshape(packs, *tail, 5), -1, 1).copy()
+        ridged = [bool(pack[3].any()) for pack in rates]
+
+        records, words = np.empty((len(seeds), packs, len(marks), size, *tail)), []
+        for record, rng in zip(records, map(stream, seeds), strict=True):
+            first = self.start(shared, rng) if start is None else start
+            record[:, 0] = first[:, None] if packed else first
             words.append(state_of(rng))
-        thetas = records[:, 0].copy()
+        thetas = records[:, :, 0].copy()
         shown = thetas.copy() if projected else thetas
         olds = thetas.copy() if shared.batch_size > 1 else thetas
 
-        length = int(np.clip(SLICE_WORK // sum(map(self.work, lanes)), 1, LONGEST_SLICE))
+        rows, sampler = self._inputs
+        length = min(SLICE_WORK // self.work(shared), SLICE_SAMPLES // shared.batch_size) or 1
         total = 0.0
         for begin in range(0, shared.steps, length):
             end = min(begin + length, shared.steps)
@@ -113,23 +126,28 @@ class LinearSolver:
                 totals = np.cumsum(np.r_[total, decays])[1:]
                 shares, total = decays / totals, totals[-1]
             low, high = np.searchsorted(marks, [begin, end], side="right")
-            for i in range(len(seeds)):
-                stop.check()
-                update(
-                    *self._inputs,
-                    words[i],
-                    thetas[i],
-                    shown[i],
-                    olds[i],
-                    rates,
-                    self.task.gamma,
-                    shared.batch_size,
-                    decays,
-                    shares,
-                    marks[low:high] - begin,
-                    records[i, low:high],
-                )
-        return records
+            schedule = (decays, shares, marks[low:high] - begin)
+            for seed in range(len(seeds)):
+                samples = draw(*sampler, words[seed], (end - begin) * shared.batch_size)
+                for pack in range(packs):
+                    stop.check()
+                    at = (seed, pack)
+                    state = (
+                        thetas[at],
+                        shown[at],
+                        olds[at],
+                        records[at][low:high].reshape(-1, *tail),
+                    )
+                    update(
+                        rows, self.task.gamma, samples, *schedule, rates[pack], ridged[pack], *state
+                    )
+        by_lane = np.moveaxis(records, -1, 2) if packed else records
+        return by_lane.reshape(len(seeds), -1, len(marks), size)[:, : len(lanes)]
+
+    def _packs(self, settings: Settings) -> bool:
+        """Whether several lanes can be stepped at once: that takes plain arithmetic."""
+        plain = settings.nonlinearity in ("none", "square") and settings.method.arithmetic
+        return plain and self.layout != kernel.DENSE and not settings.method.projected
 
     def _ratios(self, matrix: Any, weights: np.ndarray, nonlinearity: str) -> np.ndarray:
         """τ on the matrix's rows, for weights [runs, marks, k].
@@ -160,7 +178,7 @@ class LinearSolver:
         records, curves = self.paths(lanes, seeds, stop), []
         for lane in range(len(lanes)):
             stop.check()
-            weights = np.ascontiguousarray(records[:, :, lane, k:-1])
+            weights = np.ascontiguousarray(records[:, lane, :, k:-1])
             with np.errstate(all="ignore"):  # divergence is a result
                 ratios = self._ratios(self._evaluation, weights, nonlinearity)
                 values = self._values(weights, nonlinearity, ratios)

@@ -20,7 +20,7 @@ class Sampler(NamedTuple):
     """
 
     bounds: np.ndarray  # where each table's slots begin, [n + 3]
-    slots: np.ndarray  # an outcome, its alias, and the threshold between them, [slots, 3]
+    slots: np.ndarray  # for each slot in turn: an outcome, its alias, the threshold between them
 
 
 @njit(cache=True, nogil=True)
@@ -28,7 +28,8 @@ def _fill(slots: np.ndarray, shares: np.ndarray) -> None:
     """Walker's alias method: each short slot is topped up from a tall one."""
     size = len(shares)
     shares *= size / shares.sum()
-    slots[:, 1], slots[:, 2] = slots[:, 0], 0
+    for slot in range(size):
+        slots[slot, 1], slots[slot, 2] = slots[slot, 0], 0
     tall = 0
     for scanned in range(size):
         short = scanned
@@ -75,7 +76,7 @@ def _tables(
                     used += 1
         bounds[table + 1] = used
         _fill(slots[bounds[table] : used], shares[bounds[table] : used])
-    return bounds, slots[:used].copy()
+    return bounds, slots[:used].flatten()
 
 
 def make_sampler(flow: Flow, gamma: float) -> Sampler:
@@ -94,8 +95,8 @@ def state_of(rng: np.random.Generator) -> np.ndarray:
     return np.array(rng.bit_generator.state["state"]["state"], dtype=np.uint64)
 
 
-@register_jitable
-def advance(state: Any) -> tuple[Any, Any]:
+@register_jitable(forceinline=True)
+def _advance(state: Any) -> tuple[Any, Any]:
     a, b, c, counter = state
     word = a + b + counter
     rotated = (c << uint64(24)) | (c >> uint64(40))
@@ -103,35 +104,31 @@ def advance(state: Any) -> tuple[Any, Any]:
 
 
 @register_jitable(forceinline=True)
-def _pick(bounds: np.ndarray, slots: np.ndarray, table: Any, word: Any) -> Any:
-    begin = uint64(bounds[table])
-    size = uint64(bounds[table + uint64(1)]) - begin
-    slot = begin + (((word >> uint64(32)) * size) >> uint64(32))
-    return uint64(slots[slot, uint64((word & uint64(0xFFFFFFFF)) >= slots[slot, 2])])
-
-
-@register_jitable(forceinline=True)
-def draw_one(bounds: np.ndarray, slots: np.ndarray, state: Any) -> tuple[Any, Any, Any, Any]:
-    n = uint64(len(bounds) - 3)
-    word, state = advance(state)
-    row = _pick(bounds, slots, n, word)
-    word, state = advance(state)
-    following = _pick(bounds, slots, row, word)
-    if following > n:
-        word, state = advance(state)
-        following = _pick(bounds, slots, n + uint64(1), word)
-    word, state = advance(state)
-    return row, following, _pick(bounds, slots, n + uint64(1), word), state
+def _pick(slots: np.ndarray, begin: Any, end: Any, word: Any) -> Any:
+    """The word's upper half chooses a slot, and its lower half between that slot's outcomes."""
+    slot = uint64(3) * (begin + (((word >> uint64(32)) * uint64(end - begin)) >> uint64(32)))
+    return slots[slot + uint64((word & uint64(0xFFFFFFFF)) >= slots[slot + uint64(2)])]
 
 
 @njit(cache=True, nogil=True)
-def draw(sampler: Sampler, words: np.ndarray, count: int) -> np.ndarray:
-    """The next `count` triples as [3, count], moving the stream `words` on."""
-    triples = np.empty((3, count), np.int64)
+def draw(bounds: np.ndarray, slots: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
+    """The next `count` triples as [count, 3], moving the stream `words` on."""
+    triples = np.empty((count, 3), np.uint32)
+    n, (data, starts, end) = len(bounds) - 3, bounds[-3:]
     state = (words[0], words[1], words[2], words[3])
     for i in range(count):
-        triples[0, i], triples[1, i], triples[2, i], state = draw_one(
-            sampler.bounds, sampler.slots, state
+        word, state = _advance(state)
+        row = _pick(slots, data, starts, word)
+        word, state = _advance(state)
+        following = _pick(slots, bounds[row], bounds[row + uint64(1)], word)
+        if following > n:
+            word, state = _advance(state)
+            following = _pick(slots, starts, end, word)
+        word, state = _advance(state)
+        triples[i, 0], triples[i, 1], triples[i, 2] = (
+            row,
+            following,
+            _pick(slots, starts, end, word),
         )
     words[0], words[1], words[2], words[3] = state
     return triples

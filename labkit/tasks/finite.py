@@ -97,7 +97,9 @@ class FiniteTask(Task):
             (self.policy.flatten(), np.arange(pairs), np.arange(states + 1) * actions)
         )
         first, never = (self.start[:, None] * self.policy).ravel(), np.zeros(pairs)
-        return Flow(self.sampling.flatten(), first, moves @ acts, self.rewards.flatten(), never, never)
+        return Flow(
+            self.sampling.flatten(), first, moves @ acts, self.rewards.flatten(), never, never
+        )
 
     def at(self, gamma: float) -> "FiniteTask":
         if self._rebuild is not None:

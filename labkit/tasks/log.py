@@ -52,7 +52,8 @@ class Log:
 
         def raw(rows: Any) -> np.ndarray:
             products = features.crossed(
-                waves(self.states[rows]) @ flat, features.bumps(self.residuals[rows])
+                features.tamed(waves(self.states[rows]) @ flat),
+                features.bumps(self.residuals[rows]),
             )
             return np.column_stack([products, np.ones(len(products))])
 

@@ -54,8 +54,8 @@ class Reacher(Task):
         self.true_value = float(share @ arrays["on_policy_rewards"])
         self.defaults = {
             "features": "linear",
-            "lr": 1 / 64,
-            "ridge": 1e-3,
+            "lr": 1 / 512,
+            "ridge": 3e-4,
             "steps": 2000,
             "batch_size": 64,
             "seeds": 3,
