@@ -94,6 +94,23 @@ def dualdice(s: Sample) -> Slopes:
     )
 
 
+def bestdice_objective(s: Sample) -> Any:
+    """Yang et al. (2020), negated to fit the others: f is their −Q and η their multiplier."""
+    constraint = s.lam * s.eta * (s.mass * s.ratio - 1)
+    return balance(s) - s.ratio * s.reward + s.ratio**2 / 2 + constraint
+
+
+@register_jitable
+def bestdice(s: Sample) -> Slopes:
+    return Slopes(
+        ratio=s.gamma * s.f_next - s.f - s.reward + s.ratio + s.lam * s.mass * s.eta,
+        f=-s.ratio,
+        f_next=s.gamma * s.ratio,
+        f_first=1 - s.gamma,
+        eta=s.lam * (s.mass * s.ratio - 1),
+    )
+
+
 @register_jitable
 def _identity(z: Any) -> tuple[Any, Any]:
     return z, 1.0
@@ -148,6 +165,7 @@ METHODS = {
         Method("gradientdice", "GradientDICE", gradientdice, gradientdice_objective),
         Method("gendice", "GenDICE", gendice, gendice_objective, nonlinearity="square"),
         Method("dualdice", "DualDICE", dualdice, dualdice_objective, uses_lam=False),
+        Method("bestdice", "BestDICE", bestdice, bestdice_objective, nonlinearity="square"),
         Method(
             "projected",
             "Projected GradientDICE",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
 from labkit.threads import Stop, cores, serial_blas
 
+if TYPE_CHECKING:
+    from labkit.solvers.neural import NeuralSolver
+
 MOST_LANES = 32  # more share samples no better, and delay the first finished run
 JOB_WORK = 100_000_000  # weights touched: about a tenth of a second
 JOB_MEMORY = 32 * 2**20
@@ -22,7 +25,7 @@ JOB_MEMORY = 32 * 2**20
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    solver: LinearSolver
+    solver: "LinearSolver | NeuralSolver"
     lanes: tuple[Settings, ...]
     seeds: tuple[int, ...]
     places: tuple[int, ...]  # of the lanes among the requests
@@ -49,12 +52,18 @@ def plan(requests: Sequence[tuple[Task, Settings]]) -> list[Job]:
     checks.memory("the results", 2 * size, "Ask for fewer seeds, points or settings.")
     solvers: dict[Any, LinearSolver] = {}
     groups: dict[tuple[Any, ...], list[int]] = {}
+    jobs = []
     for place, (task, settings) in enumerate(requests):
+        if settings.recipe is not None:
+            from labkit.solvers import neural  # imports torch
+
+            networks = neural.NeuralSolver(task)
+            jobs += [Job(networks, (settings,), s, (place,)) for s in networks.teams(settings)]
+            continue
         if (key := (task, _features_key(settings))) not in solvers:
             solvers[key] = LinearSolver(task, settings.features)
         groups.setdefault((solvers[key], *_lane_key(settings)), []).append(place)
 
-    jobs = []
     for (solver, *_), places in groups.items():
         shared = requests[places[0]][1]
         checks.memory("measuring one run", solver.scratch(shared), "Ask for fewer points.")

@@ -27,21 +27,26 @@ def learn(
     seeds: int | Sequence[int] | None = None,
     nonlinearity: str | None = None,
     radius: float = 100.0,
-    points: int = 61,
+    points: int | None = None,
+    recipe: str | None = None,
+    device: str = "cpu",
 ) -> Run:
     """Learn the density ratio from samples. A setting left as None suits the task and the method.
 
-    method: "gradientdice", "gendice", "dualdice" or "projected", in any letter case.
-    features: "tabular", "linear", or on a finite task an array [S*A, k].
+    method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case.
+    features: "tabular", "linear", "neural" (two 64×64 networks), or on a finite task an array
+        [S*A, k].
     lr, decay: step t has size lr / (1 + t/1000)^decay.
     critic_lr: the rate of the critic and of η; lr by default.
     lam: λ, the weight on E[τ] = 1. DualDICE ignores it.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
     nonlinearity: "square", "exp", "softplus" or "none", applied to the model's output to give τ.
-        GenDICE uses "square" by default, and the others "none".
+        GenDICE and BestDICE use "square" by default, and the others "none".
     radius: of the balls onto which "projected" projects.
-    points: how many times the run is measured, from step 0 to the last.
+    points: how many times the run is measured, from step 0 to the last: 61, or 21 with networks.
+    recipe: how networks are trained: "default", or "paper" for the authors' way.
+    device: where networks are trained, as torch names it: "cpu", "cuda", "cuda:1", …
     """
     given = {name: value for name, value in locals().items() if name not in ("task", "method")}
     jobs = plan([(checked(task), resolve(task, method, given))])

@@ -1,6 +1,6 @@
 """The checked settings of one run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from labkit import checks, methods
 from labkit.methods import NONLINEARITIES, Method
+from labkit.solvers import devices, recipes
 from labkit.tasks.base import Task
 
 MOST_SEEDS, LARGEST_BATCH = 1_000_000, 1_000_000
+LINEAR_FEATURES = ("tabular", "linear")
 DEFAULTS = {"lam": 1.0, "decay": 0.0, "radius": 100.0, "points": 61}
 
 
@@ -29,6 +31,8 @@ class Settings:
     nonlinearity: str
     radius: float
     points: int
+    recipe: str | None = None  # None unless the features are "neural"
+    device: str = "cpu"
 
     def marks(self) -> np.ndarray:
         """The steps at which a run is measured."""
@@ -36,7 +40,10 @@ class Settings:
 
     def arguments(self) -> dict[str, Any]:
         """What to pass to `learn`, after the task, to make this run again."""
-        return {**vars(self), "method": self.method.name, "seeds": list(self.seeds)}
+        arguments = {**vars(self), "method": self.method.name, "seeds": list(self.seeds)}
+        if self.recipe is None:
+            del arguments["recipe"], arguments["device"]
+        return arguments
 
 
 def seed_list(seeds: Any) -> tuple[int, ...]:
@@ -54,10 +61,27 @@ def seed_list(seeds: Any) -> tuple[int, ...]:
     return tuple(listed)
 
 
-def feature_choice(features: Any) -> Any:
+def feature_choice(features: Any, names: Collection[str] = LINEAR_FEATURES) -> Any:
     if isinstance(features, str):
-        return checks.choice("features", features, ["tabular", "linear"])
+        return checks.choice("features", features, names)
     return checks.array("features", features, "S*A k", {})
+
+
+def _recipe(method: Method, features: Any, given: dict[str, Any]) -> str | None:
+    if isinstance(features, str) and features == "neural":
+        if method.projected:
+            raise ValueError(
+                f'method {method.name!r} projects linear weights, so it cannot take features="neural"'
+                ': use "gradientdice", or other features'
+            )
+        return checks.choice("recipe", given.get("recipe", "default"), recipes.RECIPES)
+    for name, unset in (("recipe", None), ("device", "cpu")):
+        if given.get(name, unset) != unset:
+            raise ValueError(
+                f'{name}={given[name]!r} applies only to features="neural": pass that, or leave '
+                f"{name} out"
+            )
+    return None
 
 
 def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
@@ -68,13 +92,16 @@ def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings
         raise TypeError(f"unknown setting {name!r}: choose from {', '.join(known)}")
     given = {name: value for name, value in given.items() if value is not None}
     values = {**DEFAULTS, **task.defaults, **method.defaults, **given}
+    features = feature_choice(values["features"], (*LINEAR_FEATURES, "neural"))
+    if recipe := _recipe(method, features, given):
+        values = {**DEFAULTS, **recipes.defaults(recipe, method, given), **given}
     steps = checks.count("steps", values["steps"])
     radius = checks.number("radius", values["radius"])
     if radius == 0:
         raise ValueError("radius must be a finite number > 0, not 0")
     return Settings(
         method=method,
-        features=feature_choice(values["features"]),
+        features=features,
         lr=checks.number("lr (the learning rate)", values["lr"]),
         critic_lr=checks.number("critic_lr", values.get("critic_lr", values["lr"])),
         lam=checks.number("lam (λ)", values["lam"]),
@@ -88,4 +115,6 @@ def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings
         ),
         radius=radius,
         points=min(checks.count("points", values["points"], low=2), steps + 1),
+        recipe=recipe,
+        device=devices.checked(values.get("device", "cpu")) if recipe else "cpu",
     )

@@ -46,6 +46,10 @@ class Task(Tabular, ABC):
     def _design(self, features: Any) -> Design:
         """The named or given features on this task's rows."""
 
+    @abstractmethod
+    def _network_inputs(self, raw: bool) -> np.ndarray:
+        """What a network sees of each flow row, as float32: the plain pair if `raw`."""
+
     def _error(self, ratios: np.ndarray) -> np.ndarray:
         """The error of each ratio in [..., evaluation rows]."""
         gap = ratios - self.true_ratio

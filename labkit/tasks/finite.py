@@ -122,6 +122,12 @@ class FiniteTask(Task):
         matrix = checks.array("features", features, "S*A k", {"S*A": pairs})
         return Design(self.flow, sparse.csr_array(matrix))
 
+    def _network_inputs(self, raw: bool) -> np.ndarray:
+        pairs = self.policy.size
+        checks.memory(f"one-hot inputs for {pairs:,} pairs", 16 * pairs**2, 'Use "tabular".')
+        # Unless raw, each input has mean square 1, as a standardised one does.
+        return np.diag(np.full(pairs, 1 if raw else np.sqrt(pairs), dtype=np.float32))
+
 
 def finite_task(
     transitions: ArrayLike,

@@ -14,6 +14,9 @@ from labkit.threads import run_all, serial_blas
 
 START_DRAWS = 8  # actions drawn at each first state, since there are few first states
 WHITENING_ROWS = 25_000
+OBSERVATION_GAIN = 0.2
+EARLY_SPANS = (2, 8)  # in steps; a discounted ratio changes fastest at the start
+RESIDUAL_WIDTHS, MEAN_WIDTHS = (1, 2), (0.5, 1, 2)  # of bumps, in units of the policy's noise
 
 
 class Pairs(NamedTuple):
@@ -29,6 +32,7 @@ class Log:
     flow: Flow
     pairs: Pairs
     residuals: np.ndarray  # each action less the policy's mean, in units of the policy's noise
+    means: np.ndarray  # the policy's mean action, in the same units
     logged: int
     held_out: np.ndarray
 
@@ -40,6 +44,32 @@ class Log:
         scale = states[: self.logged].std(axis=0, dtype=np.float64)
         states /= np.where(scale > 0, scale, 1)
         return states
+
+    @cached_property
+    def raw_inputs(self) -> np.ndarray:
+        return np.column_stack([self.pairs.observations, self.pairs.actions]).astype(np.float32)
+
+    @cached_property
+    def network_inputs(self) -> np.ndarray:
+        """The state, the residual and the policy's mean action, in shapes a small network can use.
+
+        The mean action says how hard the policy is correcting, and so how far noise has pushed the
+        state. The observation is turned down, or the networks learn the logged episodes by heart.
+        """
+        steps = self.pairs.steps[:, None].astype(np.float32)
+        residuals, means = self.residuals.astype(np.float32), self.means.astype(np.float32)
+        columns = [
+            OBSERVATION_GAIN * features.REACH * np.tanh(self.states[:, :-1] / features.REACH),
+            self.states[:, -1:],
+            2 * (steps == 0),
+            *(2 * np.exp(-steps / span) for span in EARLY_SPANS),
+            residuals / 3,
+            3 * np.tanh(means / 6),
+        ]
+        for vectors, widths in ((residuals, RESIDUAL_WIDTHS), (means, MEAN_WIDTHS)):
+            squares = np.einsum("ij,ij->i", vectors, vectors)
+            columns += [2 * np.exp(-squares / (2 * width**2)) for width in widths]
+        return np.column_stack(columns).astype(np.float32, copy=False)
 
     @cached_property
     def linear(self) -> Design:
@@ -92,7 +122,8 @@ def make_log(
             held_out,
         )
         pairs = Pairs(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-        residuals = (pairs.actions - policy.mean(pairs.observations)) / policy.std
+        means = policy.mean(pairs.observations)
+        residuals = (pairs.actions - means) / policy.std
     _, end_onward, end_firsts, rows = np.cumsum([len(part.steps) for part in parts])
 
     def over(begin: int, end: int, values: Any) -> np.ndarray:
@@ -109,4 +140,4 @@ def make_log(
         ending=over(0, count, ~goes_on),
         wait=np.zeros(rows),
     )
-    return Log(flow, pairs, residuals, count, np.arange(end_firsts, rows))
+    return Log(flow, pairs, residuals, means / policy.std, count, np.arange(end_firsts, rows))

@@ -71,6 +71,9 @@ class Reacher(Task):
         checks.choice("features", features, ["linear"])
         return self._log.linear
 
+    def _network_inputs(self, raw: bool) -> np.ndarray:
+        return self._log.raw_inputs if raw else self._log.network_inputs
+
 
 def reacher(gamma: float = 0.9) -> Reacher:
     """Evaluate a noisy TD3 policy on Reacher-v5 from two noisier policies' episodes.

@@ -1,0 +1,57 @@
+"""Loading torch on demand, checking a device, and holding torch to one thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+_lock = threading.Lock()
+_holders, _threads_before = 0, 1
+
+
+def load_torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(
+            'features="neural" needs PyTorch: pip install "gradientdice-lab[torch]"'
+        ) from error
+    return torch
+
+
+def checked(device: Any) -> str:
+    """The name of a device on which a tensor can be made and read back."""
+    torch = load_torch()
+    if not isinstance(device, str | torch.device):
+        raise TypeError(f'device must be a name such as "cpu" or "cuda", not {device!r}')
+    try:
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # each backend fails with a type of its own
+        reason = str(error).partition("\n")[0][:120]
+        raise ValueError(
+            f'device {str(device)!r} is not available ({reason}): use "cpu", or a GPU that this '
+            "build of PyTorch can see"
+        ) from None
+    return str(device)
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """Hold this thread's torch to one core, so that it neither fights ours nor rounds by cores."""
+    global _holders, _threads_before
+    torch = load_torch()
+    with _lock:
+        # A thread inherits the latest count on first use, so only the first holder sees the user's.
+        inherited = torch.get_num_threads()
+        if _holders == 0:
+            _threads_before = inherited
+        _holders += 1
+        torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        with _lock:
+            _holders -= 1
+            torch.set_num_threads(_threads_before)

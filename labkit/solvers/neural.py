@@ -1,0 +1,208 @@
+"""Stochastic updates of two networks, the ratio and the critic, for several seeds at once.
+
+torch runs the networks. The method's slopes are taken in NumPy, from the lines that the linear
+solver compiles, and on arrays this small NumPy is also the quicker of the two.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from labkit import checks
+from labkit.methods import NONLINEARITIES, Sample, Slopes
+from labkit.results import Curves, Run, flag_divergence
+from labkit.solvers import sampling
+from labkit.solvers.devices import serial_torch
+from labkit.solvers.linear import step_sizes
+from labkit.solvers.networks import WIDTH, Networks, initial
+from labkit.solvers.recipes import RECIPES
+from labkit.solvers.settings import Settings
+from labkit.tasks.base import Task
+from labkit.threads import Stop, cores, run_all
+
+LARGEST_TEAM = 5  # seeds in one product; more leave the cache and are no quicker
+SLICE_WORK = 2**16  # rows × inputs that one seed takes at a time, so memory ignores the batch size
+AVERAGE_POWER = 3  # step t weighs about t³ in the average, which thus forgets the start
+
+
+class NeuralSolver:
+    """Runs with networks on one task."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NeuralSolver, (self.task,)
+
+    @cached_property
+    def sampler(self) -> sampling.Sampler:
+        return sampling.make_sampler(self.task.flow, self.task.gamma)
+
+    def inputs(self, settings: Settings) -> np.ndarray:
+        return self.task._network_inputs(RECIPES[str(settings.recipe)].raw_inputs)
+
+    def teams(self, settings: Settings) -> list[tuple[int, ...]]:
+        """The seeds in groups that train together, and that keep every core busy."""
+        self.inputs(settings)  # refuses a task that is too large, before any job starts
+        seeds = settings.seeds
+        rounds = math.ceil(len(seeds) / LARGEST_TEAM / cores())
+        count = min(len(seeds), rounds * cores())
+        return [seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)]
+
+    def run(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> list[Curves]:
+        """Each lane's curves over these seeds."""
+        curves = []
+        for settings in lanes:
+            team = Team(self, settings, seeds)
+            for mark in settings.marks():
+                team.reach(int(mark), stop)
+            curves.append(team.curves())
+        return curves
+
+
+class Team:
+    """Some seeds of one run, part of the way through it."""
+
+    def __init__(self, solver: NeuralSolver, settings: Settings, seeds: Sequence[int]) -> None:
+        task, recipe = solver.task, RECIPES[str(settings.recipe)]
+        self.task, self.settings, self.recipe, self.sampler = task, settings, recipe, solver.sampler
+        self.output = NONLINEARITIES[settings.nonlinearity]
+        self.mass = task.flow.restart_and_mass(task.gamma)[1]
+        self.step, self.eta = 0, np.zeros((len(seeds), 1))
+        self.errors: list[np.ndarray] = []
+        self.values: list[np.ndarray] = []
+        self.final = np.zeros((len(seeds), 1))
+        slopes = settings.method.slopes
+        self.slopes: Any = slopes if settings.method.arithmetic else _one_by_one(slopes)
+
+        streams = [sampling.stream(seed) for seed in seeds]
+        self.words = [sampling.state_of(rng) for rng in streams]
+        # The weights have a stream of their own, so that the samples depend on the seed alone.
+        streams = [rng.spawn(1)[0] for rng in streams]
+        inputs = solver.inputs(settings)
+        size = inputs.shape[1]
+        self.rows_at_once = min(1024, max(1, SLICE_WORK // size))
+        first = math.sqrt(max(1, WIDTH / size)) if recipe.normalised_start else 1.0
+        last, unit = (0.0, self.output.unit) if recipe.normalised_start else (1e-3, 0.0)
+        with serial_torch():
+            self.inputs = torch.from_numpy(inputs).to(settings.device)
+            self.ratio, self.critic = (
+                Networks(
+                    [initial(size, rng, first, last, output) for rng in streams],
+                    settings.device,
+                )
+                for output in (unit, 0.0)
+            )
+            self.shown = self.ratio.weights.clone() if recipe.averaged else self.ratio.weights
+
+    def reach(self, mark: int, stop: Stop) -> None:
+        """Train until step `mark`, and measure there."""
+        with serial_torch(), np.errstate(all="ignore"):  # divergence is a result
+            while self.step < mark:
+                self._update(stop)
+            self._measure(stop)
+
+    def curves(self) -> Curves:
+        return Curves(np.hstack(self.errors), np.hstack(self.values), self.final)
+
+    def _look_up(self, rows: np.ndarray) -> torch.Tensor:
+        index = torch.from_numpy(rows.ravel()).to(self.inputs.device)
+        return self.inputs.index_select(0, index).view(*rows.shape, -1)
+
+    def _accumulate(self, count: int) -> np.ndarray:
+        """Add `count` new samples' shares to both gradients, and return their share of η's."""
+        settings, flow, gamma = self.settings, self.task.flow, self.task.gamma
+        drawn = [sampling.draw(*self.sampler, words, count).T for words in self.words]
+        rows = np.array(drawn, dtype=np.int64)  # [seeds, (data, successor, first), count]
+        here, goes_on = rows[:, 0], rows[:, 1] < len(self.mass)
+        rows[:, 1] *= goes_on
+        x = self._look_up(rows.reshape(len(rows), -1))
+        z, ratio_trace = self.ratio.forward(x[:, :count].contiguous())
+        critic, critic_trace = self.critic.forward(x)
+
+        ratio, gain = self.output.apply(z.cpu().numpy())
+        f, f_next, f_first = critic.cpu().numpy().reshape(rows.shape).swapaxes(0, 1)
+        mass, reward = self.mass[here], flow.rewards[here]
+        d_ratio, d_f, d_next, d_first, d_eta = self.slopes(
+            Sample(ratio, f, f_next * goes_on, f_first, self.eta, gamma, settings.lam, mass, reward)
+        )
+        d = np.empty((len(rows), 5, count), dtype=np.float32)
+        for place, slope in enumerate((d_ratio * gain, d_f, d_next * goes_on, d_first, d_eta)):
+            d[:, place] = slope
+        d /= settings.batch_size
+        slopes = torch.from_numpy(d).to(x.device)
+        self.ratio.backward(slopes[:, 0].contiguous(), ratio_trace)
+        self.critic.backward(slopes[:, 1:4].flatten(1).contiguous(), critic_trace)
+        return d[:, 4].sum(axis=1, keepdims=True)
+
+    def _update(self, stop: Stop) -> None:
+        settings, d_eta = self.settings, np.zeros_like(self.eta)
+        for begin in range(0, settings.batch_size, self.rows_at_once):
+            stop.check()
+            d_eta += self._accumulate(min(self.rows_at_once, settings.batch_size - begin))
+        if settings.ridge:
+            self.ratio.add_ridge(settings.ridge)
+        scale = float(step_sizes(self.step, self.step + 1, settings.decay)[0])
+        if self.recipe.annealed:
+            scale *= 1 - self.step / settings.steps
+        self.step += 1
+        adam_step = self.step if self.recipe.adam else None
+        self.ratio.move(-scale * settings.lr, adam_step)
+        self.critic.move(scale * settings.critic_lr, adam_step)
+        self.eta += scale * self.recipe.eta_pace * settings.critic_lr * d_eta
+        if self.recipe.averaged:
+            self.shown.lerp_(self.ratio.weights, (AVERAGE_POWER + 1) / (AVERAGE_POWER + self.step))
+
+    def _ratios(self, rows: np.ndarray, stop: Stop) -> np.ndarray:
+        """τ on these rows, as [seeds, rows]."""
+        layers = self.ratio.split(self.shown)
+        outputs = np.empty((len(self.eta), len(rows)))
+        if not layers.last.any():  # a constant, as at a normalised start: spare the wait
+            outputs[:] = layers.last_bias[:, 0, :1].cpu().numpy()
+            return self.output.apply(outputs)[0]
+        for begin in range(0, len(rows), self.rows_at_once):
+            stop.check()
+            part = slice(begin, begin + self.rows_at_once)
+            x = self._look_up(rows[part]).expand(len(outputs), -1, -1).contiguous()
+            outputs[:, part] = self.ratio.forward(x, layers)[0].cpu().numpy()
+        return self.output.apply(outputs)[0]
+
+    def _measure(self, stop: Stop) -> None:
+        task = self.task
+        weights = task.flow.sampling * task.flow.rewards
+        rewarded = np.flatnonzero(weights)
+        values = (self._ratios(rewarded, stop) * weights[rewarded]).sum(axis=1, keepdims=True)
+        ratios = self._ratios(task.evaluation_rows, stop)
+        ratios[np.isnan(self.final[:, 0])] = np.nan  # a seed that has diverged stays so
+        errors = np.array([[task._error(ratio)] for ratio in ratios])
+        errors, values, self.final = flag_divergence(ratios[:, None], errors, values)
+        self.errors.append(errors)
+        self.values.append(values)
+
+
+def _one_by_one(slopes: Any) -> Any:
+    """Slopes with branches take floats, not arrays."""
+    each = np.vectorize(lambda *fields: tuple(slopes(Sample(*fields))), otypes=[float] * 5)
+    return lambda sample: Slopes(*each(*sample))
+
+
+def stream(task: Task, settings: Settings) -> Iterator[Run]:
+    """The run so far, at each mark from step 0. The last one is what `learn` returns.
+
+    Nothing runs between two yields. `threads.current_stop` abandons the work.
+    """
+    solver, marks = NeuralSolver(task), settings.marks()
+    weights = WIDTH * (solver.inputs(settings).shape[1] + WIDTH + 4)
+    each = 28 * weights + 32 * (len(marks) + len(task.evaluation_rows)) + 2 * len(task.flow.start)
+    checks.memory("training every seed at once", len(settings.seeds) * each, "Ask for fewer seeds.")
+    teams = run_all(
+        [lambda _, seeds=seeds: Team(solver, settings, seeds) for seeds in solver.teams(settings)]  # type: ignore[misc]
+    )
+    for measured, mark in enumerate(marks, start=1):
+        run_all([partial(team.reach, int(mark)) for team in teams])
+        curves = map(np.concatenate, zip(*(team.curves() for team in teams), strict=True))
+        yield Run(task._truth, settings.arguments(), marks[:measured], *curves)
