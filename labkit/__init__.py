@@ -1,9 +1,39 @@
 """Density-ratio off-policy evaluation: GradientDICE, GenDICE and DualDICE."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from labkit.custom import method
+from labkit.methods import Slopes
 from labkit.solvers.exact import solve
 from labkit.solvers.learning import learn
+from labkit.solvers.sweeps import sweep
+from labkit.storage import load
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import finite_task
 from labkit.tasks.reacher import reacher
 
-__all__ = ["boyan_chain", "finite_task", "learn", "reacher", "solve"]
+if TYPE_CHECKING:
+    from labkit import paper, theory, ui
+
+__all__ = [
+    "Slopes",
+    "boyan_chain",
+    "finite_task",
+    "learn",
+    "load",
+    "method",
+    "paper",
+    "reacher",
+    "solve",
+    "sweep",
+    "theory",
+    "ui",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load `lk.ui` and its like on first use, so that scripts do not wait for matplotlib."""
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,9 +2,15 @@
 
 import html
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+
+def unattended() -> bool:
+    """Whether outputs are being stored or compared: no progress bars, and panels finish first."""
+    return os.environ.get("LABKIT_UNATTENDED") == "1"
 
 
 def short(value: Any, digits: int = 3) -> str:

@@ -1,5 +1,6 @@
 """What `learn` and `solve` return."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -59,6 +60,15 @@ class Run(Tabular):
     @property
     def diverged(self) -> np.ndarray:
         return np.isinf(self.ratio_error[:, -1])
+
+    def describe(self) -> dict[str, Any]:
+        """The task and the settings, as one value each."""
+        described = {"task": self.truth.name, "gamma": self.truth.gamma, **self.settings}
+        del described["seeds"]
+        if isinstance(features := described["features"], np.ndarray):
+            checksum = zlib.crc32(features.tobytes())
+            described["features"] = f"array of {features.shape[1]} ({checksum:08x})"
+        return described
 
     def scores(self, by: str = "auc") -> np.ndarray:
         """Each seed's error: averaged over the steps ("auc"), or at the last one ("final")."""

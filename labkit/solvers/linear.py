@@ -91,8 +91,12 @@ class LinearSolver:
         stop: Stop,
         marks: np.ndarray | None = None,
         start: np.ndarray | None = None,
+        batch: np.ndarray | None = None,
     ) -> np.ndarray:
-        """θ at each mark, as [seeds, lanes, marks, 2k + 1]."""
+        """θ at each mark, as [seeds, lanes, marks, 2k + 1].
+
+        `start` stands in for the seed's own θ₀, and `batch`, of triples, for every step's samples.
+        """
         shared, projected = lanes[0], lanes[0].method.projected
         marks = shared.marks() if marks is None else marks
         packed = len(lanes) > 1 and self._packs(shared)
@@ -128,7 +132,10 @@ class LinearSolver:
             low, high = np.searchsorted(marks, [begin, end], side="right")
             schedule = (decays, shares, marks[low:high] - begin)
             for seed in range(len(seeds)):
-                samples = draw(*sampler, words[seed], (end - begin) * shared.batch_size)
+                if batch is None:
+                    samples = draw(*sampler, words[seed], (end - begin) * shared.batch_size)
+                else:
+                    samples = np.tile(batch.astype(np.uint32), (end - begin, 1))
                 for pack in range(packs):
                     stop.check()
                     at = (seed, pack)

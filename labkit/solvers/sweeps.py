@@ -1,0 +1,198 @@
+"""`sweep`: many settings at once, through joblib."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import joblib
+import numpy as np
+from tqdm.auto import tqdm
+
+from labkit import checks
+from labkit.display import Tabular, short, unattended
+from labkit.methods import Method
+from labkit.results import CRITERIA, Curves, Run
+from labkit.solvers.jobs import Job, gather, plan
+from labkit.solvers.settings import MOST_SEEDS, Settings, resolve
+from labkit.tasks.base import Task, checked
+from labkit.threads import Stop, current_stop, run_all
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_SETTINGS = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Tabular):
+    """A run for each setting. `complete` is False if an interrupt cut the sweep short."""
+
+    runs: tuple[Run, ...]
+    complete: bool = True
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self.runs)
+
+    def __add__(self, other: "Sweep") -> "Sweep":
+        return Sweep(self.runs + other.runs, self.complete and other.complete)
+
+    def _some(self) -> Run:
+        if not self.runs:
+            raise ValueError("this sweep has no finished runs")
+        return self.runs[0]
+
+    def best(self, by: str = "auc") -> Run:
+        """The run with the least mean error, over the steps ("auc") or at the end ("final").
+
+        A setting under which any seed diverged ranks last.
+        """
+        self._some()
+        return min(self.runs, key=lambda run: (run.diverged.mean(), run.scores(by).mean()))
+
+    def select(self, **wanted: Any) -> "Sweep":
+        """The runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
+        runs, known = self.runs, self._some().describe()
+        for name, value in wanted.items():
+            name = checks.choice("setting", name, known)
+            present = [run.describe()[name] for run in runs]
+            if isinstance(value, str | Method):
+                spelled = value.name if isinstance(value, Method) else value
+                value = checks.choice(name, spelled, dict.fromkeys(map(str, present)))
+            if value not in present:
+                raise ValueError(f"no run has {name} = {value}: there are {sorted(set(present))}")
+            runs = tuple(run for run, has in zip(runs, present, strict=True) if has == value)
+        return Sweep(runs, self.complete)
+
+    def table(self) -> dict[str, list[Any]]:
+        """Columns with a row for each setting and seed, ready for `pandas.DataFrame`."""
+        columns: dict[str, list[Any]] = {}
+        for run in self.runs:
+            seeds = run.settings["seeds"]
+            rows = {name: [value] * len(seeds) for name, value in run.describe().items()}
+            rows |= {"seed": seeds, **{by: run.scores(by).tolist() for by in CRITERIA}}
+            rows |= {"value": run.value[:, -1].tolist(), "diverged": run.diverged.tolist()}
+            for name, values in rows.items():
+                columns.setdefault(name, []).extend(values)
+        return columns
+
+    def varied(self) -> list[str]:
+        """The settings that differ between runs."""
+        described = [run.describe() for run in self.runs]
+        names = [name for name in self._some().describe() if len({d[name] for d in described}) > 1]
+        if all(d["critic_lr"] == d["lr"] for d in described):
+            names = [name for name in names if name != "critic_lr"]
+        return names
+
+    def _summary(self) -> tuple[str, dict[str, Any]]:
+        title = f"{'A' if self.complete else 'An interrupted'} sweep of {len(self):,} settings"
+        if not self.runs:
+            return title, {}
+        diverged = np.concatenate([run.diverged for run in self.runs])
+        figures = {
+            "varied": ", ".join(self.varied()) or "nothing",
+            "runs": f"{len(diverged):,}, of which {diverged.sum():,} diverged",
+        }
+        if len({run.truth for run in self.runs}) == 1:
+            for by in CRITERIA:
+                best = self.best(by)
+                setting = ", ".join(f"{n} = {short(best.describe()[n])}" for n in self.varied())
+                figures[f"best by {by}"] = f"{best._outcome(best.scores(by))}  ({setting})"
+        return title, figures
+
+    def plot(self, by: str = "auc") -> "Figure":
+        """Each setting's error against its learning rate, or whichever number is varied."""
+        from labkit import plots
+
+        return plots.sweep_figure(self, checks.choice("by", by, CRITERIA))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the runs and their settings to one file, which `lk.load` reads."""
+        from labkit import storage
+
+        storage.save(self, path)
+
+
+def _options(name: str, value: Any) -> Sequence[Any]:
+    """The values to cross. The list of seeds and an array of features are each one value."""
+    if name == "seeds" and isinstance(value, Iterator):
+        return [list(itertools.islice(value, MOST_SEEDS + 1))]
+    if name == "seeds" or isinstance(value, str) or not np.iterable(value):
+        return [value]
+    options = list(itertools.islice(value, MOST_SETTINGS + 1))
+    if not options:
+        raise ValueError(f"{name} is an empty list: give at least one value")
+    if name == "features" and not all(isinstance(o, str) or np.ndim(o) == 2 for o in options):
+        return [value]
+    return options
+
+
+def _crossed(task: Any, method: Any, settings: dict[str, Any]) -> list[tuple[Task, Settings]]:
+    tasks, methods = list(map(checked, _options("task", task))), _options("method", method)
+    options = {name: _options(name, value) for name, value in settings.items()}
+    if (count := len(tasks) * len(methods) * math.prod(map(len, options.values()))) > MOST_SETTINGS:
+        raise ValueError(f"too large: {count:,} settings, and the limit is {MOST_SETTINGS:,}")
+    requests = []
+    for each, way, *values in itertools.product(tasks, methods, *options.values()):
+        requests.append((each, resolve(each, way, dict(zip(options, values, strict=True)))))
+        if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
+            size = 16 * count * len(requests[0][1].seeds)
+            checks.memory("the results", size, "Ask for fewer seeds or settings.")
+    return requests
+
+
+def run_here(requests: Sequence[tuple[Task, Settings]]) -> Sweep:
+    jobs = plan(requests)
+    return Sweep(tuple(gather(jobs, run_all(jobs))))
+
+
+def local_sweep(task: Any, method: Any, **settings: Any) -> Sweep:
+    """`sweep` for a panel: on this process's threads, and silent."""
+    return run_here(_crossed(task, method, settings))
+
+
+def _numbered(number: int, job: Job, stop: Stop) -> tuple[int, list[Curves]]:
+    return number, job(stop)
+
+
+def sweep(
+    task: Task | Sequence[Task],
+    method: str | Method | Sequence[str | Method],
+    features: Any = None,
+    *,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """`learn` at every combination of the arguments given as lists, up to 100,000 settings.
+
+    Tasks, methods and features can be lists too; `seeds` is shared, not crossed. Each run has
+    exactly the numbers that `learn` gives it. An interrupt returns the settings that finished.
+    Inside `joblib.parallel_config(backend="dask")` the same call runs on a Dask cluster.
+    """
+    jobs = plan(_crossed(task, method, {"features": features, **settings}))
+    results: list[list[Curves] | None] = [None] * len(jobs)
+    stop = Stop(current_stop.get())
+    parallel = joblib.Parallel(n_jobs, prefer="threads", return_as="generator_unordered")
+    runs = [len(job.lanes) * len(job.seeds) for job in jobs]
+    hidden = not progress or unattended()
+    with tqdm(total=sum(runs), unit="run", delay=0.5, leave=False, disable=hidden) as bar:
+        try:
+            calls = (joblib.delayed(_numbered)(i, job, stop) for i, job in enumerate(jobs))
+            for number, curves in parallel(calls):
+                results[number] = curves
+                bar.update(runs[number])
+        except KeyboardInterrupt:
+            pass
+        finally:
+            stop.request()
+    found = Sweep(tuple(gather(jobs, results)), complete=None not in results)
+    if not found.complete:
+        warnings.warn(f"interrupted: kept the {len(found):,} settings that finished", stacklevel=2)
+    return found

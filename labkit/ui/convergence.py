@@ -1,0 +1,151 @@
+"""Panels on Theorem 2: the expected update, its stability, and sampled runs around it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from labkit import plots, theory
+from labkit.charts import Axis, Chart, Curve, Style
+from labkit.display import short
+from labkit.results import DIVERGED_PAST
+from labkit.solvers.settings import resolve
+from labkit.solvers.sweeps import local_sweep
+from labkit.tasks.boyan import boyan_chain
+from labkit.tasks.finite import FiniteTask
+from labkit.tasks.flow import dense
+from labkit.ui import controls
+from labkit.ui.mechanism import Frame, panel_of
+
+FEATURES = controls.menu(
+    "features", {"tabular": "tabular", "linear": "linear", "repeated": "linear, one repeated"}
+)
+BLUE = plots.style_of("gradientdice")
+EXACT = Style("black", "--", linewidth=1.6)
+RATES = 2.0 ** np.arange(-5, 3, 0.5)
+WATCHED = 1  # the pair with the largest true ratio: state 0, long step
+
+
+def _features(task: FiniteTask, name: str) -> Any:
+    if name != "repeated":
+        return name
+    hats = dense(task._design("linear").matrix)
+    return np.column_stack([hats, hats[:, -1]])
+
+
+def _assumptions(task: FiniteTask, features: Any, ridge: float) -> str:
+    A, C, *_ = task._design(features).moments(task.gamma)
+    first, regular = (np.linalg.matrix_rank(m, theory.NEGLIGIBLE) == len(m) for m in (C, A))
+    words = {True: "holds", False: "fails"}
+    return f"Assumption 1 {words[bool(first)]}; Assumption 2 {words[bool(regular or ridge > 0)]}."
+
+
+@panel_of(gamma=controls.GAMMA, lam=controls.LAMBDA, ridge=controls.RIDGE, features=FEATURES)
+def stability_panel(
+    gamma: float = 0.9, lam: float = 1.0, ridge: float = 0.0, features: str = "tabular"
+) -> Frame:
+    """Left: the eigenvalues of G, all left of zero when GradientDICE converges. Right: the share
+    of sampled runs that diverge at each learning rate, and the larger rate that upsets the mean.
+    """
+    task = boyan_chain(gamma)
+    matrix = _features(task, features)
+    G, _ = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
+    eigenvalues, safe = linalg.eigvals(G), theory.largest_stable_rate(G)
+    still = abs(eigenvalues) < theory.NEGLIGIBLE
+    grid = local_sweep(
+        task, "gradientdice", features=matrix, lam=lam, ridge=ridge, lr=RATES, seeds=10, points=4
+    )
+    lost = np.array([run.diverged.mean() for run in grid])
+
+    # The real parts span many powers of ten, so each stands at −log₁₀ of its size, and 0 at the end.
+    ticks = ((0, "−1"), (2, "−0.01"), (4, "−10⁻⁴"), (6, "−10⁻⁶"), (8, "0"))
+    across = np.where(still, 8, np.minimum(-np.log10(abs(eigenvalues.real) + 1e-300), 7.5))
+    y = Axis("imaginary part", -0.5, 0.5).fitted(eigenvalues.imag)
+    spectrum = [
+        plots.upright("zero", 8, y, plots.NAIVE, in_legend=False),
+        Curve("eigenvalue", across, eigenvalues.imag, Style("#332288").dots(6, 0.6)),
+    ]
+    share = Axis("share of 10 runs", -0.05, 1.05)
+    blow_ups = [
+        Curve("sampled runs", RATES, lost, BLUE),
+        plots.upright("the mean is unstable past here", safe, share, EXACT),
+    ]
+    charts = [
+        Chart("Eigenvalues of G", Axis("real part (log scale)", -1, 8.4, ticks=ticks), y, spectrum),
+        Chart(
+            "Diverged within 30,000 steps", Axis("learning rate", 0.025, 40, "log"), share, blow_ups
+        ),
+    ]
+    slowest = 0.0 if still.any() else float(eigenvalues.real.max())
+    sampled = f"from {short(float(RATES[(lost > 0).argmax()]), 2)}"
+    headline = (
+        f"Largest real part {short(slowest)}. The mean is stable up to rate {short(safe)}; "
+        f"sampled runs diverge {sampled if lost.any() else 'at none of these rates'}."
+    )
+    notes = [_assumptions(task, matrix, ridge)]
+    if still.any():
+        notes.append(
+            f"{still.sum()} of the eigenvalues are 0: nothing moves θ along those directions."
+        )
+    return Frame(charts, headline, notes)
+
+
+@panel_of(
+    gamma=controls.GAMMA,
+    lam=controls.LAMBDA,
+    lr=controls.LEARNING_RATE,
+    decay=controls.DECAY,
+    ridge=controls.RIDGE,
+    features=FEATURES,
+)
+def mean_path_panel(
+    gamma: float = 0.5,
+    lam: float = 1.0,
+    lr: float = 1 / 8,
+    decay: float = 0.0,
+    ridge: float = 0.0,
+    features: str = "tabular",
+) -> Frame:
+    """Left: one pair's ratio along sampled runs of GradientDICE, around their exact mean, heading
+    for the limit. Right: the squared distance of the weights from the limit, for runs and mean.
+    """
+    task = boyan_chain(gamma)
+    matrix = _features(task, features)
+    given = {"features": matrix, "lam": lam, "ridge": ridge, "lr": lr, "decay": decay}
+    settings, rows = resolve(task, "gradientdice", given), dense(task._design(matrix).matrix)
+    G, g = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
+    thetas, w, marks = (
+        theory.sampled_paths(task, settings),
+        slice(rows.shape[1], -1),
+        settings.marks(),
+    )
+    exact = theory.mean_path(G, g, thetas[:, 0].mean(axis=0), settings)[:, w]
+    goal = np.linalg.lstsq(G, -g, theory.NEGLIGIBLE)[0][w]
+    with np.errstate(all="ignore"):
+        ratios, mean = thetas[..., w] @ rows.T, exact @ rows[WATCHED]
+        lost = int((~(abs(ratios) <= DIVERGED_PAST)).any(axis=(1, 2)).sum())
+        far = np.sum((thetas[..., w] - goal) ** 2, axis=-1).mean(axis=0)
+        far_exact = np.sum((exact - goal) ** 2, axis=-1)
+
+    x, end = plots.steps_axis(settings.steps), float(rows[WATCHED] @ goal)
+    paths = [
+        plots.strands("sampled runs", marks, ratios[:10, :, WATCHED], BLUE),
+        plots.level("the limit", x, end, plots.LIMIT),
+        Curve("their exact mean", marks, mean, EXACT),
+    ]
+    distances = [
+        Curve("sampled runs", marks, far, BLUE.line()),
+        Curve("their exact mean", marks, far_exact, EXACT),
+    ]
+    charts = [
+        Chart("State 0, long step", x, Axis("ratio τ", -1, 7).fitted(1.15 * end, most=4), paths),
+        Chart("Distance from the limit", x, Axis("‖w − limit‖²", 1e-6, 1e4, "log"), distances),
+    ]
+    runs = f"{lost} of {len(ratios)} diverged" if lost else short(float(far[-1]), 2)
+    headline = (
+        f"Final squared distance: sampled runs {runs}; exact mean {short(float(far_exact[-1]), 2)}."
+    )
+    notes = [_assumptions(task, matrix, ridge)]
+    if np.linalg.matrix_rank(G[:, w], theory.NEGLIGIBLE) < len(goal):
+        notes.append("There is no unique limit; the one drawn has the smallest weights.")
+    return Frame(charts, headline, notes)

@@ -1,0 +1,77 @@
+"""Panels in which GenDICE and DualDICE go wrong on Boyan's Chain."""
+
+import numpy as np
+
+from labkit import plots, theory
+from labkit.charts import Axis, Chart, Curve
+from labkit.methods import NONLINEARITIES
+from labkit.results import Run, flag_divergence
+from labkit.solvers.settings import resolve
+from labkit.tasks.boyan import boyan_chain
+from labkit.tasks.finite import FiniteTask
+from labkit.ui import controls, race
+from labkit.ui.mechanism import Frame, panel_of
+
+
+def watched(task: FiniteTask, method: str, **given: object) -> tuple[Run, np.ndarray]:
+    """A tabular run, and its whole ratio at every mark: [seeds, marks, pairs]."""
+    settings = resolve(task, method, given)
+    outputs = theory.sampled_paths(task, settings)[..., task.policy.size : -1]
+    with np.errstate(all="ignore"):
+        ratios = NONLINEARITIES[settings.nonlinearity].apply(outputs)[0]
+        values = ratios @ (task.sampling * task.rewards).ravel()
+        curves = flag_divergence(ratios, task._error(ratios), values)
+    ratios = np.where(np.isinf(curves.ratio_error)[..., None], np.nan, ratios)
+    return Run(task._truth, settings.arguments(), settings.marks(), *curves), ratios
+
+
+@panel_of(nonlinearity=controls.NONLINEARITY, gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
+def nonlinearity_panel(
+    nonlinearity: str = "square", gamma: float = 0.5, lr: float = 1 / 64
+) -> Frame:
+    """Left: GenDICE's ratio error against steps with the chosen nonlinearity, beside
+    GradientDICE's. Right: the smallest of GenDICE's ratios, one line for each seed.
+    """
+    task = boyan_chain(gamma)
+    run, ratios = watched(task, "gendice", nonlinearity=nonlinearity, lr=lr)
+    runs, smallest = [watched(task, "gradientdice", lr=lr)[0], run], ratios.min(axis=-1)
+    x = plots.steps_axis(run.steps[-1])
+    marks = [
+        plots.level("zero", x, 0, plots.GUIDE, in_legend=False),
+        plots.strands(
+            "GenDICE", run.steps, smallest, plots.style_of("gendice")._replace(linestyle="-")
+        ),
+    ]
+    charts = [
+        plots.error_chart(task._truth, runs, run.steps[-1]),
+        Chart("GenDICE's smallest ratio", x, Axis("ratio τ", -1, 1), marks),
+    ]
+    negative = int((smallest[:, 1:] < 0).any(axis=1).sum())
+    note = f"{negative} of {len(smallest)} seeds were seen with a negative τ after the start."
+    return Frame(charts, race.final_errors(task, runs), [note])
+
+
+@panel_of(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
+def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
+    """Left: DualDICE's and GradientDICE's ratio error against steps. Right: the mean of each one's
+    ratio, which should be 1; DualDICE's sinks towards 0 as γ nears 1.
+    """
+    task = boyan_chain(gamma)
+    runs, ratios = zip(
+        *(watched(task, m, lr=lr) for m in ("gradientdice", "dualdice")), strict=True
+    )
+    x = plots.steps_axis(runs[0].steps[-1])
+    means: list[Curve] = [
+        plots.seed_curve(r, t.mean(axis=-1)) for r, t in zip(runs, ratios, strict=True)
+    ]
+    charts = [
+        plots.error_chart(task._truth, runs, runs[0].steps[-1]),
+        Chart(
+            "Mean of the ratio",
+            x,
+            Axis("mean of τ", -0.2, 1.4),
+            [plots.level("truth", x, 1, plots.TRUTH), *means],
+        ),
+    ]
+    note = f"DualDICE's mean ratio ends at {runs[1]._outcome(ratios[1][:, -1].mean(axis=-1), 2)}."
+    return Frame(charts, race.final_errors(task, runs), [note])

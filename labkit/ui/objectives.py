@@ -1,0 +1,149 @@
+"""Panels on the shape of GenDICE's objective, and on the one-state example."""
+
+import numpy as np
+
+from labkit import pitfalls, plots
+from labkit.charts import Axis, Bars, Chart, Curve, Shaded, Shades, Style
+from labkit.display import short
+from labkit.methods import METHODS, NONLINEARITIES
+from labkit.ui import controls
+from labkit.ui.mechanism import Frame, panel_of
+
+PAIR = ("gendice", "gradientdice")
+KL, CHI = Style("#882255"), Style("#332288", "--")
+START = Style("black", "", "o", markersize=7)
+STAR = plots.TRUTH._replace(linestyle="", marker="*", markersize=16)
+RATE = controls.rate("learning rate", -6, -1)
+STEPS = 600
+
+
+@panel_of(scale=controls.slider("scale of p", 0.05, 2, 0.05))
+def divergence_panel(scale: float = 1.0) -> Frame:
+    """Left: two distributions over four outcomes, one of them scaled. Right: their KL and χ²
+    divergences against the scale; KL dips below zero and χ² does not.
+    """
+    p, q, at = np.array([0.3, 0.3, 0.2, 0.2]), np.array([0.4, 0.3, 0.2, 0.1]), np.arange(1, 5)
+    scales = np.linspace(0.01, 2, 200)
+    x, y = Axis("scale of p", 0, 2), Axis("divergence", -0.5, 1.5)
+    bars = [
+        Bars("q", at - 0.15, q, plots.TRUE_BARS._replace(linewidth=16)),
+        Bars("scaled p", at + 0.15, scale * p, Style("#444444", linewidth=16)),
+    ]
+    curves = [
+        plots.level("zero", x, 0, plots.NAIVE, in_legend=False),
+        Curve("KL", scales, pitfalls.kl(scales[:, None] * p, q), KL),
+        Curve("χ²", scales, pitfalls.chi_square(scales[:, None] * p, q), CHI),
+        plots.upright("this scale", scale, y),
+    ]
+    outcomes = Axis("outcome", 0.4, 4.6, ticks=tuple((i, str(i)) for i in range(1, 5)))
+    charts = [
+        Chart("The two arguments", outcomes, Axis("mass", 0, 0.65), bars),
+        Chart("Divergence of scaled p from q", x, y, curves),
+    ]
+    kl, chi = pitfalls.kl(scale * p, q), pitfalls.chi_square(scale * p, q)
+    return Frame(charts, f"p sums to {scale:g}. KL = {kl:.3f}, χ² = {chi:.3f}.")
+
+
+def is_convex(values: np.ndarray) -> bool:
+    return bool(np.all(np.diff(values[np.isfinite(values)], 2) > -1e-12))
+
+
+@panel_of(nonlinearity=controls.NONLINEARITY, eta=controls.slider("η scalar", -1, 1, 0.1))
+def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
+    """Two slices through the one-state example's objective, for GenDICE and GradientDICE, as both
+    outputs z move together. Left: with the critic held still. Right: with the critic at its best.
+    """
+    z = np.linspace(-2.5, 2.5, 201)
+    both = np.column_stack([z, z])
+    held, best, said = [], [], []
+    for method, name in zip(PAIR, (nonlinearity, "none"), strict=True):
+        ratio, label = NONLINEARITIES[name].apply(both)[0], METHODS[method].label
+        objective = pitfalls.objective(method, ratio, 0 * both, np.full(len(z), eta))
+        held.append(Curve(label, z, objective, plots.style_of(method).line()))
+        best.append(Curve(label, z, pitfalls.loss(method, ratio), plots.style_of(method).line()))
+        left, right = ("convex" if is_convex(c[-1].y) else "not convex" for c in (held, best))
+        said.append(f"{label} is {left} on the left and {right} on the right.")
+    x = Axis("the model's output z", -2.5, 2.5)
+    charts = [
+        Chart("Critic held at f = 0 and this η", x, Axis("objective", -3, 3), held),
+        Chart("Critic at its best", x, Axis("loss", -0.1, 2), best),
+    ]
+    notes = ["Where z < 0, GenDICE's critic has no best value: the loss is infinite."]
+    return Frame(charts, " ".join(said), notes if nonlinearity == "none" else [])
+
+
+def _landscape(method: str, z: np.ndarray) -> Chart:
+    grid = np.linspace(-1.575, 1.575, 64)
+    plane = np.stack(np.meshgrid(grid, grid), axis=-1)
+    ratio = NONLINEARITIES[METHODS[method].nonlinearity].apply(plane)[0]
+    label = METHODS[method].label
+    goals = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])[: 4 if method == "gendice" else 1]
+    marks = [
+        Shaded("loss", grid, grid, pitfalls.loss(method, ratio)),
+        Curve("τ* = (1, 1)", *goals.T, STAR),
+        Curve(label, *z.T, plots.style_of(method).line()),
+        Curve("start", z[:1, 0], z[:1, 1], START),
+    ]
+    shades = Shades("loss", 0.02, 20, "log", "bone_r", bar=method == PAIR[-1])
+    return Chart(f"{label}'s loss", Axis("z₁", -1.6, 1.6), Axis("z₂", -1.6, 1.6), marks, shades)
+
+
+@panel_of(
+    z1=controls.slider("start z₁", -1.5, 1.5, 0.05),
+    z2=controls.slider("start z₂", -1.5, 1.5, 0.05),
+    lr=RATE,
+    gradients=controls.menu("gradients", ["exact", "sampled"]),
+)
+def one_state_panel(
+    z1: float = 0.3, z2: float = -0.1, lr: float = 1 / 16, gradients: str = "exact"
+) -> Frame:
+    """Left and middle: GenDICE's and GradientDICE's loss over the two outputs of the one-state
+    example, with each method's path from the chosen start. Right: their errors against steps.
+    """
+    charts, curves, said = [], [], []
+    for method in PAIR:
+        z, ratio = pitfalls.path(method, (z1, z2), lr, STEPS, exact=gradients == "exact")
+        error, label = np.mean((ratio - 1) ** 2, axis=1), METHODS[method].label
+        charts.append(_landscape(method, z))
+        curves.append(Curve(label, np.arange(STEPS + 1), error, plots.style_of(method).line()))
+        end = f"ends at τ = ({ratio[-1, 0]:.2f}, {ratio[-1, 1]:.2f})"
+        said.append(f"{label} {end if error[-1] < 1e12 else 'diverged'}")
+    y = Axis("ratio error", 1e-6, 10, "log")
+    charts.append(Chart("Error while learning", plots.steps_axis(STEPS), y, curves))
+    return Frame(charts, "; ".join(said) + ".", ["Both start with f = (0, 0) and η = −1."])
+
+
+@panel_of(distance=controls.rate("start z₁ = z₂", -12, -1, step=1, base=10), lr=RATE)
+def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
+    """Left: the ratio against steps from a start near the bad point. Right: the steps needed to
+    escape, against the start's distance; GenDICE's grow without end, and GradientDICE's do not.
+    """
+    distances, steps = 10.0 ** np.arange(-12, 0), 2000
+    paths, times, said = [], [], []
+    for method in PAIR:
+        label, style = METHODS[method].label, plots.style_of(method)
+        here, *others = (
+            pitfalls.path(method, (d, d), lr, steps)[1] for d in (distance, *distances)
+        )
+        paths.append(Curve(label, np.arange(STEPS + 1), here[: STEPS + 1, 0], style.line()))
+        times.append(Curve(label, distances, [pitfalls.escape_time(r) for r in others], style))
+        said.append(f"{label} {short(pitfalls.escape_time(here), 4)}")
+    x = plots.steps_axis(STEPS)
+    y = Axis("steps until τ reaches ½", 0, 500).fitted(*(curve.y for curve in times), most=4)
+    charts = [
+        Chart(
+            "Leaving the bad point",
+            x,
+            Axis("ratio τ", -0.1, 1.8),
+            [plots.level("τ*", x, 1, plots.TRUTH), *paths],
+        ),
+        Chart(
+            "Time to escape",
+            Axis("distance of the start from 0", 3e-13, 0.3, "log"),
+            y,
+            [*times, plots.upright("this start", distance, y)],
+        ),
+    ]
+    return Frame(
+        charts, f"Steps to escape from {distance:.0e}, with exact gradients: {', '.join(said)}."
+    )

@@ -1,0 +1,83 @@
+"""What the panels that race the methods against each other share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from labkit import plots
+from labkit.charts import Axis, Chart
+from labkit.display import short
+from labkit.methods import THE_THREE
+from labkit.results import Limit, Run
+from labkit.solvers.exact import NoUniqueLimit, solve
+from labkit.solvers.sweeps import local_sweep
+from labkit.tasks.base import Task
+from labkit.ui.export import call, source
+from labkit.ui.mechanism import Frame
+
+NO_LAMBDA = "DualDICE has no λ, so it ignores that slider."
+
+
+def limit_and_notes(task: Task, **settings: Any) -> tuple[Limit | None, list[str]]:
+    try:
+        return solve(task, **settings), []
+    except NoUniqueLimit:
+        return None, ["GradientDICE has no unique limit here: raise λ or the ridge."]
+
+
+def final_errors(task: Task, runs: Sequence[Run]) -> str:
+    errors = [f"{run.label} {run._outcome(run.ratio_error[:, -1], 2)}" for run in runs]
+    listed = "; ".join([*errors, f"naive {short(task.naive_error, 2)}"])
+    return f"γ = {task.gamma:g}. Final {task.error_name}: {listed}."
+
+
+def learn_calls(made_task: str, methods: Sequence[Any], runs: Sequence[Run]) -> str:
+    """Python that makes these runs again."""
+    names = (
+        "features",
+        "lr",
+        "critic_lr",
+        "lam",
+        "ridge",
+        "decay",
+        "steps",
+        "batch_size",
+        "points",
+    )
+    lines = []
+    for method, run in zip(methods, runs, strict=True):
+        settings = {name: run.settings[name] for name in names} | {"seeds": len(run.diverged)}
+        lines.append(f"    {call('lk.learn', 'task', source(method), **settings)},")
+    return "\n".join(filter(None, [made_task and f"task = {made_task}", "runs = [", *lines, "]"]))
+
+
+def limit_then_curves(
+    task: Task, made_task: str, values: Axis, lr: float, lam: float, ridge: float, seeds: int
+) -> Iterator[Frame]:
+    """The closed-form limit at once, then the three methods' curves beside it."""
+    limit, notes = limit_and_notes(task, lam=lam, ridge=ridge)
+    truth, steps = task._truth, task.defaults["steps"]
+    ratios = [("GradientDICE's limit", limit.ratio, plots.LIMIT)] if limit else []
+
+    def charts(runs: Sequence[Run]) -> list[Chart]:
+        return [
+            plots.error_chart(truth, runs, steps, limit, relative=truth.naive_error > 1e-12),
+            plots.ratio_chart(truth, [*ratios, *plots.learned(runs)]),
+            plots.value_chart(truth, runs, limit, values),
+        ]
+
+    known = f"true {short(truth.value, 2)}, " if truth.value is not None else ""
+    said = f"Value: {known}naive {short(truth.naive_value, 2)}"
+    if limit:
+        said += f", limit {short(limit.value, 2)} (its {task.error_name} is {short(limit.ratio_error, 2)})"
+    notes = [f"{said}.", *notes, NO_LAMBDA]
+    # Blank runs hold the legend's places, so that the axes need no redrawing when the curves come.
+    blank = np.full((1, 1), np.nan)
+    unknown = np.full((1, len(task.evaluation_rows)), np.nan)
+    coming = [Run(truth, {"method": m}, np.zeros(1), blank, blank, unknown) for m in THE_THREE]
+    yield Frame(charts(coming), f"γ = {task.gamma:g}. Learning…", notes, progress=0.0)
+    runs = local_sweep(task, THE_THREE, lr=lr, lam=lam, ridge=ridge, seeds=seeds, points=21).runs
+    yield Frame(
+        charts(runs), final_errors(task, runs), notes, learn_calls(made_task, THE_THREE, runs)
+    )

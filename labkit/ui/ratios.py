@@ -1,0 +1,126 @@
+"""Panels on what a density ratio is."""
+
+import numpy as np
+
+from labkit import plots
+from labkit.charts import Axis, Bars, Chart, Curve, Style
+from labkit.display import short
+from labkit.tasks.boyan import STATES, boyan_chain
+from labkit.ui import controls
+from labkit.ui.mechanism import Frame, panel_of
+
+P_SHORT = controls.slider("π(short step)", 0, 1, 0.05)
+PRODUCT, DENSITY = Style("#882255"), Style("#332288", "--")
+EPISODES = 40
+
+
+@panel_of(gamma=controls.GAMMA, p_short=P_SHORT)
+def reweighting_panel(gamma: float = 0.5, p_short: float = 0.1) -> Frame:
+    """Left: how often the policy visits each pair of Boyan's Chain, against how often the data
+    does. Right: their ratio.
+    """
+    task = boyan_chain(gamma, p_short)
+    at, x = plots.pair_axis(2 * STATES, chain=True)
+    occupancy = task.occupancy.ravel()
+    visits = [
+        Bars("the policy", at, occupancy, plots.TRUE_BARS),
+        plots.level("the data", x, 1 / len(at), plots.NAIVE),
+    ]
+    ratios = [
+        Bars("the policy", at, task.true_ratio, plots.TRUE_BARS),
+        plots.level("the data", x, 1, plots.NAIVE),
+    ]
+    charts = [
+        Chart(
+            "Where the time is spent",
+            x,
+            Axis("share of the time", 0, 0.3).fitted(occupancy),
+            visits,
+        ),
+        Chart("The policy's share ÷ the data's", x, plots.RATIO._replace(low=0), ratios),
+    ]
+    headline = (
+        f"γ = {gamma:g}. Mean reward in the data {task.naive_value:.2f}; "
+        f"reweighted by τ* {task.true_value + 0:.2f}, which is the policy's value."
+    )
+    return Frame(charts, headline)
+
+
+def stepwise_ratios(p_short: float, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """On the continuing chain, [horizon, pairs]: a coin-flipper's distribution at each step, and
+    the policy's divided by it.
+    """
+    shares = []
+    for p in (0.5, p_short):
+        flow = boyan_chain(1, p).flow
+        steps, onward = [flow.start], flow.successors.toarray()
+        while len(steps) < horizon:
+            steps.append(steps[-1] @ onward)
+        shares.append(np.array(steps))
+    return shares[0], shares[1] / shares[0]
+
+
+@panel_of(horizon=controls.whole("horizon", 2, 100), p_short=P_SHORT)
+def horizon_panel(horizon: int = 20, p_short: float = 0.1) -> Frame:
+    """Left: products of importance ratios along 40 coin-flipping episodes, which fan out, and the
+    range of the density ratio, which does not. Right: the variance of each against the horizon.
+    """
+    t = np.arange(1, horizon + 1)
+    short_steps = np.random.default_rng(0).random((EPISODES, 100))[:, :horizon] < 0.5
+    products = np.cumprod(np.where(short_steps, 2 * p_short, 2 * (1 - p_short)), axis=1)
+    behaviour, ratios = stepwise_ratios(p_short, horizon)
+    of_product = (2 * p_short**2 + 2 * (1 - p_short) ** 2) ** t - 1
+    of_density = np.sum(behaviour * (ratios - 1) ** 2, axis=1)
+
+    x = Axis("steps taken", 0, 100)
+    band = (ratios.min(axis=1), ratios.max(axis=1))
+    weights = [
+        plots.strands("product of importance ratios", t, products, PRODUCT),
+        Curve("density ratio", t, np.ones(horizon), DENSITY, band),
+    ]
+    variances = [
+        Curve("product of importance ratios", t, of_product, PRODUCT),
+        Curve("density ratio", t, of_density, DENSITY),
+    ]
+    charts = [
+        Chart("Weights along 40 episodes", x, Axis("weight", 1e-12, 1e4, "log"), weights),
+        Chart("Exact variance of a weight", x, Axis("variance", 1e-3, 1e30, "log"), variances),
+    ]
+    headline = (
+        f"After {horizon} steps the variance is {short(float(of_product[-1]), 2)} for the product "
+        f"and {short(float(of_density[-1]), 2)} for the density ratio."
+    )
+    return Frame(
+        charts, headline, ["Both have mean 1. The band is the density ratio's whole range."]
+    )
+
+
+@panel_of(gamma=controls.GAMMA, rounds=controls.whole("rounds", 0, 60))
+def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
+    """Left: a guess at the occupancy after some rounds of the flow equation, beside the true one.
+    Right: how far the guess is from the truth after each round.
+    """
+    task = boyan_chain(gamma)
+    flow, truth = task.flow, task.occupancy.ravel()
+    guesses, onward = [flow.sampling], flow.successors.toarray()
+    for _ in range(60):
+        guesses.append((1 - gamma) * flow.start + gamma * guesses[-1] @ onward)
+    gaps = abs(np.array(guesses) - truth).sum(axis=1)
+    at, x = plots.pair_axis(len(truth), chain=True)
+    shares = [
+        Bars("true occupancy", at, truth, plots.TRUE_BARS),
+        Curve("the guess", at, guesses[rounds], DENSITY.dots()),
+    ]
+    y = Axis("sum of absolute errors", 1e-6, 10, "log")
+    progress = [
+        Curve("the guess", np.arange(61), gaps, DENSITY),
+        plots.upright("this round", rounds, y),
+    ]
+    charts = [
+        Chart("Share of the time", x, Axis("share", 0, 0.3).fitted(truth), shares),
+        Chart("Distance from the truth", Axis("rounds", 0, 60), y, progress),
+    ]
+    return Frame(
+        charts,
+        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {short(float(gaps[rounds]), 2)}.",
+    )

@@ -1,0 +1,105 @@
+"""Panels on the paper's protocol: the map of settings, and the scoreboard."""
+
+from functools import cache
+
+import numpy as np
+
+from labkit import paper, plots
+from labkit.charts import Axis, Cells, Chart, Curve, Shaded, Shades
+from labkit.solvers.sweeps import Sweep, local_sweep
+from labkit.tasks.boyan import boyan_chain
+from labkit.ui import controls, race
+from labkit.ui.export import call, source
+from labkit.ui.mechanism import Frame, panel_of
+
+RATES, LAMBDAS = 2.0 ** np.arange(-12, 0), 2.0 ** np.arange(-4, 4)
+BEST = plots.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
+GOOD, EVEN, BAD = "#bcdcf0", "#eeeeee", "#f6cfb0"
+COLOURS = {"win": GOOD, "small": GOOD, "tie": EVEN, "unsure": EVEN, "loss": BAD, "large": BAD}
+
+
+@panel_of(
+    gamma=controls.GAMMA, method=controls.METHOD, features=controls.FEATURES, by=controls.CRITERION
+)
+def map_panel(
+    gamma: float = 0.5, method: str = "gradientdice", features: str = "tabular", by: str = "auc"
+) -> Frame:
+    """A map of one method's ratio error over 12 learning rates and 8 values of λ, at 10 seeds,
+    with the best setting starred and those that diverge crossed out.
+    """
+    settings = {"features": features, "lam": LAMBDAS.tolist(), "lr": RATES.tolist(), "seeds": 10}
+    grid = local_sweep(boyan_chain(gamma), method, **settings)
+    scores = np.array([run.scores(by).mean() for run in grid]).reshape(len(LAMBDAS), len(RATES))
+    best, (rows, columns) = grid.best(by), np.nonzero(np.isinf(scores))
+    lr, lam = best.settings["lr"], best.settings["lam"]
+    marks = [
+        Shaded("ratio error", np.log2(RATES), np.log2(LAMBDAS), scores),
+        Curve("some seeds diverged", np.log2(RATES[columns]), np.log2(LAMBDAS[rows]), plots.CROSS),
+        Curve("best", [np.log2(lr)], [np.log2(lam)], BEST),
+    ]
+
+    def powers(label: str, low: int, high: int) -> Axis:
+        ticks = tuple((p, f"1/{2**-p}" if p < 0 else str(2**p)) for p in range(low, high + 1))
+        return Axis(label, low - 0.5, high + 0.5, ticks=ticks)
+
+    shades = Shades("ratio error", 0.01, 10, "log")
+    chart = Chart(best.label, powers("learning rate", -12, -1), powers("λ", -4, 3), marks, shades)
+    headline = (
+        f"γ = {gamma:g}. Best: {best._outcome(best.scores(by), 2)} at learning rate 1/{1 / lr:g} and "
+        f"λ = {lam:g}. {len(rows)} of {scores.size} settings diverged."
+    )
+    code = f"grid = {call('lk.sweep', call('lk.boyan_chain', gamma=gamma), source(method), **settings)}"
+    return Frame(
+        [chart],
+        headline,
+        [race.NO_LAMBDA.replace("that slider", "that axis")] * (method == "dualdice"),
+        code,
+    )
+
+
+_protocol = cache(paper.protocol)
+
+
+@panel_of(
+    by=controls.menu("choose by", {"auc": "area under the curve", "final": "final error"}),
+    rates=controls.menu("rates", ["constant", "decaying"]),
+)
+def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "constant") -> Frame:
+    """A table of the paper's claims against the six γ. Each cell gives the outcome and a 95%
+    interval for GradientDICE's figure divided by its rival's; the last column is the verdict.
+
+    `grid` holds the protocol at decay 0 and at 0.75. Without it, the protocol is run when needed.
+    """
+
+    def judged(by: str, decay: float) -> list[paper.Verdict]:
+        return paper.verdicts(_protocol(decay) if grid is None else grid, by, decay)
+
+    verdicts, usual = judged(by, paper.DECAYING if rates == "decaying" else 0.0), judged("auc", 0.0)
+    rows, moved = [], []
+    for row, (verdict, before) in enumerate(zip(verdicts, usual, strict=True)):
+        cells = [
+            (f"{outcome}{'*' * (outcome != was)}\n{comparison.interval()}", COLOURS[outcome])
+            for comparison, outcome, was in zip(
+                verdict.comparisons, verdict.outcomes, before.outcomes, strict=True
+            )
+        ]
+        changed = verdict.holds != before.holds
+        cells.append(
+            (
+                ("holds" if verdict.holds else "fails") + "*" * changed,
+                GOOD if verdict.holds else BAD,
+            )
+        )
+        rows.append(Cells(verdict.claim, row, cells, np.array(verdict.comparisons)))
+        moved += [verdict.claim] * changed
+    columns = tuple(enumerate([*(f"γ = {gamma:g}" for gamma in paper.GAMMAS), "the claim"]))
+    claims = tuple(enumerate(f"{v.claim}\n(paper: {v.said})" for v in verdicts))
+    x, y = Axis("", -0.5, 6.5, ticks=columns), Axis("", len(rows) - 0.5, -0.5, ticks=claims)
+    chart = Chart(
+        "Below 1, GradientDICE is better. In the λ rows, 1 is no effect.", x, y, rows, height=1.35
+    )
+    notes = ["* differs from the opening choice: area under the curve, constant rates."]
+    notes += [f"Verdicts that moved: {'; '.join(moved)}."] * bool(moved)
+    return Frame(
+        [chart], f"{sum(v.holds for v in verdicts)} of {len(verdicts)} claims hold.", notes
+    )
