@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from labkit.custom import method
+from labkit.evaluation import evaluate
 from labkit.methods import Slopes
 from labkit.solvers.exact import solve
 from labkit.solvers.learning import learn
@@ -11,7 +12,9 @@ from labkit.solvers.sweeps import sweep
 from labkit.storage import load
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import finite_task
+from labkit.tasks.logged import logged_task
 from labkit.tasks.reacher import reacher
+from labkit.tasks.toy_text import from_gymnasium
 
 if TYPE_CHECKING:
     from labkit import paper, theory, ui
@@ -19,9 +22,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Slopes",
     "boyan_chain",
+    "evaluate",
     "finite_task",
+    "from_gymnasium",
     "learn",
     "load",
+    "logged_task",
     "method",
     "paper",
     "reacher",

@@ -245,10 +245,13 @@ class Picture(Figure):
     def __repr__(self) -> str:
         return f"<Figure: {self.description}>"
 
+    def png(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi=DPI)
+        return file.getvalue()
+
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        png = io.BytesIO()
-        self.savefig(png, format="png", dpi=DPI)
-        return {"image/png": png.getvalue()}, png_metadata(self.description)
+        return {"image/png": self.png()}, png_metadata(self.description)
 
 
 def png_metadata(description: str) -> dict[str, Any]:

@@ -65,15 +65,27 @@ def first(name: str, bad: np.ndarray) -> tuple[str, tuple[int, ...]]:
     return (f"{name}{list(where)}" if where else name), where
 
 
-def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
-    """A finite float64 copy with the named axes, such as "S A". New axes are added to `sizes`."""
-    names = axes.split()
+def numeric(name: str, value: Any) -> np.ndarray:
     try:
         given = np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+        raise ValueError(f"{name} must be numbers in rows of equal length: {error}") from None
     if given.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be an array of real numbers, not {reprlib.repr(value)}")
+    return given
+
+
+def finite(name: str, given: np.ndarray) -> np.ndarray:
+    if given.dtype.kind == "f" and not (good := np.isfinite(given)).all():
+        entry, where = first(name, ~good)
+        found = "NaN" if np.isnan(given[where]) else given[where]
+        raise ValueError(f"{entry} is {found}: every entry must be finite")
+    return given
+
+
+def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
+    """A finite float64 copy with the named axes, such as "S A". New axes are added to `sizes`."""
+    names, given = axes.split(), numeric(name, value)
     wanted = f"[{', '.join(names)}]" + "".join(
         f", {axis} = {sizes[axis]}" for axis in dict.fromkeys(names) if axis in sizes
     )
@@ -83,22 +95,26 @@ def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray
     ):
         raise ValueError(f"{name} must have shape {wanted}, not {given.shape}")
     memory(name, 8 * given.size, "Use a smaller task.")
-    if (bad := ~np.isfinite(given)).any():
-        entry, where = first(name, bad)
-        found = "NaN" if np.isnan(given[where]) else given[where]
-        raise ValueError(f"{entry} is {found}: every entry must be finite")
-    return given.astype(np.float64)
+    return finite(name, given).astype(np.float64)
+
+
+def _no_logarithms(name: str, given: np.ndarray) -> np.ndarray:
+    if given.size and given.max() <= 0 and given.min() < 0:
+        entry, where = first(name, given < 0)
+        raise ValueError(
+            f"{entry} is {given[where]:g}: these look like log-probabilities, so pass their exp"
+        )
+    return given
 
 
 def probabilities(
     name: str, value: Any, axes: str, sizes: dict[str, int], joint: bool = False
 ) -> np.ndarray:
     """Like `array`, and sums to 1 along the last axis, or over all of them if `joint`."""
-    table = array(name, value, axes, sizes)
+    table = array(name, _no_logarithms(name, numeric(name, value)), axes, sizes)
     if (bad := table < 0).any():
         entry, where = first(name, bad)
-        hint = " These look like log-probabilities: pass their exp." if table.max() <= 0 else ""
-        raise ValueError(f"{entry} is {table[where]:g}: probabilities cannot be negative.{hint}")
+        raise ValueError(f"{entry} is {table[where]:g}: probabilities cannot be negative")
     sums = np.asarray(table.sum(axis=None if joint else -1))
     if (bad := abs(sums - 1) > SUM_TOLERANCE).any():
         entry, where = first(name, bad)

@@ -1,6 +1,7 @@
 """Results as charts. A method has one colour and one line style everywhere, and truth is grey."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -175,6 +176,21 @@ def weights_chart(ratios: Sequence[tuple[str, np.ndarray, Style]]) -> Chart:
     marks = [Curve(name, shares, np.quantile(r, 1 - shares), s.line()) for name, r, s in ratios]
     y = RATIO._replace(low=-10, high=1000)
     return Chart("The weights", x, y, [*marks, level("naive: τ = 1", x, 1, NAIVE)])
+
+
+def weights_figure(weights: np.ndarray) -> Picture:
+    style, heaviest = STYLES["gradientdice"], np.sort(abs(weights))[::-1]
+    spread = weights_chart([("the weights τ", weights, style)])
+    shares = np.geomspace(spread.x.low, 1, 120)
+    carried = np.r_[0, heaviest.cumsum()] / (heaviest.sum() or 1)
+    carried = np.interp(shares, np.linspace(0, 1, len(carried)), carried)
+    marks = [
+        Curve("the weights τ", shares, carried, style.line()),
+        Curve("naive: τ = 1", shares, shares, NAIVE),
+    ]
+    total = Chart("What the heaviest carry", spread.x, Axis("share of the weight", 0, 1.02), marks)
+    about = "The weights from heaviest to lightest, and the share of the total that they carry."
+    return figure([replace(spread, height=0.8), total], about)
 
 
 def value_chart(truth: Truth, runs: Sequence[Run], limit: Limit | None, y: Axis) -> Chart:

@@ -37,10 +37,7 @@ def expected_update(
 ) -> tuple[np.ndarray, np.ndarray]:
     """G and g such that a step of size α moves θ = (κ, w, η) by α(Gθ + g) on average."""
     lam, ridge = checks.number("lam (λ)", lam), checks.number("ridge", ridge)
-    A, C, v, first, _ = _moments(task, features)
-    pull, zeros = lam * v[:, None], np.zeros((len(v), 1))
-    G = np.block([[-C, -A, zeros], [A.T, -ridge * np.eye(len(v)), -pull], [zeros.T, pull.T, -lam]])
-    return G, np.r_[first, zeros[:, 0], -lam]
+    return _moments(task, features).expected_update(lam, ridge)
 
 
 def largest_stable_rate(G: ArrayLike) -> float:

@@ -7,15 +7,13 @@ from scipy import linalg
 from labkit import checks
 from labkit.results import Limit
 from labkit.solvers.settings import feature_choice
+from labkit.solvers.tables import NoUniqueLimit, fit_table
 from labkit.tasks.base import Task, checked
-from labkit.tasks.flow import Moments
+from labkit.tasks.flow import Design, Moments
 from labkit.threads import serial_blas
 
 SINGULAR = 1e-12  # a reciprocal condition number below this leaves too few correct digits
-
-
-class NoUniqueLimit(ValueError):
-    """The system that defines GradientDICE's limit is singular."""
+LARGE_TABLE = 300  # pairs, past which a sparse solve is the quicker
 
 
 def _reciprocal_condition(upper: np.ndarray) -> float:
@@ -62,6 +60,13 @@ def limit_weights(moments: Moments, lam: float, ridge: float) -> np.ndarray:
     return weights
 
 
+def fitted_weights(design: Design, gamma: float, lam: float, ridge: float) -> np.ndarray:
+    if design.is_table and design.size > LARGE_TABLE and ridge == 0 and (lam > 0 or gamma < 1):
+        return fit_table(design, gamma).weights
+    checks.memory(f"solving for {design.size:,} features", 64 * design.size**2, "Use fewer.")
+    return limit_weights(design.moments(gamma), lam, ridge)
+
+
 def solve(
     task: Task,
     features: str | ArrayLike | None = None,
@@ -72,17 +77,22 @@ def solve(
     """The limit of `learn(task, "gradientdice")` under a decaying rate (Theorem 2).
 
     The arguments are those of `learn`. Raises ValueError where there is no unique limit.
+    On a logged task the result uses every episode, and only its held-out residual comes from a fit
+    that left those episodes out.
     """
     defaults = checked(task).defaults
     features = feature_choice(defaults["features"] if features is None else features)
     lam = checks.number("lam (λ)", lam)
     ridge = checks.number("ridge", defaults["ridge"] if ridge is None else ridge)
-    design = task._design(features)
-    checks.memory(f"solving for {design.size:,} features", 64 * design.size**2, "Use fewer.")
+    training = task._design(features)
+    design = task._whole_design(features) if task.true_ratio is None else training
     with serial_blas():
-        moments = design.moments(task.gamma)
-        weights = limit_weights(moments, lam, ridge)
+        weights = fitted_weights(training, task.gamma, lam, ridge)
         ratio = design.outputs(task.evaluation_rows, weights)
-        error, value = float(task._error(ratio)), float(moments.reward @ weights)
+        error = float(task._error(ratio))
+        if design is not training:
+            weights = fitted_weights(design, task.gamma, lam, ridge)
+            ratio = design.outputs(task.evaluation_rows, weights)
+        value = float(design.reward @ weights)
     settings = {"features": features, "lam": lam, "ridge": ridge}
     return Limit(task._truth, settings, weights, ratio, error, value)

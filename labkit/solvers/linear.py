@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from labkit.features import chunks
 from labkit.methods import NONLINEARITIES
 from labkit.results import Curves, flag_divergence
 from labkit.solvers import kernel
@@ -15,7 +16,6 @@ from labkit.solvers.sampling import Sampler, draw, make_sampler, state_of, strea
 from labkit.solvers.settings import Settings
 from labkit.solvers.simd import LANES
 from labkit.tasks.base import Task
-from labkit.tasks.flow import chunks
 from labkit.threads import Stop
 
 SLICE_WORK = 8_000_000  # weights touched between two looks at the stop signal: tens of ms
@@ -30,7 +30,7 @@ def step_sizes(begin: int, end: int, decay: float) -> np.ndarray:
 def _pack(matrix: Any) -> tuple[int, np.ndarray, np.ndarray]:
     """The kernel's layout, columns and entries. Short sparse rows are padded with zeros."""
     if not sparse.issparse(matrix):
-        return kernel.DENSE, np.zeros((0, 0), np.uint32), matrix
+        return kernel.DENSE, np.zeros((0, 0), np.uint32), matrix.whole()
     counts = np.diff(matrix.indptr)
     filled = np.arange(max(counts.max(), 1)) < counts[:, None]
     columns, entries = np.zeros(filled.shape, np.uint32), np.zeros(filled.shape)
@@ -172,7 +172,7 @@ class LinearSolver:
         if ratios.shape[-1] == len(self._reward_weights):  # every row is an evaluation row
             return np.einsum("...i,i->...", ratios, self._reward_weights)
         if nonlinearity == "none":
-            return np.einsum("...i,i->...", weights, self.design.moments(self.task.gamma).reward)
+            return np.einsum("...i,i->...", weights, self.design.reward)
         values = np.zeros(weights.shape[:-1])
         for rows in chunks(np.flatnonzero(self._reward_weights)):
             part = self._ratios(self.design.matrix[rows], weights, nonlinearity)

@@ -51,7 +51,9 @@ class NeuralSolver:
         seeds = settings.seeds
         rounds = math.ceil(len(seeds) / LARGEST_TEAM / cores())
         count = min(len(seeds), rounds * cores())
-        return [seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)]
+        return [
+            seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)
+        ]
 
     def run(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> list[Curves]:
         """Each lane's curves over these seeds."""

@@ -36,6 +36,7 @@ class Task(Tabular, ABC):
     true_ratio: np.ndarray | None
     true_value: float | None
     defaults: Mapping[str, Any]  # settings of `learn` and `solve` that suit this task
+    horizon: int | None = None
     error_name = "ratio error"
 
     @abstractmethod
@@ -46,6 +47,10 @@ class Task(Tabular, ABC):
     def _design(self, features: Any) -> Design:
         """The named or given features on this task's rows."""
 
+    def _whole_design(self, features: Any) -> Design:
+        """The same on all the data, where `_design` leaves held-out episodes aside."""
+        return self._design(features)
+
     @abstractmethod
     def _network_inputs(self, raw: bool) -> np.ndarray:
         """What a network sees of each flow row, as float32: the plain pair if `raw`."""
@@ -54,6 +59,22 @@ class Task(Tabular, ABC):
         """The error of each ratio in [..., evaluation rows]."""
         gap = ratios - self.true_ratio
         return np.einsum("...i,...i,i->...", gap, gap, self.evaluation_weights)
+
+    @property
+    def _per_step(self) -> bool:
+        return self.gamma == 1 and self.horizon is None
+
+    @property
+    def _steps_in_return(self) -> float:
+        """Σ γᵗ, which turns a value into a return."""
+        if self.gamma == 1:
+            return self.horizon or 1
+        return (1 - self.gamma ** (self.horizon or np.inf)) / (1 - self.gamma)
+
+    @property
+    def true_return(self) -> float | None:
+        """The expected discounted return; at γ = 1 with no horizon, the reward per step."""
+        return None if self.true_value is None else self.true_value * self._steps_in_return
 
     @cached_property
     def naive_error(self) -> float:

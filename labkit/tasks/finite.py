@@ -19,6 +19,13 @@ from labkit.tasks.flow import Design, Flow
 MOST_STATES = 5000
 
 
+def closed_classes(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's strongly connected class, and the classes that nothing leaves."""
+    _, group = csgraph.connected_components(graph, connection="strong")
+    source, target = (group[ends] for ends in graph.nonzero())
+    return group, np.setdiff1d(group, source[source != target])
+
+
 def visited_states(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.ndarray:
     """Where the occupancy is positive, read off the graph so that rounding plays no part."""
     if gamma == 0:
@@ -26,9 +33,7 @@ def visited_states(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.nda
     graph = sparse.csr_array(chain > 0)
     if gamma < 1:
         return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
-    _, group = csgraph.connected_components(graph, connection="strong")
-    source, target = (group[ends] for ends in graph.nonzero())
-    closed = np.setdiff1d(group, source[source != target])
+    group, closed = closed_classes(graph)
     if len(closed) > 1:
         one, other = (int(np.argmax(group == label)) for label in closed[:2])
         raise ValueError(
@@ -118,7 +123,9 @@ class FiniteTask(Task):
                     'features="linear" is not defined on this task: pass "tabular", or your own '
                     f"features as an array [S*A, k] with S*A = {pairs}"
                 )
-            return Design(self.flow, named[checks.choice("features", features, named)])
+            name = checks.choice("features", features, named)
+            is_table = name == "tabular" and bool(self.sampling.all())
+            return Design(self.flow, named[name], is_table=is_table)
         matrix = checks.array("features", features, "S*A k", {"S*A": pairs})
         return Design(self.flow, sparse.csr_array(matrix))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-CHUNK = 8192  # rows whose features are held at a time
+from labkit.features import chunks
 
 
 def after_ending(wait: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -47,13 +47,16 @@ class Moments(NamedTuple):
     first: np.ndarray  # (1 − γ)Xᵀμ₀
     reward: np.ndarray  # XᵀDr
 
+    def expected_update(self, lam: float, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        """G and g of linear GradientDICE."""
+        A, C, v, first, _ = self
+        pull, zeros, shrink = lam * v[:, None], np.zeros((len(v), 1)), ridge * np.eye(len(v))
+        G = np.block([[-C, -A, zeros], [A.T, -shrink, -pull], [zeros.T, pull.T, -lam]])
+        return G, np.r_[first, zeros[:, 0], -lam]
+
 
 def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
-
-
-def chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,9 @@ class Design:
     """Features on a flow's rows. The pass over the data is made once and serves every γ."""
 
     flow: Flow
-    matrix: Any  # [rows, k]: a sparse array or a dense one
+    matrix: Any  # [rows, k]: a sparse array, or LazyRows
     constant: np.ndarray | None = None  # weights that output 1 everywhere; if given, runs start so
+    is_table: bool = False  # each row has one feature, equal to 1, and the flow stays in the data
 
     @property
     def size(self) -> int:
@@ -82,15 +86,24 @@ class Design:
         flow, k = self.flow, self.size
         waits = np.unique(flow.wait[flow.ending > 0])
         gram, onward, ends = np.zeros((k, k)), np.zeros((k, k)), np.zeros((len(waits), k))
+        mean, reward = np.zeros((2, k))
         for rows in chunks(np.flatnonzero(flow.sampling)):
             here, moves = self.matrix[rows], flow.successors[rows]
             weighted = sparse.diags_array(flow.sampling[rows]) @ here
-            reached = np.unique(moves.indices)
+            reached, last = np.unique(moves.indices), np.flatnonzero(flow.ending[rows])
             gram += dense(here.T @ weighted)
             onward += dense((moves[:, reached] @ self.matrix[reached]).T @ weighted)
-            ends += (flow.ending[rows] * (flow.wait[rows] == waits[:, None])) @ weighted
-        vectors = map(self.total, (flow.sampling, flow.start, flow.sampling * flow.rewards))
-        return gram, onward, waits, ends, *vectors
+            groups = np.searchsorted(waits, flow.wait[rows[last]])
+            np.add.at(ends, groups, flow.ending[rows[last], None] * dense(weighted[last]))
+            mean, reward = mean + weighted.sum(axis=0), reward + flow.rewards[rows] @ weighted
+        return gram, onward, waits, ends, mean, self.total(flow.start), reward
+
+    @cached_property
+    def reward(self) -> np.ndarray:
+        """XᵀDr, which turns weights into a value."""
+        if sparse.issparse(self.matrix):  # spares a large table its k × k sums
+            return (self.flow.sampling * self.flow.rewards) @ self.matrix
+        return self._sums[-1]
 
     def moments(self, gamma: float) -> Moments:
         gram, onward, waits, ends, mean, first, reward = self._sums

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from labkit import archive, checks
+from labkit import archive
 from labkit.tasks.actor import GaussianActor, unpack
 from labkit.tasks.base import Task
+from labkit.tasks.episodes import read
+from labkit.tasks.feature_log import FeatureLog, Pairs
 from labkit.tasks.flow import Design
-from labkit.tasks.log import Log, Pairs, make_log
+from labkit.tasks.logged import LoggedTask, make_log
 
 FILE_NAME, FILE_KIND, FORMAT_VERSION = "reacher.npz", "Reacher data", 1
 HORIZON = 50
+RIDGE = 3e-4  # gives a better ratio than a log's usual ridge, which is chosen for the value
 REMEDY = (
     "Restore it with `git checkout -- data` in a clone, or by reinstalling gradientdice-lab; "
     "`make data` builds a new one."
@@ -20,46 +23,45 @@ REMEDY = (
 
 
 @cache
-def stored() -> tuple[dict[str, np.ndarray], GaussianActor, Log]:
+def stored() -> tuple[dict[str, np.ndarray], GaussianActor, FeatureLog]:
     """The file's arrays, the target policy, and the rows made of them. Every γ shares these."""
     path = archive.bundled("data") / FILE_NAME
     arrays = archive.read(path, FILE_KIND, FORMAT_VERSION, REMEDY)
     policy = GaussianActor(unpack("actor", arrays), float(arrays["policy_std"]))
-    observations, rewards = arrays["observations"], arrays["rewards"].ravel()
-    logged = Pairs(
-        observations[:, :-1].reshape(len(rewards), -1),
-        arrays["actions"].reshape(len(rewards), -1),
-        np.arange(len(rewards)) % HORIZON,
-    )
-    following = observations[:, 1:].reshape(len(rewards), -1)
+    rewards = arrays["rewards"].ravel()
+    flat = {
+        "observations": arrays["observations"][:, :-1].reshape(len(rewards), -1),
+        "actions": arrays["actions"].reshape(len(rewards), -1),
+        "rewards": rewards,
+        "terminals": np.zeros(len(rewards)),
+    }
     held_out = Pairs(*(arrays[f"held_out_{name}"] for name in Pairs._fields))
-    return arrays, policy, make_log(logged, rewards, following, policy, HORIZON, held_out)
+    log = make_log(read(flat, HORIZON), policy, held_out)
+    assert isinstance(log, FeatureLog)
+    log.matrix.whole()  # the sliders come back to every row
+    return arrays, policy, log
 
 
-class Reacher(Task):
-    """Made by `reacher`. Its `true_ratio` is an estimate: see data/README.md."""
+class Reacher(LoggedTask):
+    """Made by `reacher`: a logged task that has a reference ratio, and so holds no episode out.
 
-    name = "Reacher"
+    Its `true_ratio` is an estimate: see data/README.md.
+    """
+
+    name, error_name = "Reacher", "ratio error"
     true_ratio: np.ndarray
     true_value: float
+    _error, _summary = Task._error, Task._summary
 
     def __init__(self, gamma: float) -> None:
-        self.gamma = checks.discount(gamma)
-        arrays, self.policy, self._log = stored()
-        self.flow, self.evaluation_rows = self._log.flow, self._log.held_out
+        arrays, self.policy, log = stored()
+        super().__init__(log, gamma)
+        self.evaluation_rows, self.defaults = log.extra_rows, {**log.defaults, "ridge": RIDGE}
         self.evaluation_weights = np.full(len(self.evaluation_rows), 1 / len(self.evaluation_rows))
         share = self.gamma ** np.arange(HORIZON)
         share /= share.sum()
         self.true_ratio = HORIZON * share[arrays["held_out_steps"]] * arrays["held_out_ratio"]
         self.true_value = float(share @ arrays["on_policy_rewards"])
-        self.defaults = {
-            "features": "linear",
-            "lr": 1 / 512,
-            "ridge": 3e-4,
-            "steps": 2000,
-            "batch_size": 64,
-            "seeds": 3,
-        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reacher, (self.gamma,)  # a worker reads its own copy of the data
@@ -68,11 +70,7 @@ class Reacher(Task):
         return Reacher(gamma)
 
     def _design(self, features: Any) -> Design:
-        checks.choice("features", features, ["linear"])
-        return self._log.linear
-
-    def _network_inputs(self, raw: bool) -> np.ndarray:
-        return self._log.raw_inputs if raw else self._log.network_inputs
+        return self._whole_design(features)
 
 
 def reacher(gamma: float = 0.9) -> Reacher:

@@ -10,8 +10,9 @@ from labkit.charts import Axis, Chart
 from labkit.display import short
 from labkit.methods import THE_THREE
 from labkit.results import Limit, Run
-from labkit.solvers.exact import NoUniqueLimit, solve
+from labkit.solvers.exact import solve
 from labkit.solvers.sweeps import local_sweep
+from labkit.solvers.tables import NoUniqueLimit
 from labkit.tasks.base import Task
 from labkit.ui.export import call, source
 from labkit.ui.mechanism import Frame

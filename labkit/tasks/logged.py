@@ -1,0 +1,145 @@
+"""A user's logged episodes as a task. No true ratio is known, so held-out episodes judge a fit."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from labkit import checks
+from labkit.tasks import policies, table_log
+from labkit.tasks.base import Task
+from labkit.tasks.episodes import Steps, is_whole, read
+from labkit.tasks.feature_log import FeatureLog, Pairs
+from labkit.tasks.flow import Design, Flow
+from labkit.tasks.log import Log
+from labkit.tasks.table_log import TableLog
+
+MOST_ID_COLUMNS, REPEATS = 8, 10  # rows of whole numbers are states if they recur this often
+MOST_CHOICES = 32  # beside continuous states, more whole actions than this are read as amounts
+PROBES = 4096
+
+
+class LoggedTask(Task):
+    """Made by `logged_task`. `learn` trains on the episodes that are not held out."""
+
+    name = "your episodes"
+    true_ratio: np.ndarray | None = None
+    true_value: float | None = None
+
+    def __init__(self, log: Log, gamma: float) -> None:
+        self.gamma, self._log = checks.discount(gamma), log
+        self.horizon, self.defaults = log.steps.horizon, log.defaults
+
+    @property
+    def error_name(self) -> str:  # type: ignore[override]
+        return "held-out flow residual" if self._log.held_out.any() else "flow residual"
+
+    @property
+    def flow(self) -> Flow:  # type: ignore[override]
+        return self._design(self.defaults["features"]).flow
+
+    @cached_property
+    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
+        return self._log.judges.rows
+
+    @cached_property
+    def naive_value(self) -> float:
+        return float(self._log.steps.rewards.mean())
+
+    def at(self, gamma: float) -> "LoggedTask":
+        return LoggedTask(self._log, gamma)
+
+    def _design(self, features: Any) -> Design:
+        self._whole_design(features)
+        return self._log.training
+
+    def _whole_design(self, features: Any) -> Design:
+        checks.choice("features", features, [self.defaults["features"]])
+        return self._log.whole
+
+    def _network_inputs(self, raw: bool) -> np.ndarray:
+        return self._log.network_inputs(raw)
+
+    @cached_property
+    def _balance(self) -> tuple[Any, ...]:
+        log, rows = self._log, self.evaluation_rows
+        restart, mass = (each[rows] for each in log.whole.flow.restart_and_mass(self.gamma))
+        _, here, onward, first = log.judges
+        return self.gamma * onward - here, first, restart, mass
+
+    def _error(self, ratios: np.ndarray) -> np.ndarray:
+        """Twice GradientDICE's loss at λ = 1, on the held-out episodes."""
+        net, first, restart, mass = self._balance
+        flat = ratios.reshape(-1, len(mass)) / len(mass)
+        inflow = 1 - self.gamma + self.gamma * flat @ restart
+        residuals = np.array([each.astype(net.dtype) @ net for each in flat]) + np.outer(
+            inflow, first
+        )
+        errors = np.square(residuals).sum(axis=1) + np.square(flat @ mass - 1)
+        return errors.reshape(ratios.shape[:-1])
+
+    def _summary(self) -> tuple[str, dict[str, Any]]:
+        steps = self._log.steps
+        return f"{self.name.capitalize()}, γ = {self.gamma:g}", {
+            "episodes, steps": f"{len(steps.firsts):,}, {len(steps.t):,}",
+            "horizon": steps.horizon or "none",
+            "features": f"{self._log.matrix.shape[1]:,} {self.defaults['features']}",
+            "naive value": self.naive_value,
+        }
+
+
+def _numbered(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Where each different state first occurs, and each row's state; None unless discrete."""
+    flat = observations.reshape(len(observations), -1)
+    if flat.shape[1] > MOST_ID_COLUMNS or not is_whole(flat):
+        return None
+    axis = None if flat.shape[1] == 1 else 0
+    _, examples, states = np.unique(flat, return_index=True, return_inverse=True, axis=axis)
+    return (
+        (examples, states.ravel()) if axis is None or REPEATS * len(examples) <= len(flat) else None
+    )
+
+
+def make_log(steps: Steps, policy: Any, extra: Pairs | None = None) -> Log:
+    """A table if states and actions are both discrete, and random features otherwise."""
+    if extra is not None:
+        steps = steps._replace(observations=np.vstack([steps.observations, extra.observations]))
+    if not callable(policy):
+        policy = policies.checked_table(policy, steps.observations, steps.actions)
+    observations, size = steps.observations, steps.actions.shape[1]
+    examples, states = _numbered(observations) or (None, None)
+    if states is not None and observations.size == len(observations):
+        observations = observations.ravel().astype(np.int64)  # ids that can index a table
+    choices, actions = None, None
+    if size == 1 and is_whole(steps.actions):
+        choices, actions = np.unique(steps.actions[:, 0], return_inverse=True)
+    with policies.drawing(policy, observations, size) as draw:
+        if callable(policy) and choices is not None:
+            probes = np.linspace(0, len(observations) - 1, PROBES).astype(np.int64)
+            if not is_whole(draw(probes)) or (states is None and len(choices) > MOST_CHOICES):
+                choices = None
+        if examples is None or states is None or choices is None or actions is None:
+            return FeatureLog(steps, policy, draw, states, choices, extra)
+        table_log.refuse_past_limit(states[steps.here], actions)
+        if callable(policy):
+            table = table_log.sampled_table(draw, examples, choices, len(actions))
+        else:
+            table = policy[np.ix_(observations[examples], choices.astype(np.int64))]
+    return TableLog(steps, states, actions, table)
+
+
+def logged_task(episodes: Any, policy: Any, gamma: float, horizon: int | None = None) -> LoggedTask:
+    """Evaluate `policy` from up to 10,000,000 logged steps. docs/your-data.md has the rules.
+
+    episodes: a Minari dataset; a list of dicts or objects with N + 1 `observations` and N `actions`,
+        `rewards`, `terminations` and `truncations`; or a dict, HDF5 file or npz file of flat
+        `observations`, `actions`, `rewards`, `terminals` and, if you have them, `timeouts` and
+        `next_observations`.
+    policy: a table [S, A] of probabilities indexed by the ids, or a function from a batch of
+        observations to a batch of sampled actions.
+    horizon: the time limit, if it is part of the task. Without it, a truncated episode is one that
+        would have gone on.
+    """
+    gamma = checks.discount(gamma)
+    horizon = None if horizon is None else checks.count("horizon", horizon, high=10**9)
+    return LoggedTask(make_log(read(episodes, horizon), policy), gamma)

@@ -1,0 +1,84 @@
+"""Asking a user's policy for actions, whatever it returns them as."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from labkit import checks
+from labkit.tasks.actor import GaussianActor
+
+SEED = 20_200_129  # not 0, from which the user may have logged the data
+BATCH = 2**15
+
+Draw = Callable[[np.ndarray], np.ndarray]  # rows of the observations ↦ actions [rows, size]
+
+
+def _actions(returned: Any, rows: np.ndarray, size: int) -> np.ndarray:
+    if isinstance(returned, tuple) and len(returned) == 2 and not np.isscalar(returned[0]):
+        returned = returned[0]  # (actions, state), as Stable-Baselines3's `predict` gives
+    if hasattr(returned, "detach"):
+        returned = returned.detach().cpu()
+    actions = checks.numeric("the policy's actions", returned)
+    if actions.shape[:1] != rows.shape or math.prod(actions.shape[1:]) != size:
+        wanted = (len(rows), size) if size > 1 else rows.shape
+        raise ValueError(
+            f"policy returned shape {actions.shape} for {len(rows):,} observations, from row "
+            f"{rows[0]:,} on. It must return one sampled action for each, like the logged actions: "
+            f"shape {wanted}."
+        )
+    actions = actions.reshape(len(rows), size)
+    if (bad := ~np.isfinite(actions).all(axis=1)).any():
+        raise ValueError(
+            f"policy returned NaN or infinite actions for row {rows[bad.argmax()]:,} of observations"
+        )
+    return actions
+
+
+@contextmanager
+def drawing(policy: Callable[..., Any], observations: np.ndarray, size: int) -> Iterator[Draw]:
+    """Draws that repeat if the policy uses NumPy's or torch's global generator, which is restored."""
+    extra = [np.random.default_rng(0)] if isinstance(policy, GaussianActor) else []
+
+    def draw(rows: np.ndarray) -> np.ndarray:
+        parts = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+        found = [_actions(policy(observations[part], *extra), part, size) for part in parts]
+        return np.concatenate(found) if found else np.zeros((0, size))
+
+    with ExitStack() as stack:
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        np.random.seed(SEED)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            torch.default_generator.manual_seed(SEED)
+        yield draw
+
+
+def checked_table(policy: Any, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """A table indexed by these logged ids. Rows of states that never occur may hold anything."""
+    table = checks.numeric("policy", policy).astype(np.float64)
+    if table.ndim != 2 or not table.size:
+        raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
+    for name, ids, size in zip(
+        ("observations", "actions"), (states, actions), table.shape, strict=True
+    ):
+        if ids.size != len(ids):
+            raise ValueError(
+                f"{name} has rows of shape {ids.shape[1:]}, but a policy table needs one id in "
+                "each. Pass the policy as a function."
+            )
+        ids = ids.ravel()
+        if (bad := (ids < 0) | (ids >= size) | (ids % 1 != 0)).any():
+            raise ValueError(
+                f"{name}[{bad.argmax()}] is {ids[bad.argmax()]}, but a policy table of shape "
+                f"{table.shape} needs whole ids from 0 to {size - 1}"
+            )
+    unused = np.ones(len(table), dtype=bool)
+    unused[states.ravel().astype(np.int64)] = False
+    table[unused] = table[np.argmin(unused)]
+    order = np.flatnonzero(~unused)[0]
+    checks.probabilities(f"policy[{order}]", table[order], "A", {})  # before its copies are blamed
+    return checks.probabilities("policy", table, "S A", {})

@@ -1,0 +1,72 @@
+"""Gymnasium's toy-text environments as finite tasks."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labkit import checks
+from labkit.tasks.finite import MOST_STATES, FiniteTask, finite_task, visited_states
+
+
+def _task(
+    name: str, outcomes: np.ndarray, policy: np.ndarray, start: np.ndarray, gamma: float
+) -> FiniteTask:
+    """`outcomes` has a row (state, action, chance, next state, reward, done) for each outcome."""
+    gamma, (states, actions) = checks.discount(gamma), policy.shape
+    state, action, following, done = outcomes[:, [0, 1, 3, 5]].T.astype(np.int64)
+    chance, done = outcomes[:, 2], done.astype(bool)
+    going = np.zeros((states, states), dtype=bool)
+    going[state[~done], following[~done]] = True
+    # Where an episode can also go on from a state that it ends in, the end needs a state of its own.
+    extra = int(gamma < 1 and visited_states(going, start, 0.5)[following[done]].any())
+    if extra:
+        following = np.where(done, states, following)
+    size, begin = states + extra, np.r_[start, [0] * extra]
+    acts = np.vstack([policy, policy[:extra]])
+    transitions, rewards = np.zeros((size, actions, size)), np.zeros((size, actions))
+    np.add.at(rewards, (state, action), chance * outcomes[:, 4])
+    np.add.at(transitions, (state, action, following), chance * ~(done & (gamma == 1)))
+    if gamma == 1:
+        transitions += np.maximum(1 - transitions.sum(axis=2, keepdims=True), 0).round(12) * begin
+        # States that the policy never reaches must not form stationary classes of their own.
+        ends = ~visited_states(np.einsum("sa,sat->st", acts, transitions), begin, 0.5)
+        transitions[ends] = begin
+    else:
+        ends = np.isin(np.arange(size), following[done])
+        transitions[ends] = np.eye(size)[ends][:, None]
+    rewards[ends] = 0
+    task = finite_task(transitions, rewards, acts, begin, gamma)
+    return replace(task, name=name, _rebuild=partial(_task, name, outcomes, policy, start))
+
+
+def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
+    """A finite task from an environment's transition table, as FrozenLake and Taxi have.
+
+    `policy` is a table [S, A] of probabilities. A terminal state absorbs with no reward when
+    γ < 1. At γ = 1 a termination leads straight to a fresh start. Wrappers are not seen, so there
+    is no time limit.
+    """
+    core = getattr(env, "unwrapped", env)
+    if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
+        raise TypeError(
+            "env must be a Gymnasium environment with a transition table `P` and an "
+            f"`initial_state_distrib`, such as FrozenLake, not {core}. For others, log episodes "
+            "and use lk.logged_task."
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise ValueError("Taxi's fickle passenger is not in its transition table: turn it off")
+    sizes = {"S": len(core.P), "A": len(core.P[0])}
+    if sizes["S"] > MOST_STATES:
+        raise ValueError(f"too large: {sizes['S']:,} states, and the limit is {MOST_STATES:,}")
+    checks.memory("the transitions", 16 * sizes["S"] ** 2 * sizes["A"], "Use a smaller task.")
+    policy = checks.probabilities("policy", policy, "S A", sizes)
+    start = checks.probabilities("initial_state_distrib", core.initial_state_distrib, "S", sizes)
+    pairs = np.ndindex(*policy.shape)
+    outcomes = np.array(
+        [(s, a, *outcome) for s, a in pairs for outcome in core.P[s][a] if outcome[0]]
+    )
+    name = getattr(getattr(env, "spec", None), "id", type(core).__name__)
+    return _task(name, outcomes, policy, start, gamma)
