@@ -1,0 +1,198 @@
+"""The functions that readers write, each with the slips that they usually make."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit.exercises.kinds import Formula
+from labkit.methods import Sample, gendice, gradientdice
+
+Rng = np.random.Generator
+Array = np.ndarray
+NO_SHARE = "The first pairs get only a share of the total. What share, if the rest flows on with γ?"
+
+
+def _reweight(slip: str, d: Array, ratio: Array, rewards: Array) -> Any:
+    weights = {"no d": ratio, "uniform": ratio / len(d), "no ratio": d, "divided": d / ratio}
+    return weights.get(slip, d * ratio) @ rewards
+
+
+REWEIGHT = Formula(
+    lambda rng: (rng.dirichlet(np.ones(5)), rng.uniform(0.1, 3, 5), rng.normal(size=5)),
+    _reweight,
+    {
+        "no d": "That is a sum over pairs, not an average over the data. How often is each seen?",
+        "uniform": "That is right only if the data sees every pair equally often. Mine does not.",
+        "no ratio": "That is the data's own mean reward. Nothing has been reweighted yet.",
+        "divided": "A pair that the policy favours should count for more, not less.",
+    },
+    "Which product gives the policy's share of a pair?",
+)
+
+
+def _flow(slip: str, P: Array, start: Array, gamma: float) -> Any:
+    onward = {"transpose": gamma * P, "sign": -gamma * P.T}.get(slip, gamma * P.T)
+    source = start if slip == "no 1−γ" else (1 - gamma) * start
+    if slip == "one round":
+        return source + onward @ start
+    if slip == "both":
+        return np.linalg.solve(np.eye(len(P)) - gamma * P, start)
+    return np.linalg.solve(np.eye(len(P)) - onward, source)
+
+
+_DIRECTION = "P[i, j] is the chance of going from i to j. Are you collecting what flows in, or out?"
+FLOW = Formula(
+    lambda rng: (rng.dirichlet(np.ones(5), 5), rng.dirichlet(np.ones(5)), rng.uniform(0.3, 0.95)),
+    _flow,
+    {
+        "transpose": _DIRECTION,
+        "no 1−γ": f"The shape is right, but it does not sum to 1. {NO_SHARE}",
+        "both": f"It does not sum to 1, and there is a second slip. {_DIRECTION}",
+        "sign": "Check the sign of the term that you moved across the equals sign.",
+        "one round": "That is one round of the equation. The occupancy stands on both its sides.",
+    },
+    "Gather the unknown on one side, and ask np.linalg.solve.",
+)
+
+
+def _update_case(rng: Rng) -> tuple[Any, ...]:
+    pairs = rng.integers(3, size=3).tolist()  # they often coincide, as in an absorbing state
+    return *rng.normal(size=(2, 3)), rng.normal(), *pairs, *rng.uniform(0.2, 0.9, 3)
+
+
+def _update(slip: str, tau: Array, f: Array, eta: float, *sample: Any) -> Any:
+    i, j, first, gamma, lam, lr = sample
+    s = Sample(tau[i], f[i], f[j], f[first], eta, gamma, 1.0 if slip == "no λ" else lam)
+    slopes = gradientdice(s)
+    tau[i] += lr * slopes.ratio * (1 if slip in ("ascent", "swapped") else -1)
+    if slip == "stale":
+        slopes = gradientdice(s._replace(ratio=tau[i]))
+    up = -lr if slip in ("descent", "swapped") else lr
+    f[i] += up * slopes.f
+    f[j] += up * (s.ratio if slip == "no γ" else slopes.f_next)
+    f[first] += up * {"no 1−γ": 1, "no first": 0}.get(slip, slopes.f_first)
+    return tau, f, eta + up * slopes.eta
+
+
+UPDATE = Formula(
+    _update_case,
+    _update,
+    {
+        "ascent": "The critic is right, but τ moves the wrong way. Does τ want J large or small?",
+        "descent": "τ is right, but the critic and η move the wrong way. They are τ's opponents.",
+        "swapped": "Everything moves the wrong way. Who minimises J, and who maximises it?",
+        "no 1−γ": f"The critic at the first pair moves too far. {NO_SHARE}",
+        "no first": "One sample touches the critic in three places, and you have moved two.",
+        "no γ": "The critic at the successor moves too far. What multiplies f′ in J?",
+        "no λ": "It is right when λ = 1, and only then.",
+        "stale": "Some slopes use a τ that has already moved. Take them all before any step.",
+    },
+    "Check each line against the table of slopes. i, j and first may be one pair, so use +=.",
+)
+
+
+def _chain_rule(slip: str, z: float, f: float, f_next: float, *rest: float) -> Any:
+    slopes = gradientdice if slip == "no f²" else gendice
+    gain = {"no gain": 1, "no 2": z, "sign": -2 * z}.get(slip, 2 * z)
+    return gain * slopes(Sample(z * z, f, f_next, 0.0, *rest)).ratio
+
+
+CHAIN_RULE = Formula(
+    lambda rng: (*rng.normal(size=4), *rng.uniform(0.2, 0.9, 2)),
+    _chain_rule,
+    {
+        "no gain": "That is the slope in τ. How fast does τ move when z does?",
+        "no 2": "It is too small by the same factor on every input. Differentiate z² again.",
+        "no f²": "That is GradientDICE's bracket. Which term of GenDICE's J also holds τ?",
+        "sign": "That is the direction of descent. Return the slope itself.",
+    },
+    "List the terms of J that hold τ, then apply the chain rule.",
+)
+
+
+def _limit_case(rng: Rng) -> tuple[Any, ...]:
+    A, root = rng.normal(size=(2, 4, 4))
+    return A, root @ root.T + np.eye(4), *rng.normal(size=(2, 4)), *rng.uniform(0.2, 0.9, 2)
+
+
+def _limit(slip: str, A: Array, C: Array, v: Array, x0: Array, gamma: float, lam: float) -> Any:
+    left = A if slip == "transpose" else A.T
+    left = left @ {"no C": np.eye(len(C)), "C itself": C}.get(slip, np.linalg.inv(C))
+    square = v @ v if slip == "inner" else np.outer(v, v)
+    source = (1 if slip == "no 1−γ" else 1 - gamma) * left @ x0
+    return np.linalg.solve(left @ A + lam * square, source + lam * v * (slip != "no λv"))
+
+
+LIMIT = Formula(
+    _limit_case,
+    _limit,
+    {
+        "transpose": "The system should be symmetric, and yours is not. Remember that A is not.",
+        "no 1−γ": f"The left side is right. {NO_SHARE}",
+        "no C": "The critic's best κ is not the residual itself. Solve its row of Gθ + g = 0.",
+        "C itself": "Solve the critic's row for κ again: on which side does C end up?",
+        "inner": "For a NumPy vector, v @ v.T is a single number. You need a matrix.",
+        "no λv": "η is vᵀw − 1, not vᵀw. Where does the − 1 go?",
+    },
+    "Solve the first row of Gθ + g = 0 for κ and the last for η, then put both in the middle row.",
+)
+
+
+def _resample(slip: str, ours: Array, theirs: Array, picks: Array) -> Any:
+    above, below = (theirs, ours) if slip == "inverted" else (ours, theirs)
+    if slip == "mean of ratios":
+        return (above / below)[picks].mean(axis=1)
+    axis = 0 if slip == "axis" else 1
+    return above[picks].mean(axis) / (below.mean() if slip == "fixed" else below[picks].mean(axis))
+
+
+RESAMPLE = Formula(
+    lambda rng: (*rng.uniform(0.1, 2, (2, 5)), rng.integers(5, size=(7, 5))),
+    _resample,
+    {
+        "inverted": "Below 1 should mean that ours is the smaller error.",
+        "mean of ratios": "A mean of ratios is not a ratio of means, and the claim is about means.",
+        "axis": "You have one number for each seed. A resample is a row of picks.",
+        "fixed": "The rival's mean is uncertain too, and it met the same samples.",
+    },
+    "ours[picks] has a row for each resample.",
+)
+
+
+def _sample_size(slip: str, w: Array) -> Any:
+    size = w.sum() ** 2 / (w @ w)
+    slips = {"share": size / len(w), "no square": size / w.sum(), "inverted": 1 / size}
+    return (slips | {"not normalised": 1 / (w @ w)}).get(slip, size)
+
+
+SAMPLE_SIZE = Formula(
+    lambda rng: (rng.exponential(size=8),),
+    _sample_size,
+    {
+        "share": "That is a share of the rows. Eight equal weights should give 8.",
+        "no square": "Doubling every weight changes your answer, and it should not.",
+        "inverted": "More even weights should count for more rows, not fewer.",
+        "not normalised": "That is right if the weights sum to 1, and mine do not.",
+    },
+    "Equal weights should give the number of rows, and one lone weight should give 1.",
+)
+
+
+def _history(slip: str, target: Array, behaviour: Array) -> Any:
+    ratios = behaviour / target if slip == "inverted" else target / behaviour
+    slips = {"one step": ratios, "axis": ratios.cumprod(axis=0), "sum": ratios.cumsum(axis=1)}
+    return (slips | {"whole": ratios.prod(axis=1)}).get(slip, ratios.cumprod(axis=1))
+
+
+HISTORY = Formula(
+    lambda rng: tuple(rng.uniform(0.1, 0.9, (2, 3, 5))),
+    _history,
+    {
+        "inverted": "An action that the target likes more should weigh more.",
+        "one step": "That corrects the action, but not the earlier ones that led to its state.",
+        "axis": "Your products run across episodes. Each row is one episode.",
+        "sum": "The chances of successive actions do not add.",
+        "whole": "That is one weight for a whole episode. A reward cannot depend on later actions.",
+    },
+    "Step t's weight should account for the actions at steps 0 to t.",
+)

@@ -1,0 +1,70 @@
+"""Exercises in which readers search for a setting or an example, which is then tried out."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit import pitfalls, theory
+from labkit.exercises.kinds import CASES, numbers
+from labkit.solvers.exact import solve
+from labkit.solvers.learning import learn
+from labkit.tasks.boyan import boyan_chain
+from labkit.tasks.reacher import reacher
+
+
+def _one(answer: Any) -> float:
+    (value,) = numbers(answer)
+    return float(value)
+
+
+def breaks_gendice_alone(answer: Any) -> str:
+    gamma, lr = numbers([answer["gamma"], answer["lr"]])
+    task = boyan_chain(gamma)
+    if lost := learn(task, "gradientdice", lr=lr).diverged.sum():
+        return f"That also breaks {lost} of GradientDICE's 30 seeds. Be gentler."
+    if (lost := learn(task, "gendice", lr=lr).diverged.sum()) < 15:
+        return f"Only {lost} of GenDICE's 30 seeds diverge. Its steps are not yet large enough."
+    return ""
+
+
+def negative_kl(answer: Any) -> str:
+    p, q = numbers(answer), np.array([0.4, 0.3, 0.2, 0.1])
+    if len(p) != len(q) or not (p > 0).all():
+        return "p must be four positive numbers."
+    if (kl := pitfalls.kl(p, q)) < -0.35:
+        return ""
+    if p.sum() > 0.999:
+        return f"KL is {kl:.3f}. It cannot be negative while p has as much mass as q."
+    return f"KL is {kl:.3f}. Each term p log(p/q) has a lowest point of its own: where is it?"
+
+
+def stable_mean_only(answer: Any) -> str:
+    lr, task = _one(answer), boyan_chain(0.9)
+    if lr >= theory.largest_stable_rate(theory.expected_update(task)[0]):
+        return "At that rate the mean is unstable too."
+    if not (lost := learn(task, "gradientdice", lr=lr).diverged).all():
+        return f"The mean is stable, but only {lost.sum()} of 30 sampled runs diverge."
+    return ""
+
+
+def ruinous_ridge(answer: Any) -> str:
+    task = reacher(0.9)
+    value = solve(task, ridge=_one(answer)).value
+    if abs(value - task.true_value) <= abs(task.naive_value - task.true_value):
+        return f"The estimate is {value:.3f}, still nearer the truth than the naive one is."
+    return ""
+
+
+def impostor(answer: Any) -> str:
+    rng = np.random.default_rng(0)
+    for _ in range(CASES):
+        rewards, value = rng.normal(-1, 2, 50), rng.normal()
+        if (ratio := numbers(answer(rewards.copy(), value))).shape != rewards.shape:
+            return "Return one weight for each reward."
+        if not np.isclose(ratio.mean(), 1):
+            return "The weights' mean is not 1. Start from 1, and add something whose mean is 0."
+        if not np.isclose(np.mean(ratio * rewards), value):
+            return (
+                "The mean is 1, but the value is off. How far does one unit of your tilt move it?"
+            )
+    return ""
