@@ -26,7 +26,14 @@ dependencies:
   - nbval
   - hypothesis
   - psutil
+  - nbconvert
+  - python-build
+  - hatchling
+  - ruff
+  - mypy
   - pip
   - pip:
+      - latex2mathml
+      - minari
       - playwright
       - -e .

@@ -17,12 +17,13 @@ from labkit.tasks.reacher import reacher
 from labkit.tasks.toy_text import from_gymnasium
 
 if TYPE_CHECKING:
-    from labkit import paper, theory, ui
+    from labkit import exercises, paper, reproduce, theory, ui
 
 __all__ = [
     "Slopes",
     "boyan_chain",
     "evaluate",
+    "exercises",
     "finite_task",
     "from_gymnasium",
     "learn",
@@ -31,6 +32,7 @@ __all__ = [
     "method",
     "paper",
     "reacher",
+    "reproduce",
     "solve",
     "sweep",
     "theory",

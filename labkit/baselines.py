@@ -8,8 +8,6 @@ from labkit.tasks.base import Task
 from labkit.tasks.reacher import Reacher, stored
 from labkit.threads import serial_blas
 
-__all__ = ["estimates"]
-
 BEHAVIOUR_STDS = (0.1, 0.2)  # of the noise in the logged episodes: see data/README.md
 
 
@@ -53,8 +51,8 @@ def least_squares_q(task: Task, features: str) -> float:
         return float(linalg.lstsq(system, np.r_[moments.reward, 0])[0][-1])
 
 
-def estimates(task: Reacher) -> dict[str, float]:
-    """Each baseline's estimate of `task.true_value`, by name.
+def estimates(task: Reacher) -> dict[str, tuple[float, float | None]]:
+    """Each baseline's estimate of `task.true_value`, and its ratio error if it has a ratio.
 
     Importance sampling is told the behaviour policies, which no other estimate here needs.
     """
@@ -65,10 +63,11 @@ def estimates(task: Reacher) -> dict[str, float]:
         residuals = arrays["actions"] - policy.mean(arrays["observations"][:, :-1])
     weights = history_weights(residuals, policy.std, BEHAVIOUR_STDS)
     per_decision, weighted = importance_sampling(weights, arrays["rewards"], task.gamma)
+    limit = solve(task)
     return {
-        "naive average": task.naive_value,
-        "per-decision importance sampling": per_decision,
-        "weighted importance sampling": weighted,
-        "least-squares Q evaluation": least_squares_q(task, "linear"),
-        "closed-form GradientDICE": solve(task).value,
+        "naive average": (task.naive_value, task.naive_error),
+        "per-decision importance sampling": (per_decision, None),
+        "weighted importance sampling": (weighted, None),
+        "least-squares Q evaluation": (least_squares_q(task, "linear"), None),
+        "closed-form GradientDICE": (limit.value, limit.ratio_error),
     }

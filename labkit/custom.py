@@ -5,6 +5,7 @@ import numbers
 import re
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit, types
@@ -14,13 +15,15 @@ from labkit import checks
 from labkit.methods import NONLINEARITIES, Method, Sample, Slopes
 from labkit.solvers.simd import PACK
 
+_PACKAGE = Path(__file__).parent
 _ORDER = ", ".join(Slopes._fields)
 _PROBE = Sample(1.3, 0.4, 0.7, 0.2, 0.1, 0.9, 1.1, 1.0, -0.5)
 
 
 def plain_failure(error: BaseException) -> str:
     """An error in a reader's function, as its message and the line that raised it."""
-    lines = traceback.extract_tb(error.__traceback__)[1:]
+    lines = traceback.extract_tb(error.__traceback__)
+    lines[:] = [line for line in lines if not Path(line.filename).is_relative_to(_PACKAGE)]
     where = f" in `{lines[0].line}`" if lines and lines[0].line else ""
     return f"{type(error).__name__}{where}: {error}"
 

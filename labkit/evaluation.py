@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from labkit.charts import Picture
 
 FEW_EPISODES, FEW_ROWS, FEW_REWARDS = 20, 100, 10
-BAD_RESIDUAL = 0.5  # both in itself and as a share of the naive residual
+BAD_RESIDUAL = 0.5  # a mean square of unbalanced flow, in units of the ratio, whose mean is 1
 
 EXACT = "The task's model is known, so nothing is sampled and the interval is a point."
 SAMPLING_ONLY = (
@@ -94,7 +94,7 @@ def _misfit(task: LoggedTask, ridge: float) -> list[str]:
         residual = float(judge._error(log.training.outputs(judge.evaluation_rows, weights)))
     except NoUniqueLimit:
         residual = np.inf
-    if residual <= BAD_RESIDUAL * max(1, judge.naive_error):
+    if residual <= BAD_RESIDUAL:
         return []
     return [
         f"The flow equation fits held-out episodes badly: its residual is {short(residual, 2)}, "

@@ -131,7 +131,8 @@ class Comparison(NamedTuple):
         return "large" if self.high < 1 / LITTLE or self.low > LITTLE else "unsure"
 
     def interval(self) -> str:
-        return f"{short(self.low, 2)}–{short(self.high, 2)}"
+        bounds = (short(bound, 3 if 1 <= bound < 2 else 2) for bound in (self.low, self.high))
+        return "–".join(bounds)
 
 
 def compare(ours: Run, theirs: Run, measure: str) -> Comparison:
@@ -177,9 +178,18 @@ class Verdict:
     said: str
     comparisons: list[Comparison]  # one for each γ
     outcomes: list[str]
-    holds: bool
+    verdict: str  # "holds", "partly" or "fails"
 
 
+def _judged(claim: Claim, outcomes: list[str]) -> str:
+    """A claim holds in part if it falls short of the paper's count but wins more than it loses."""
+    wins, losses = outcomes.count("win"), outcomes.count("loss")
+    if wins >= claim.wins and not (claim.never_worse and losses):
+        return "holds"
+    return "partly" if wins > losses else "fails"
+
+
+@lru_cache(maxsize=8)
 def verdicts(grid: Sweep, by: str, decay: float) -> list[Verdict]:
     best, found = _protocol_winners(grid, by, decay), []
     for claim in CLAIMS:
@@ -190,10 +200,8 @@ def verdicts(grid: Sweep, by: str, decay: float) -> list[Verdict]:
             )
             comparisons.append(max(compare(ours, rival, claim.measure) for rival in rivals))
         outcomes = [each.outcome for each in comparisons]
-        holds = outcomes.count("win") >= claim.wins and not (
-            claim.never_worse and "loss" in outcomes
-        )
-        found.append(Verdict(claim.words, claim.said, comparisons, outcomes, holds))
+        verdict = _judged(claim, outcomes)
+        found.append(Verdict(claim.words, claim.said, comparisons, outcomes, verdict))
 
     others = winners(_other_lambdas(decay), by, decay)
     for method in THE_THREE[:2]:
@@ -208,21 +216,19 @@ def verdicts(grid: Sweep, by: str, decay: float) -> list[Verdict]:
             )
         outcomes = [each.effect for each in comparisons]
         words = f"λ matters little to {usual.label}"
-        found.append(
-            Verdict(words, "little effect", comparisons, outcomes, "large" not in outcomes)
-        )
+        verdict = "fails" if "large" in outcomes else "partly" if "unsure" in outcomes else "holds"
+        found.append(Verdict(words, "little effect", comparisons, outcomes, verdict))
     return found
 
 
 def scoreboard(grid: Sweep, *, by: str = "auc", decay: float = 0.0) -> Table:
     """Each claim of §5.1 beside what we measure, with settings chosen from `grid` by `by`."""
     rows = []
+    _protocol_winners(grid, by, decay)  # checks the arguments
     for verdict in verdicts(grid, by, decay):
         counts = (
             f"{name} {verdict.outcomes.count(name)}" for name in dict.fromkeys(verdict.outcomes)
         )
-        rows.append(
-            [verdict.claim, verdict.said, ", ".join(counts), "holds" if verdict.holds else "fails"]
-        )
+        rows.append([verdict.claim, verdict.said, ", ".join(counts), verdict.verdict])
     header = ["claim", "the paper", "measured, of six γ", "verdict"]
     return Table(f"Settings chosen by {by}, decay {decay:g}", header, rows)

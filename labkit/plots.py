@@ -116,6 +116,14 @@ def error_chart(
     return Chart(title, x, y, [*marks, *divergence_marks(runs, y)])
 
 
+def value_error_chart(truth: Truth, runs: Sequence[Run], steps: int) -> Chart:
+    assert truth.value
+    x, naive = steps_axis(steps), 100 * abs(truth.naive_value / truth.value - 1)
+    curves = [seed_curve(run, 100 * run.value_error) for run in runs]
+    y = Axis("value off by (%)", 0, 110).fitted(*(curve.y for curve in curves), most=2)
+    return Chart("The value", x, y, [*curves, level("naive: τ = 1", x, naive, NAIVE)])
+
+
 def final_ratio(run: Run) -> np.ndarray:
     """The mean over the seeds that did not diverge."""
     return run.ratio[0] if run.diverged.all() else run.ratio[~run.diverged].mean(axis=0)
@@ -225,7 +233,9 @@ def limit_figure(limit: Limit) -> Picture:
 
 def sweep_figure(sweep: "Sweep", by: str) -> Picture:
     """Every setting's score against the first number that the sweep varies."""
-    numeric = [name for name in sweep.varied() if isinstance(sweep.runs[0].describe()[name], float)]
+    numeric = [
+        name for name in sweep.varied() if isinstance(sweep.runs[0].describe().get(name), float)
+    ]
     name = "lr" if "lr" in numeric or not numeric else numeric[0]
     at = np.array([run.describe()[name] for run in sweep])
     scores = np.array([run.scores(by).mean() for run in sweep])

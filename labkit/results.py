@@ -61,6 +61,13 @@ class Run(Tabular):
     def diverged(self) -> np.ndarray:
         return np.isinf(self.ratio_error[:, -1])
 
+    @property
+    def value_error(self) -> np.ndarray:
+        """|estimate ÷ true value − 1| as [seeds, T]; inf once a seed has diverged."""
+        if not self.truth.value:
+            raise ValueError(f"the true value on {self.truth.name} is unknown or 0")
+        return np.where(np.isnan(self.value), np.inf, abs(self.value / self.truth.value - 1))
+
     def describe(self) -> dict[str, Any]:
         """The task and the settings, as one value each."""
         described = {"task": self.truth.name, "gamma": self.truth.gamma, **self.settings}

@@ -42,7 +42,11 @@ def save(result: Run | Sweep, path: str | PathLike[str]) -> None:
 
 def load(path: str | PathLike[str]) -> Run | Sweep:
     """The run or sweep that `.save(path)` wrote. The file holds plain arrays and JSON, no code."""
-    arrays = archive.read(Path(path).expanduser(), KIND, FORMAT_VERSION)
+    return read(Path(path).expanduser())
+
+
+def read(path: Path, remedy: str = "") -> Run | Sweep:
+    arrays = archive.read(path, KIND, FORMAT_VERSION, remedy)
     try:
         index = json.loads(
             str(arrays["index"]),

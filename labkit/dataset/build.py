@@ -55,7 +55,7 @@ def build(folder: Path, seed: int, plan: Plan) -> None:
     if not reached <= plan.worst_score:
         raise RuntimeError(f"the reference scores {reached:.2f}, not {plan.worst_score} or lower")
 
-    episode, t = np.indices(ratio.shape)
+    episode, t = np.meshgrid(*map(np.arange, ratio.shape), indexing="ij")
     kept = (episode + t) % HELD_OUT_STRIDE == 0
     shuffled = rng.permutation(len(logged.rewards))  # so that order does not name the policy
     arrays = {

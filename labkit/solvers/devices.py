@@ -15,7 +15,7 @@ def load_torch() -> ModuleType:
         import torch
     except ImportError as error:
         raise ImportError(
-            'features="neural" needs PyTorch: pip install "gradientdice-lab[torch]"'
+            'features="neural" needs PyTorch, which is not installed: pip install torch'
         ) from error
     return torch
 

@@ -81,7 +81,8 @@ class LinearSolver:
             theta[k:-1] = NONLINEARITIES[settings.nonlinearity].unit * self.design.constant
         if settings.method.projected:
             for block in (np.r_[:k, 2 * k], np.r_[k : 2 * k]):
-                theta[block] *= settings.radius / max(np.linalg.norm(theta[block]), settings.radius)
+                norm = float(np.linalg.norm(theta[block]))
+                theta[block] *= settings.radius / max(norm, settings.radius)
         return theta
 
     def paths(

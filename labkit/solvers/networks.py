@@ -44,7 +44,7 @@ def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray
 def initial(
     inputs: int, rng: np.random.Generator, first: float, last: float, output: float
 ) -> list[np.ndarray]:
-    """One network's layers: orthogonal, the outer two scaled, and with `output` as the last bias."""
+    """One network's layers: orthogonal, the outer two scaled, with `output` as the last bias."""
     biases = np.zeros((3, 1, WIDTH))
     biases[2, 0, 0] = output
     return [
@@ -95,7 +95,7 @@ class Networks:
         self.gradient[: self._matrices].add_(self.weights[: self._matrices] * ridge)
 
     def move(self, rate: float, adam_step: int | None) -> None:
-        """Step along `gradient` and clear it: plainly, or as step `adam_step` of Adam with β₁ = 0."""
+        """Step along `gradient` and clear it: plainly, or as that step of Adam with β₁ = 0."""
         if adam_step is not None:
             self._squares.lerp_(self.gradient.square(), 1 - ADAM_MEMORY)
             self.gradient /= self._squares.sqrt().add_(ADAM_FLOOR)

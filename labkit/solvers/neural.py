@@ -202,7 +202,7 @@ def stream(task: Task, settings: Settings) -> Iterator[Run]:
     each = 28 * weights + 32 * (len(marks) + len(task.evaluation_rows)) + 2 * len(task.flow.start)
     checks.memory("training every seed at once", len(settings.seeds) * each, "Ask for fewer seeds.")
     teams = run_all(
-        [lambda _, seeds=seeds: Team(solver, settings, seeds) for seeds in solver.teams(settings)]  # type: ignore[misc]
+        [lambda _, seeds=seeds: Team(solver, settings, seeds) for seeds in solver.teams(settings)]
     )
     for measured, mark in enumerate(marks, start=1):
         run_all([partial(team.reach, int(mark)) for team in teams])

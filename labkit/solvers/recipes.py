@@ -1,11 +1,10 @@
 """The two ways of training the networks, and the settings that suit each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from labkit import checks
-from labkit.methods import Method
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,6 @@ class Recipe:
     critic_pace: float  # critic_lr ÷ lr, unless critic_lr is given
     eta_pace: float  # η's rate ÷ critic_lr: a lone number moves far less per step than a network
     defaults: Mapping[str, Any]
-    by_method: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 RECIPES = {
@@ -28,9 +26,9 @@ RECIPES = {
         adam=True,
         annealed=True,
         averaged=True,
-        critic_pace=5,
+        critic_pace=2,
         eta_pace=10,
-        defaults={"lr": 2e-3, "steps": 4000, "batch_size": 256},
+        defaults={"lr": 2e-3, "steps": 8000, "batch_size": 128},
     ),
     "paper": Recipe(
         raw_inputs=True,
@@ -47,8 +45,7 @@ RECIPES = {
 SHARED = {"features": "neural", "ridge": 0.0, "seeds": 5, "points": 21}
 
 
-def defaults(name: str, method: Method, given: Mapping[str, Any]) -> dict[str, Any]:
+def defaults(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     recipe = RECIPES[name]
-    values = {**SHARED, **recipe.defaults, **recipe.by_method.get(method.name, {})}
-    lr = checks.number("lr (the learning rate)", given.get("lr", values["lr"]))
-    return {**values, "critic_lr": values.pop("critic_pace", recipe.critic_pace) * lr}
+    lr = checks.number("lr (the learning rate)", given.get("lr", recipe.defaults["lr"]))
+    return {**SHARED, **recipe.defaults, "critic_lr": recipe.critic_pace * lr}

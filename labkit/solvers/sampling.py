@@ -1,7 +1,7 @@
 """Drawing (data row, successor, first row) triples inside compiled code.
 
 One alias table holds every distribution, so a draw costs one random word. The words come from
-NumPy's SFC64, whose step is written out here because a call through NumPy costs more than an update.
+NumPy's SFC64, whose step is written out here because calling NumPy costs more than an update.
 """
 
 from typing import Any, NamedTuple

@@ -71,8 +71,8 @@ def _recipe(method: Method, features: Any, given: dict[str, Any]) -> str | None:
     if isinstance(features, str) and features == "neural":
         if method.projected:
             raise ValueError(
-                f'method {method.name!r} projects linear weights, so it cannot take features="neural"'
-                ': use "gradientdice", or other features'
+                f"method {method.name!r} projects linear weights, so it cannot take "
+                'features="neural": use "gradientdice", or other features'
             )
         return checks.choice("recipe", given.get("recipe", "default"), recipes.RECIPES)
     for name, unset in (("recipe", None), ("device", "cpu")):
@@ -94,7 +94,7 @@ def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings
     values = {**DEFAULTS, **task.defaults, **method.defaults, **given}
     features = feature_choice(values["features"], (*LINEAR_FEATURES, "neural"))
     if recipe := _recipe(method, features, given):
-        values = {**DEFAULTS, **recipes.defaults(recipe, method, given), **given}
+        values = {**DEFAULTS, **recipes.defaults(recipe, given), **given}
     steps = checks.count("steps", values["steps"])
     radius = checks.number("radius", values["radius"])
     if radius == 0:

@@ -76,7 +76,7 @@ def _whole_power(base, power):  # type: ignore[no-untyped-def]  # noqa: ANN001, 
     return result if power >= 0 else 1 / result
 
 
-# numba requires an overload and its implementation to have the same signature, annotations included.
+# numba needs an overload and its implementation to have one signature, annotations included.
 overload(abs)(lambda value: (lambda value: _abs(value)) if value == PACK else None)
 overload(operator.neg)(lambda value: (lambda value: -1.0 * value) if value == PACK else None)
 overload(operator.pow)(

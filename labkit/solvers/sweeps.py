@@ -48,6 +48,12 @@ class Sweep(Tabular):
             raise ValueError("this sweep has no finished runs")
         return self.runs[0]
 
+    def _described(self) -> list[dict[str, Any]]:
+        """Each run's settings, with None for those that only others have, such as a recipe."""
+        described = [run.describe() for run in self.runs]
+        blank = dict.fromkeys(name for each in described for name in each)
+        return [blank | each for each in described]
+
     def best(self, by: str = "auc") -> Run:
         """The run with the least mean error, over the steps ("auc") or at the end ("final").
 
@@ -58,24 +64,25 @@ class Sweep(Tabular):
 
     def select(self, **wanted: Any) -> "Sweep":
         """The runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
-        runs, known = self.runs, self._some().describe()
+        self._some()
+        rows = list(zip(self.runs, self._described(), strict=True))
         for name, value in wanted.items():
-            name = checks.choice("setting", name, known)
-            present = [run.describe()[name] for run in runs]
+            name = checks.choice("setting", name, rows[0][1])
+            present = list(dict.fromkeys(settings[name] for _, settings in rows))
             if isinstance(value, str | Method):
                 spelled = value.name if isinstance(value, Method) else value
-                value = checks.choice(name, spelled, dict.fromkeys(map(str, present)))
+                value = checks.choice(name, spelled, list(map(str, present)))
             if value not in present:
-                raise ValueError(f"no run has {name} = {value}: there are {sorted(set(present))}")
-            runs = tuple(run for run, has in zip(runs, present, strict=True) if has == value)
-        return Sweep(runs, self.complete)
+                raise ValueError(f"no run has {name} = {value}: there are {present}")
+            rows = [(run, settings) for run, settings in rows if settings[name] == value]
+        return Sweep(tuple(run for run, _ in rows), self.complete)
 
     def table(self) -> dict[str, list[Any]]:
         """Columns with a row for each setting and seed, ready for `pandas.DataFrame`."""
         columns: dict[str, list[Any]] = {}
-        for run in self.runs:
+        for run, settings in zip(self.runs, self._described(), strict=True):
             seeds = run.settings["seeds"]
-            rows = {name: [value] * len(seeds) for name, value in run.describe().items()}
+            rows = {name: [value] * len(seeds) for name, value in settings.items()}
             rows |= {"seed": seeds, **{by: run.scores(by).tolist() for by in CRITERIA}}
             rows |= {"value": run.value[:, -1].tolist(), "diverged": run.diverged.tolist()}
             for name, values in rows.items():
@@ -84,8 +91,9 @@ class Sweep(Tabular):
 
     def varied(self) -> list[str]:
         """The settings that differ between runs."""
-        described = [run.describe() for run in self.runs]
-        names = [name for name in self._some().describe() if len({d[name] for d in described}) > 1]
+        self._some()
+        described = self._described()
+        names = [name for name in described[0] if len({d[name] for d in described}) > 1]
         if all(d["critic_lr"] == d["lr"] for d in described):
             names = [name for name in names if name != "critic_lr"]
         return names
@@ -102,7 +110,9 @@ class Sweep(Tabular):
         if len({run.truth for run in self.runs}) == 1:
             for by in CRITERIA:
                 best = self.best(by)
-                setting = ", ".join(f"{n} = {short(best.describe()[n])}" for n in self.varied())
+                setting = ", ".join(
+                    f"{n} = {short(best.describe().get(n, 'none'))}" for n in self.varied()
+                )
                 figures[f"best by {by}"] = f"{best._outcome(best.scores(by))}  ({setting})"
         return title, figures
 

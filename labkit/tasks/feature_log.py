@@ -19,7 +19,6 @@ START_DRAWS = 8  # actions drawn at each first state, since there are few first 
 MEAN_DRAWS = 16
 SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
 NARROWEST = 0.25  # of the logged residuals' size; narrower bumps would hold too few rows
-CENTRED = 0.05  # the largest mean residual, in their own deviations, that needs no tilt
 OUTSIDE_BY, OUTSIDE_SHARE = 0.1, 0.01  # of the logged range, and of the policy's actions
 UNFAMILIAR = 25  # the policy's mean square of whitened features, where the data's is 1
 
@@ -74,12 +73,11 @@ class FeatureLog(Log):
         plain = self._plain_states(self._sample)
         self._centre, spread = plain.mean(axis=0, dtype=float), plain.std(axis=0, dtype=float)
         self._spread = np.where(spread > 1e-6 * abs(self._centre), spread, 1)
-        self._unit, self._tilted = np.ones(1), False
+        self._unit = self._usual = np.ones(1)
         if choices is None:
-            residuals = self._residuals(self._sample)
-            size = np.sqrt(np.square(residuals).mean(axis=0))
-            self._unit = np.maximum(np.maximum(noise, NARROWEST * size), 1e-6)
-            self._tilted = bool((abs(residuals.mean(axis=0)) > CENTRED * size).any())
+            size = np.maximum(np.sqrt(np.square(self._residuals(self._sample)).mean(axis=0)), 1e-6)
+            self._unit = np.maximum(noise, NARROWEST * size)
+            self._usual = np.maximum(size / self._unit, 1)
         self._deterministic = choices is None and not np.any(noise)
         self.matrix, self.constant = self._features(seed=0)
         self.defaults = {
@@ -132,13 +130,18 @@ class FeatureLog(Log):
             taken = self._encoded(self._actions[rows])
             return np.column_stack([taken, (taken * self._means[self._at[rows]]).sum(axis=1)])
         residuals = self._residuals(rows)
-        bumps = features.bumps(residuals)
-        return np.hstack([bumps, residuals * bumps[:, -1:] / 4]) if self._tilted else bumps
+        if len(self.extra_rows):  # judged by a true ratio, which bumps alone fit best
+            return features.bumps(residuals)
+        # The estimate is right if the features span either the ratio or the action values. The bump
+        # serves the first, and the quadratic the second.
+        scaled, bump = residuals / self._usual, features.bumps(residuals, (1.5,))
+        return np.column_stack([np.ones(len(rows)), scaled, np.square(scaled).mean(axis=1), bump])
 
     def _features(self, seed: int) -> tuple[LazyRows, np.ndarray]:
         """Waves over the state × features of the action, and a constant, whitened."""
         timed, sample = self.steps.horizon is not None, self._sample
-        frequencies = np.full(len(self._centre), 1 / (len(self._centre) - timed))
+        size = len(self._centre) - timed  # the waves are smoother where there is more to cover
+        frequencies = np.full(len(self._centre), min(size**-0.5, 2 / size))
         if timed:
             frequencies[-1] = features.STEP_FREQUENCY
         count = min(features.WAVES, features.MOST // self._action_features(sample[:1]).size)
@@ -221,7 +224,7 @@ class FeatureLog(Log):
             )
         if self._deterministic:
             found.append(
-                "The policy is deterministic, so no density ratio exists. The estimate borrows from "
-                "logged actions near its own."
+                "The policy is deterministic, so no density ratio exists. The estimate borrows "
+                "from logged actions near its own."
             )
         return found

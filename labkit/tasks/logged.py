@@ -131,10 +131,10 @@ def make_log(steps: Steps, policy: Any, extra: Pairs | None = None) -> Log:
 def logged_task(episodes: Any, policy: Any, gamma: float, horizon: int | None = None) -> LoggedTask:
     """Evaluate `policy` from up to 10,000,000 logged steps. docs/your-data.md has the rules.
 
-    episodes: a Minari dataset; a list of dicts or objects with N + 1 `observations` and N `actions`,
-        `rewards`, `terminations` and `truncations`; or a dict, HDF5 file or npz file of flat
-        `observations`, `actions`, `rewards`, `terminals` and, if you have them, `timeouts` and
-        `next_observations`.
+    episodes: a Minari dataset; a list of dicts or objects with N + 1 `observations` and N
+        `actions`, `rewards`, `terminations` and `truncations`; or a dict, HDF5 file or npz file
+        of flat `observations`, `actions`, `rewards`, `terminals` and, if you have them, `timeouts`
+        and `next_observations`.
     policy: a table [S, A] of probabilities indexed by the ids, or a function from a batch of
         observations to a batch of sampled actions.
     horizon: the time limit, if it is part of the task. Without it, a truncated episode is one that

@@ -27,26 +27,34 @@ def _actions(returned: Any, rows: np.ndarray, size: int) -> np.ndarray:
         wanted = (len(rows), size) if size > 1 else rows.shape
         raise ValueError(
             f"policy returned shape {actions.shape} for {len(rows):,} observations, from row "
-            f"{rows[0]:,} on. It must return one sampled action for each, like the logged actions: "
-            f"shape {wanted}."
+            f"{rows.min():,} on. It must return one sampled action for each, like the logged "
+            f"actions: shape {wanted}."
         )
     actions = actions.reshape(len(rows), size)
     if (bad := ~np.isfinite(actions).all(axis=1)).any():
         raise ValueError(
-            f"policy returned NaN or infinite actions for row {rows[bad.argmax()]:,} of observations"
+            f"policy returned NaN or infinite actions for observations[{rows[bad].min()}]"
         )
     return actions
 
 
 @contextmanager
 def drawing(policy: Callable[..., Any], observations: np.ndarray, size: int) -> Iterator[Draw]:
-    """Draws that repeat if the policy uses NumPy's or torch's global generator, which is restored."""
-    extra = [np.random.default_rng(0)] if isinstance(policy, GaussianActor) else []
+    """Draws that repeat if the policy uses NumPy's or torch's global generator.
+
+    A user's policy is asked in shuffled order. It may replay the noise that made the log, and
+    in the log's order that noise would be tied to the rows.
+    """
+    rng = np.random.default_rng(0)
 
     def draw(rows: np.ndarray) -> np.ndarray:
-        parts = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
-        found = [_actions(policy(observations[part], *extra), part, size) for part in parts]
-        return np.concatenate(found) if found else np.zeros((0, size))
+        if isinstance(policy, GaussianActor):
+            return policy(observations[rows], rng)
+        order, actions = rng.permutation(len(rows)), np.empty((len(rows), size))
+        for start in range(0, len(rows), BATCH):
+            part = order[start : start + BATCH]
+            actions[part] = _actions(policy(observations[rows[part]]), rows[part], size)
+        return actions
 
     with ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
@@ -78,7 +86,6 @@ def checked_table(policy: Any, states: np.ndarray, actions: np.ndarray) -> np.nd
             )
     unused = np.ones(len(table), dtype=bool)
     unused[states.ravel().astype(np.int64)] = False
-    table[unused] = table[np.argmin(unused)]
-    order = np.flatnonzero(~unused)[0]
-    checks.probabilities(f"policy[{order}]", table[order], "A", {})  # before its copies are blamed
+    logarithms = table[~unused].max() <= 0 and table[~unused].min() < 0
+    table[unused] = 0 if logarithms else 1 / table.shape[1]  # so that no error blames them
     return checks.probabilities("policy", table, "S A", {})

@@ -20,7 +20,7 @@ def _task(
     chance, done = outcomes[:, 2], done.astype(bool)
     going = np.zeros((states, states), dtype=bool)
     going[state[~done], following[~done]] = True
-    # Where an episode can also go on from a state that it ends in, the end needs a state of its own.
+    # If an episode can also go on from a state that it ends in, the end needs a state of its own.
     extra = int(gamma < 1 and visited_states(going, start, 0.5)[following[done]].any())
     if extra:
         following = np.where(done, states, following)

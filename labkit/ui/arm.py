@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from labkit import plots
-from labkit.charts import Axis, Chart, Curve, Shaded, Shades, Style
+from labkit.charts import Axis, Chart, Curve, Mark, Shaded, Shades, Style
 from labkit.solvers.exact import solve
 from labkit.tasks.reacher import HORIZON, reacher, stored
 from labkit.ui import controls
@@ -37,14 +37,14 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
     rows, t = np.arange(200 * HORIZON), np.arange(HORIZON)
     ratios = task._design("linear").outputs(rows, solve(task).weights).reshape(-1, HORIZON)
     mine, points = ratios[episode, : step + 1], joints(seen)
-    arm = [
-        Curve("arm", *points[-1].T, ARM),
-        Curve("trail", *points[:, -1].T, plots.GUIDE, in_legend=False),
+    arm: list[Mark] = [
+        Curve("arm", points[-1, :, 0], points[-1, :, 1], ARM),
+        Curve("trail", points[:, -1, 0], points[:, -1, 1], plots.GUIDE, in_legend=False),
         Shaded("fingertip", points[:, -1, 0], points[:, -1, 1], mine),
         Curve("target", seen[:1, 4], seen[:1, 5], TARGET),
     ]
     x = Axis("step t", -1, HORIZON)
-    weights = [
+    weights: list[Mark] = [
         plots.level("naive: τ = 1", x, 1, plots.NAIVE),
         Curve("mean of 200 episodes", t, ratios.mean(axis=0), plots.LIMIT),
         Shaded("this episode", t[: step + 1], mine, mine),

@@ -134,7 +134,7 @@ LAMBDA = slider("λ normalising", 0, 4, 0.1)
 LEARNING_RATE = rate("learning rate", -12, 0)
 DECAY = slider("decay", 0, 1, 0.05)
 RIDGE = stops(
-    "ξ ridge", [0, 1e-5, 1e-4, 3e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
+    "ξ ridge", [0, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 )
 FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))

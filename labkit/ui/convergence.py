@@ -57,10 +57,10 @@ def stability_panel(
     )
     lost = np.array([run.diverged.mean() for run in grid])
 
-    # The real parts span many powers of ten, so each stands at −log₁₀ of its size, and 0 at the end.
+    # The real parts span many powers of ten, so each stands at −log₁₀ of its size, and 0 last.
     ticks = ((0, "−1"), (2, "−0.01"), (4, "−10⁻⁴"), (6, "−10⁻⁶"), (8, "0"))
     across = np.where(still, 8, np.minimum(-np.log10(abs(eigenvalues.real) + 1e-300), 7.5))
-    y = Axis("imaginary part", -0.5, 0.5).fitted(eigenvalues.imag)
+    y = Axis("imaginary part", -0.25, 0.25).fitted(eigenvalues.imag)
     spectrum = [
         plots.upright("zero", 8, y, plots.NAIVE, in_legend=False),
         Curve("eigenvalue", across, eigenvalues.imag, Style("#332288").dots(6, 0.6)),

@@ -17,7 +17,7 @@ COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
 
 
 def source(value: Any) -> str:
-    """Python for a control's value. The reader's own method, task or sweep goes by its variable's name."""
+    """Python for a control's value. A reader's method, task or sweep goes by a variable's name."""
     if isinstance(value, Method):
         return value.slopes.__name__
     if isinstance(value, Task):

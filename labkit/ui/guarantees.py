@@ -47,7 +47,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
     flat = ["Every multiple has zero loss, so nothing picks τ*."] * bool(
         (flow + penalty).max() < 1e-12
     )
-    headline = f"At c = {multiple:g}: flow term {short(float(flow[-1]))}, λ term {short(float(penalty[-1]))}."
+    headline = f"At c = {multiple:g}: flow term {short(flow[-1])}, λ term {short(penalty[-1])}."
     return Frame(charts, headline, flat)
 
 

@@ -24,6 +24,7 @@ from labkit.ui.latest import Latest
 
 MOST_PINS = 4
 P = ParamSpec("P")
+Presets = Callable[[Any], Mapping[str, Any]]  # from the settings to values that suit them
 
 _CSS = Path(__file__).with_name("panel.css").read_text(encoding="utf-8")
 _streaming: WeakValueDictionary[str, "Panel"] = WeakValueDictionary()
@@ -55,10 +56,19 @@ class Panel(widgets.VBox):
         values: Mapping[str, Any],
         pinned: Sequence[Mapping[str, Any]] | None,
         streams: bool,
+        presets: Presets | None,
     ) -> None:
-        self._view, self._streams = view, streams
+        self._view, self._streams, self._presets = view, streams, presets
         self._about = " ".join((inspect.getdoc(view) or "").split("\n\n")[0].split())
-        self.controls = {name: build(name, values[name]) for name, build in controls.items()}
+        given = {name: value for name, value in values.items() if value is not None}
+        built = {name: controls[name](name, given[name]) for name in controls if name in given}
+        self._suited = (
+            presets(given | {name: each.value for name, each in built.items()}) if presets else {}
+        )
+        self.controls = {
+            name: built[name] if name in built else build(name, self._suited.get(name))
+            for name, build in controls.items()
+        }
         self._fixed = {name: value for name, value in values.items() if name not in controls}
         self._first, self._canvas, self._latest = self.values, Canvas(), Latest()
         self._pins = [(dict(pin), self._ghosts(pin)) for pin in pinned or ()]
@@ -123,6 +133,10 @@ class Panel(widgets.VBox):
         return [m for m in last.charts[0].marks if isinstance(m, Curve) and m.band is not None]
 
     def _changed(self, _: Any = None) -> None:
+        if self._presets and (suited := self._presets(self.values)) != self._suited:
+            self._suited = suited
+            for name, value in suited.items():
+                self.controls[name].value = value
         self._latest.submit(self._update)
 
     def _update(self, stop: Stop) -> None:
@@ -180,7 +194,7 @@ class Panel(widgets.VBox):
         """Put the controls back to their first values, and clear the pins."""
         self._latest.cancel()
         self._pins = []
-        for name, control in self.controls.items():
+        for name, control in [*self.controls.items()] * 2:  # twice, as a menu can move a slider
             control.value = self._first[name]
         self._changed()
 
@@ -255,12 +269,17 @@ def _difference(pin: Mapping[str, Any], values: Mapping[str, Any]) -> str:
 
 
 def panel_of(
-    *, pins: bool = False, streams: bool = False, **controls: Control
+    *,
+    pins: bool = False,
+    streams: bool = False,
+    presets: Presets | None = None,
+    **controls: Control,
 ) -> Callable[[Callable[P, Frame | Iterable[Frame]]], Callable[P, Panel]]:
     """Turn a function from settings to a frame, or to several in turn, into a panel.
 
     The first paragraph of its docstring describes the picture to those who cannot see it.
     With `pins`, the panel also takes `pinned`, a list of settings to show as ghosts.
+    `presets` fills in the controls left as None, and sets them again if its answer changes.
     """
 
     def decorate(view: Callable[P, Frame | Iterable[Frame]]) -> Callable[P, Panel]:
@@ -273,7 +292,7 @@ def panel_of(
                 raise TypeError(f"{view.__name__} has no control {min(unknown)!r}: it has {known}")
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            return Panel(view, controls, bound.arguments, pinned, streams)
+            return Panel(view, controls, bound.arguments, pinned, streams, presets)
 
         return build
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from labkit import pitfalls, plots
-from labkit.charts import Axis, Bars, Chart, Curve, Shaded, Shades, Style
+from labkit.charts import Axis, Bars, Chart, Curve, Mark, Shaded, Shades, Style
 from labkit.display import short
 from labkit.methods import METHODS, NONLINEARITIES
 from labkit.ui import controls
@@ -78,10 +78,10 @@ def _landscape(method: str, z: np.ndarray) -> Chart:
     ratio = NONLINEARITIES[METHODS[method].nonlinearity].apply(plane)[0]
     label = METHODS[method].label
     goals = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])[: 4 if method == "gendice" else 1]
-    marks = [
+    marks: list[Mark] = [
         Shaded("loss", grid, grid, pitfalls.loss(method, ratio)),
-        Curve("τ* = (1, 1)", *goals.T, STAR),
-        Curve(label, *z.T, plots.style_of(method).line()),
+        Curve("τ* = (1, 1)", goals[:, 0], goals[:, 1], STAR),
+        Curve(label, z[:, 0], z[:, 1], plots.style_of(method).line()),
         Curve("start", z[:1, 0], z[:1, 1], START),
     ]
     shades = Shades("loss", 0.02, 20, "log", "bone_r", bar=method == PAIR[-1])

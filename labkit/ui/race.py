@@ -45,10 +45,12 @@ def learn_calls(made_task: str, methods: Sequence[Any], runs: Sequence[Run]) -> 
         "steps",
         "batch_size",
         "points",
+        "recipe",
     )
     lines = []
     for method, run in zip(methods, runs, strict=True):
-        settings = {name: run.settings[name] for name in names} | {"seeds": len(run.diverged)}
+        settings = {name: run.settings[name] for name in names if name in run.settings}
+        settings["seeds"] = len(run.diverged)
         lines.append(f"    {call('lk.learn', 'task', source(method), **settings)},")
     return "\n".join(filter(None, [made_task and f"task = {made_task}", "runs = [", *lines, "]"]))
 
@@ -71,7 +73,8 @@ def limit_then_curves(
     known = f"true {short(truth.value, 2)}, " if truth.value is not None else ""
     said = f"Value: {known}naive {short(truth.naive_value, 2)}"
     if limit:
-        said += f", limit {short(limit.value, 2)} (its {task.error_name} is {short(limit.ratio_error, 2)})"
+        said += f", limit {short(limit.value, 2)}"
+        said += f" (its {task.error_name} is {short(limit.ratio_error, 2)})"
     notes = [f"{said}.", *notes, NO_LAMBDA]
     # Blank runs hold the legend's places, so that the axes need no redrawing when the curves come.
     blank = np.full((1, 1), np.nan)

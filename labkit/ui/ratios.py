@@ -60,19 +60,19 @@ def stepwise_ratios(p_short: float, horizon: int) -> tuple[np.ndarray, np.ndarra
     return shares[0], shares[1] / shares[0]
 
 
-@panel_of(horizon=controls.whole("horizon", 2, 100), p_short=P_SHORT)
-def horizon_panel(horizon: int = 20, p_short: float = 0.1) -> Frame:
+@panel_of(horizon=controls.whole("horizon", 2, 60), p_short=P_SHORT)
+def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
     """Left: products of importance ratios along 40 coin-flipping episodes, which fan out, and the
     range of the density ratio, which does not. Right: the variance of each against the horizon.
     """
     t = np.arange(1, horizon + 1)
-    short_steps = np.random.default_rng(0).random((EPISODES, 100))[:, :horizon] < 0.5
+    short_steps = np.random.default_rng(0).random((EPISODES, 60))[:, :horizon] < 0.5
     products = np.cumprod(np.where(short_steps, 2 * p_short, 2 * (1 - p_short)), axis=1)
     behaviour, ratios = stepwise_ratios(p_short, horizon)
     of_product = (2 * p_short**2 + 2 * (1 - p_short) ** 2) ** t - 1
     of_density = np.sum(behaviour * (ratios - 1) ** 2, axis=1)
 
-    x = Axis("steps taken", 0, 100)
+    x = Axis("steps taken", 0, 60)
     band = (ratios.min(axis=1), ratios.max(axis=1))
     weights = [
         plots.strands("product of importance ratios", t, products, PRODUCT),
@@ -84,7 +84,7 @@ def horizon_panel(horizon: int = 20, p_short: float = 0.1) -> Frame:
     ]
     charts = [
         Chart("Weights along 40 episodes", x, Axis("weight", 1e-12, 1e4, "log"), weights),
-        Chart("Exact variance of a weight", x, Axis("variance", 1e-3, 1e30, "log"), variances),
+        Chart("Exact variance of a weight", x, Axis("variance", 1e-3, 1e18, "log"), variances),
     ]
     headline = (
         f"After {horizon} steps the variance is {short(float(of_product[-1]), 2)} for the product "
@@ -95,7 +95,7 @@ def horizon_panel(horizon: int = 20, p_short: float = 0.1) -> Frame:
     )
 
 
-@panel_of(gamma=controls.GAMMA, rounds=controls.whole("rounds", 0, 60))
+@panel_of(gamma=controls.GAMMA, rounds=controls.whole("rounds", 0, 30))
 def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     """Left: a guess at the occupancy after some rounds of the flow equation, beside the true one.
     Right: how far the guess is from the truth after each round.
@@ -103,7 +103,7 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     task = boyan_chain(gamma)
     flow, truth = task.flow, task.occupancy.ravel()
     guesses, onward = [flow.sampling], flow.successors.toarray()
-    for _ in range(60):
+    for _ in range(30):
         guesses.append((1 - gamma) * flow.start + gamma * guesses[-1] @ onward)
     gaps = abs(np.array(guesses) - truth).sum(axis=1)
     at, x = plots.pair_axis(len(truth), chain=True)
@@ -113,14 +113,14 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     ]
     y = Axis("sum of absolute errors", 1e-6, 10, "log")
     progress = [
-        Curve("the guess", np.arange(61), gaps, DENSITY),
+        Curve("the guess", np.arange(31), gaps, DENSITY),
         plots.upright("this round", rounds, y),
     ]
     charts = [
         Chart("Share of the time", x, Axis("share", 0, 0.3).fitted(truth), shares),
-        Chart("Distance from the truth", Axis("rounds", 0, 60), y, progress),
+        Chart("Distance from the truth", Axis("rounds", 0, 30), y, progress),
     ]
     return Frame(
         charts,
-        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {short(float(gaps[rounds]), 2)}.",
+        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {short(gaps[rounds], 2)}.",
     )

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from labkit import paper, plots
-from labkit.charts import Axis, Cells, Chart, Curve, Shaded, Shades
+from labkit.charts import Axis, Cells, Chart, Curve, Mark, Shaded, Shades
 from labkit.solvers.sweeps import Sweep, local_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls, race
@@ -16,6 +16,7 @@ RATES, LAMBDAS = 2.0 ** np.arange(-12, 0), 2.0 ** np.arange(-4, 4)
 BEST = plots.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
 GOOD, EVEN, BAD = "#bcdcf0", "#eeeeee", "#f6cfb0"
 COLOURS = {"win": GOOD, "small": GOOD, "tie": EVEN, "unsure": EVEN, "loss": BAD, "large": BAD}
+COLOURS |= {"holds": GOOD, "partly": EVEN, "fails": BAD}
 
 
 @panel_of(
@@ -32,7 +33,7 @@ def map_panel(
     scores = np.array([run.scores(by).mean() for run in grid]).reshape(len(LAMBDAS), len(RATES))
     best, (rows, columns) = grid.best(by), np.nonzero(np.isinf(scores))
     lr, lam = best.settings["lr"], best.settings["lam"]
-    marks = [
+    marks: list[Mark] = [
         Shaded("ratio error", np.log2(RATES), np.log2(LAMBDAS), scores),
         Curve("some seeds diverged", np.log2(RATES[columns]), np.log2(LAMBDAS[rows]), plots.CROSS),
         Curve("best", [np.log2(lr)], [np.log2(lam)], BEST),
@@ -45,10 +46,10 @@ def map_panel(
     shades = Shades("ratio error", 0.01, 10, "log")
     chart = Chart(best.label, powers("learning rate", -12, -1), powers("λ", -4, 3), marks, shades)
     headline = (
-        f"γ = {gamma:g}. Best: {best._outcome(best.scores(by), 2)} at learning rate 1/{1 / lr:g} and "
-        f"λ = {lam:g}. {len(rows)} of {scores.size} settings diverged."
+        f"γ = {gamma:g}. Best: {best._outcome(best.scores(by), 2)} at learning rate 1/{1 / lr:g} "
+        f"and λ = {lam:g}. {len(rows)} of {scores.size} settings diverged."
     )
-    code = f"grid = {call('lk.sweep', call('lk.boyan_chain', gamma=gamma), source(method), **settings)}"
+    code = "grid = " + call("lk.sweep", f"lk.boyan_chain({gamma})", source(method), **settings)
     return Frame(
         [chart],
         headline,
@@ -83,13 +84,8 @@ def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "c
                 verdict.comparisons, verdict.outcomes, before.outcomes, strict=True
             )
         ]
-        changed = verdict.holds != before.holds
-        cells.append(
-            (
-                ("holds" if verdict.holds else "fails") + "*" * changed,
-                GOOD if verdict.holds else BAD,
-            )
-        )
+        changed = verdict.verdict != before.verdict
+        cells.append((verdict.verdict + "*" * changed, COLOURS[verdict.verdict]))
         rows.append(Cells(verdict.claim, row, cells, np.array(verdict.comparisons)))
         moved += [verdict.claim] * changed
     columns = tuple(enumerate([*(f"γ = {gamma:g}" for gamma in paper.GAMMAS), "the claim"]))
@@ -100,6 +96,7 @@ def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "c
     )
     notes = ["* differs from the opening choice: area under the curve, constant rates."]
     notes += [f"Verdicts that moved: {'; '.join(moved)}."] * bool(moved)
-    return Frame(
-        [chart], f"{sum(v.holds for v in verdicts)} of {len(verdicts)} claims hold.", notes
-    )
+    found = [verdict.verdict for verdict in verdicts]
+    held, partly, failed = map(found.count, ("holds", "partly", "fails"))
+    headline = f"Of {len(found)} claims: {held} hold, {partly} hold in part, {failed} fail."
+    return Frame([chart], headline, notes)

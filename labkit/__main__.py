@@ -1,0 +1,79 @@
+"""The `labkit` command."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import labkit as lk
+from labkit import archive
+from labkit.exercises import SOLUTIONS
+from labkit.methods import THE_THREE
+
+FIRST = "00_start_here.ipynb"
+
+
+def copy_notebooks(folder: Path, solutions: bool) -> tuple[int, int]:
+    """How many files were copied, and how many were there already and left alone."""
+    source = archive.bundled("notebooks")
+    files = [*sorted(source.glob("*.ipynb")), *[source / SOLUTIONS] * solutions]
+    folder.mkdir(parents=True, exist_ok=True)
+    new = [file for file in files if not os.path.lexists(folder / file.name)]
+    for file in new:
+        with archive.replacing(folder / file.name) as scratch:
+            scratch.write_bytes(file.read_bytes())  # not the permissions, which may be read-only
+    return len(new), len(files) - len(new)
+
+
+def compile_kernels() -> None:
+    """Fill numba's cache with what the first panels need."""
+    chain = lk.boyan_chain()
+    for task, features in ((chain, "tabular"), (lk.reacher(), "linear"), (chain, "linear")):
+        for method in THE_THREE:
+            lk.learn(task, method, features, steps=1, seeds=1)
+    lk.sweep(chain, THE_THREE, ["tabular", "linear"], lr=[0.1, 0.2], steps=1, progress=False)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("labkit", description=lk.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    start = commands.add_parser(
+        "start",
+        help="copy the notebooks to a folder and open JupyterLab there",
+        description="Copy the notebooks that DIR lacks, never overwriting, and open JupyterLab.",
+        epilog="Other options go to JupyterLab, written as --port=8899 or --no-browser.",
+        allow_abbrev=False,
+    )
+    start.add_argument("folder", metavar="DIR", nargs="?", type=Path, default="gradientdice")
+    start.add_argument("--no-solutions", action="store_true", help="leave the solutions out")
+    start.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")
+    commands.add_parser("compile", help="compile the solvers now, not at the first picture")
+    options, others = parser.parse_known_args(arguments)
+    if others and (options.command == "compile" or options.copy_only):
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if options.command == "compile":
+        return compile_kernels()
+
+    folder = options.folder.expanduser().resolve()
+    # A hand-out stays without solutions when a student later starts the lab in it.
+    solutions = not options.no_solutions and not (folder / FIRST).exists()
+    try:
+        copied, kept = copy_notebooks(folder, solutions)
+    except OSError as error:
+        sys.exit(f"labkit: cannot copy the notebooks to {folder}: {error.strerror}")
+    print(f"{folder}: copied {copied} files, and left {kept} as they were.", flush=True)
+    if options.copy_only:
+        return None
+    if copied:  # a first visit: compile while the reader is on the opening paragraphs
+        subprocess.Popen([sys.executable, "-m", "labkit", "compile"], stderr=subprocess.DEVNULL)
+    from jupyterlab.labapp import LabApp
+
+    os.chdir(folder)
+    as_root = ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    first = f"--LabApp.default_url=/lab/tree/{FIRST}"
+    return LabApp.launch_instance([first, "--ServerApp.root_dir=.", *as_root, *others])
+
+
+if __name__ == "__main__":
+    main()
