@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INT = ir.IntType(32)
+_intrinsic: Any = intrinsic  # its stubs count the typing context, which callers do not pass
 
 
 class _Pack(types.Type):
@@ -36,7 +37,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
-    @intrinsic
+    @_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(values, signature.args, strict=True)
@@ -59,7 +60,7 @@ _define("fmul", operator.mul, operator.imul)
 _define("fdiv", operator.truediv, operator.itruediv)
 
 
-@intrinsic
+@_intrinsic
 def _abs(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR])
@@ -91,7 +92,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> A
     )
 
 
-@intrinsic
+@_intrinsic
 def get(_: Any, array: Any, index: Any) -> Any:
     """array[index]: a float of a vector, or a pack of a contiguous [n, LANES] array."""
 
@@ -101,7 +102,7 @@ def get(_: Any, array: Any, index: Any) -> Any:
     return (PACK if array.ndim == 2 else types.float64)(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     """array[index] = value, for the arrays that `get` reads."""
 
@@ -111,7 +112,7 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, PACK if array.ndim == 2 else types.float64), emit
 
 
-@intrinsic
+@_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading the cache line that holds a contiguous array's entry of this flat index."""
 
