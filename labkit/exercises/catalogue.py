@@ -22,14 +22,14 @@ EXERCISES: dict[str, Prediction | Formula | Hunt] = {
     ),
     "2b": formulas.UPDATE,
     "2c": Hunt(hunts.breaks_gendice_alone),
-    "3a": Prediction(
+    "3a": Hunt(hunts.negative_kl),
+    "3b": Prediction(
         "0",
         {
             "1": "The slope in z₂ carries the factor 2z₂. What is that at this start?",
             "2": "That would need z₂ to move. Set the start in the panel and follow the path.",
         },
     ),
-    "3b": Hunt(hunts.negative_kl),
     "3c": formulas.CHAIN_RULE,
     "4a": Prediction(
         "zero",
@@ -64,6 +64,6 @@ EXERCISES: dict[str, Prediction | Formula | Hunt] = {
             "about half": "That takes inputs that show the residual. Choose the recipe and look.",
         },
     ),
-    "7b": formulas.HISTORY,
-    "7c": Hunt(hunts.impostor),
+    "7b": Hunt(hunts.impostor),
+    "7c": formulas.HISTORY,
 }
