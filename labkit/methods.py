@@ -182,4 +182,6 @@ THE_THREE = ("gradientdice", "gendice", "dualdice")
 def find(method: str | Method) -> Method:
     if isinstance(method, Method):
         return method
+    if callable(method):
+        raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
     return METHODS[checks.choice("method", method, METHODS)]

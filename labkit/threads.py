@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -74,11 +74,18 @@ def serial_blas() -> Iterator[None]:
                 _limit.close()
 
 
+def _result(future: Future[T]) -> T:
+    while not future.done():  # an endless wait would not see Jupyter's interrupt on Windows
+        wait([future], timeout=0.1)
+    return future.result()
+
+
 def run_all(jobs: Sequence[Callable[[Stop], T]]) -> list[T]:
     """Each job's result, in order. An error or an interrupt stops the others."""
     stop = Stop(current_stop.get())
     with serial_blas(), ThreadPoolExecutor(cores(), "labkit") as pool:
         try:
-            return list(pool.map(lambda job: job(stop), jobs))
+            return [_result(future) for future in [pool.submit(job, stop) for job in jobs]]
         finally:
             stop.request()
+            pool.shutdown(cancel_futures=True)

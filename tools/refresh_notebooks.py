@@ -25,7 +25,9 @@ def smaller(png: str) -> str:
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
+    client = NotebookClient(
+        notebook, record_timing=False, store_widget_state=False, coalesce_streams=True
+    )
     client.execute(cwd=str(path.parent))
     notebook.metadata.language_info = {"name": "python"}
     for cell in notebook.cells:

@@ -90,12 +90,16 @@ class Sweep(Tabular):
         return columns
 
     def varied(self) -> list[str]:
-        """The settings that differ between runs."""
+        """The settings that differ between runs, less those that only follow another."""
         self._some()
         described = self._described()
         names = [name for name in described[0] if len({d[name] for d in described}) > 1]
         if all(d["critic_lr"] == d["lr"] for d in described):
             names = [name for name in names if name != "critic_lr"]
+        if len({(d["method"], d["nonlinearity"]) for d in described}) == len(
+            {d["method"] for d in described}
+        ):
+            names = [name for name in names if name != "nonlinearity"]
         return names
 
     def _summary(self) -> tuple[str, dict[str, Any]]:

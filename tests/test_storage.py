@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit import archive
+from tests.reference import hats
+from tests.test_sweeps import same
+
+CHAIN = lk.boyan_chain(0.5)
+
+
+@pytest.fixture
+def grid():
+    return lk.sweep([CHAIN, CHAIN.at(1)], "gendice", ["tabular", hats()], lr=[0.01, 3], steps=300)
+
+
+def test_runs_and_sweeps_come_back_whole(grid, tmp_path):
+    grid.save(tmp_path / "résultats")
+    back = lk.load(str(tmp_path / "résultats"))
+    assert repr(back) == repr(grid)
+    assert all(same(*pair) for pair in zip(grid, back, strict=True))
+    back.runs[2].save(tmp_path / "run.npz")
+    run = lk.load(tmp_path / "run.npz")
+    assert same(lk.learn(CHAIN, **run.settings), run)
+    assert run.truth.ratio.tolist() == CHAIN.true_ratio.tolist()
+
+
+def test_a_file_of_format_version_1_opens():
+    grid = lk.load(Path(__file__).with_name("sweep_version_1.npz"))
+    assert [(run.method, run.settings["lr"], run.diverged.all()) for run in grid] == [
+        ("gradientdice", 0.05, False),
+        ("gradientdice", 8, True),
+    ]
+    best = grid.best()
+    assert best.steps.tolist() == [0, 100, 200]
+    assert np.array_equal(best.settings["features"], hats())
+    assert best.ratio_error[:, -1] == pytest.approx(((best.ratio - CHAIN.true_ratio) ** 2).mean(1))
+
+
+def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
+    path = tmp_path / "grid.npz"
+    grid.save(path)
+    before = path.read_bytes()
+
+    def full_disk(file, **_):
+        file.write(b"half")
+        raise OSError("no space left")
+
+    monkeypatch.setattr(np, "savez_compressed", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        grid.runs[0].save(path)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_other_files_are_refused_by_name(tmp_path):
+    path = tmp_path / "file.npz"
+    with pytest.raises(FileNotFoundError, match="missing"):
+        lk.load(path)
+    archive.write(path, "labkit results", 2, {})
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        lk.load(path)
+    archive.write(path, "labkit results", 1, {"index": "{"})
+    with pytest.raises(ValueError, match="damaged"):
+        lk.load(path)
+    with pytest.raises(ValueError, match="holds Reacher data"):
+        lk.load(archive.bundled("data") / "reacher.npz")

@@ -1,0 +1,77 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import labkit as lk
+from labkit.solvers import sweeps
+
+CHAIN = lk.boyan_chain(0.5)
+CURVES = ("ratio_error", "value", "ratio")
+
+
+def same(one, other):
+    return all(np.array_equal(getattr(one, n), getattr(other, n), equal_nan=True) for n in CURVES)
+
+
+@pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice", "projected"])
+def test_each_run_of_a_sweep_has_exactly_learns_numbers(method):
+    lists = {"lr": [0.01, 0.05, 2], "lam": [0.5, 1], "ridge": [0, 0.1], "batch_size": [1, 3]}
+    grid = lk.sweep(CHAIN, method, ["tabular", "linear"], steps=700, seeds=[4, 9], **lists)
+    assert len({str(run.settings) for run in grid}) == 48
+    assert all(same(run, lk.learn(CHAIN, **run.settings)) for run in grid)
+
+
+def test_best_follows_its_criterion_and_ranks_divergence_last():
+    grid = lk.sweep(CHAIN, "gradientdice", lr=[1, 1 / 16, 1 / 64, 1 / 4096])
+    assert grid.runs[0].diverged.all()
+    assert grid.best().settings["lr"] == 1 / 16
+    assert grid.best(by="final").settings["lr"] == 1 / 64
+    shaky = lk.sweep(CHAIN, "gendice", lr=[0.07, 0])
+    assert 0 < shaky.runs[0].diverged.sum() < 30
+    assert shaky.best().settings["lr"] == 0
+
+
+def test_the_table_is_tidy():
+    grid = lk.sweep([CHAIN, CHAIN.at(1)], ["gradientdice", "gendice"], lr=[0.01, 1], seeds=3)
+    table = pd.DataFrame(grid.table()).set_index(["gamma", "method", "lr", "seed"])
+    assert len(table) == 24 and table.index.is_unique
+    (run,) = grid.select(gamma=1, method="GenDICE", lr=0.01)
+    assert table.loc[1, "gendice", 0.01, 2].final == run.ratio_error[2, -1]
+    assert table.diverged.sum() == 12
+    assert grid.varied() == ["task", "gamma", "method", "lr"]
+
+
+def test_an_interrupt_keeps_the_finished_settings(monkeypatch):
+    class Interrupted(sweeps.tqdm):
+        seen = 0
+
+        def update(self, runs):
+            self.seen += runs
+            if self.seen >= 8:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(sweeps, "tqdm", Interrupted)
+    with pytest.warns(UserWarning, match="kept the 2 settings"):
+        grid = lk.sweep(CHAIN, "gradientdice", steps=[100, 200, 10**7], seeds=4, n_jobs=1)
+    assert not grid.complete and "interrupted" in repr(grid)
+    assert all(same(run, lk.learn(CHAIN, **run.settings)) for run in grid)
+
+
+def test_a_two_worker_dask_cluster_gives_identical_numbers():
+    from distributed import Client, LocalCluster
+
+    @lk.method
+    def mine(s):
+        return lk.Slopes(s.gamma * s.f_next - s.f, -s.ratio - s.f, s.gamma * s.ratio, 0.5, 0.0)
+
+    def run():
+        methods = ["gradientdice", "gendice", mine]
+        return lk.sweep(CHAIN, methods, ["tabular", "linear"], lr=[0.01, 0.05, 2], steps=2000)
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        with joblib.parallel_config(backend="dask"):
+            remote = run()
+        assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert all(same(*pair) for pair in zip(run(), remote, strict=True))
