@@ -17,7 +17,7 @@ def plain(s):
 
 
 def branching(s):
-    square = s.ratio * s.ratio if s.ratio > 0 else -s.ratio * math.fabs(s.ratio)
+    square = s.ratio * s.ratio if s.ratio > 0 else s.ratio * math.fabs(s.ratio)
     return s.gamma * s.f_next - s.f + square, -s.ratio, s.gamma * s.ratio, 1 - s.gamma, 0
 
 

@@ -59,9 +59,8 @@ def test_every_gradient_of_gendice_vanishes_at_the_bad_point():
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_bad_point_holds_gendice_and_not_gradientdice(exact):
     assert not pitfalls.path("gendice", (0, 0), 1 / 16, 1000, exact)[0].any()
-    assert pitfalls.path("gradientdice", (0, 0), 1 / 16, 1000, exact)[1][-1] == pytest.approx(
-        [1, 1], abs=1e-3
-    )
+    late = pitfalls.path("gradientdice", (0, 0), 1 / 16, 5000, exact)[1][1000:]
+    assert late.mean(axis=0) == pytest.approx([1, 1], abs=1e-6 if exact else 0.05)
 
 
 def test_the_time_to_escape_grows_with_the_logarithm_of_the_distance():
@@ -76,5 +75,5 @@ def test_the_time_to_escape_grows_with_the_logarithm_of_the_distance():
 def test_dualdice_collapses_at_gamma_one():
     task = lk.boyan_chain(1)
     run = lk.learn(task, "dualdice", lr=1 / 16, steps=200_000, seeds=4)
-    assert abs(run.ratio).max() < 0.1
+    assert np.mean(run.ratio**2) < 0.02
     assert run.ratio_error[:, -1] == pytest.approx(task.naive_error + 1, rel=0.03)

@@ -74,8 +74,9 @@ def test_proposition_1_the_ridge_path():
     errors = [lk.solve(CONTINUING, ridge=10.0**-power).ratio_error for power in range(1, 6)]
     assert errors == pytest.approx([1.891, 0.665, 0.03793, 5.276e-4, 5.473e-6], rel=1e-3)
     assert lk.solve(CONTINUING, "linear", ridge=1e-9).ratio_error == pytest.approx(0.1786, abs=1e-4)
-    for features, held in (("tabular", True), ("linear", False)):
-        assert set(theory.proposition_1_assumptions(CONTINUING, features).values()) == {held}
+    # A is singular with the hats too, as they span the constant; so the third condition holds.
+    for features, held in (("tabular", [True, True, True]), ("linear", [False, False, True])):
+        assert list(theory.proposition_1_assumptions(CONTINUING, features).values()) == held
 
 
 @pytest.mark.parametrize("ridge", [0, 0.1])

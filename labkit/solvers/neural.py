@@ -5,15 +5,17 @@ solver compiles, and on arrays this small NumPy is also the quicker of the two.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from numba import njit
+from numba.extending import is_jitted
 
 from labkit import checks
-from labkit.methods import NONLINEARITIES, Sample, Slopes
+from labkit.methods import NONLINEARITIES, Sample
 from labkit.results import Curves, Run, flag_divergence
 from labkit.solvers import sampling
 from labkit.solvers.devices import serial_torch
@@ -78,8 +80,7 @@ class Team:
         self.errors: list[np.ndarray] = []
         self.values: list[np.ndarray] = []
         self.final = np.zeros((len(seeds), 1))
-        slopes = settings.method.slopes
-        self.slopes: Any = slopes if settings.method.arithmetic else _one_by_one(slopes)
+        self.slopes = _on_arrays(settings.method.slopes)
 
         streams = [sampling.stream(seed) for seed in seeds]
         self.words = [sampling.state_of(rng) for rng in streams]
@@ -186,10 +187,25 @@ class Team:
         self.values.append(values)
 
 
-def _one_by_one(slopes: Any) -> Any:
-    """Slopes with branches take floats, not arrays."""
-    each = np.vectorize(lambda *fields: tuple(slopes(Sample(*fields))), otypes=[float] * 5)
-    return lambda sample: Slopes(*each(*sample))
+@cache
+def _on_arrays(slopes: Any) -> Callable[[Sample], Any]:
+    """A built-in method's slopes take arrays as they are. A reader's were compiled for floats."""
+    if not is_jitted(slopes):
+        return slopes
+
+    @njit(nogil=True)
+    def each(fields: np.ndarray) -> np.ndarray:
+        found = np.empty((5, len(fields)))
+        for i, (ratio, f, f_next, f_first, eta, gamma, lam, mass, reward) in enumerate(fields):
+            sample = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass, reward)
+            found[0, i], found[1, i], found[2, i], found[3, i], found[4, i] = slopes(sample)
+        return found
+
+    def apply(sample: Sample) -> np.ndarray:
+        fields = np.stack(np.broadcast_arrays(*sample), axis=-1, dtype=np.float64)
+        return each(fields.reshape(-1, len(sample))).reshape(5, *fields.shape[:-1])
+
+    return apply
 
 
 def stream(task: Task, settings: Settings) -> Iterator[Run]:

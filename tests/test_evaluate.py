@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+
+import labkit as lk
+from benchmarks import worlds
+from labkit.solvers import bootstrap
+
+LAKE = worlds.frozen_lake()
+WORLD, BEHAVIOUR, TARGET = worlds.random_world(0)
+
+
+def drifting_policy(gain=1.0, noise=0.3):
+    rng = np.random.default_rng(1)
+    return lambda seen: -gain * seen[:, :1] + noise * rng.normal(size=(len(seen), 1))
+
+
+def holds(report, truth, widths=1.0):
+    low, high = report.interval
+    return abs(report.expected_return - truth) < widths * (high - low) < 0.1 * widths * abs(truth)
+
+
+def one_step(terminated):
+    arrays = {"observations": [0, 0], "actions": [0], "rewards": [1]}
+    return arrays | {"terminations": [terminated], "truncations": [not terminated]}
+
+
+@pytest.mark.parametrize(("terminated", "wanted"), [(True, 1), (False, 10)])
+def test_a_termination_ends_the_rewards_and_a_truncation_does_not(terminated, wanted):
+    report = lk.evaluate(lk.logged_task([one_step(terminated)] * 5, [[1]], 0.9))
+    assert report.expected_return == pytest.approx(wanted)
+    assert report.weights.mean() == pytest.approx(wanted / 10)
+
+
+@pytest.mark.parametrize("limit", [3, 60])
+def test_the_return_is_right_however_early_episodes_are_cut(limit):
+    task = lk.logged_task(WORLD.log(BEHAVIOUR, 4000, limit, 0), TARGET, 0.9)
+    report = lk.evaluate(task)
+    assert holds(report, WORLD.exact(TARGET, 0.9)) and not report.warnings
+    assert lk.solve(task).value == pytest.approx(report.value)
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_a_horizon_is_part_of_the_task(gamma):
+    task = lk.logged_task(WORLD.log(BEHAVIOUR, 4000, 5, 0), TARGET, gamma, horizon=5)
+    assert holds(lk.evaluate(task), WORLD.exact(TARGET, gamma, horizon=5))
+
+
+def test_at_gamma_one_the_answer_is_the_reward_per_step():
+    length = WORLD._replace(rewards=np.ones_like(WORLD.rewards)).exact(TARGET, 1)
+    report = lk.evaluate(lk.logged_task(WORLD.log(BEHAVIOUR, 2000, 60, 0), TARGET, 1))
+    assert holds(report, WORLD.exact(TARGET, 1) / length) and "reward per step" in repr(report)
+
+
+@pytest.mark.parametrize("horizon", [None, 5])
+def test_continuous_states_with_terminations(horizon):
+    rng, codes = np.random.default_rng(0), np.random.default_rng(1).normal(size=(8, 3))
+    episodes = WORLD.log(BEHAVIOUR, 3000, horizon or 30, 0)
+    for episode in episodes:
+        episode["observations"] = codes[episode["observations"]]
+
+    def policy(seen):
+        chances = TARGET[abs(seen[:, :1] - codes[:, 0]).argmin(axis=1)]
+        return (chances.cumsum(axis=1)[:, :-1] < rng.random((len(seen), 1))).sum(axis=1)
+
+    report = lk.evaluate(lk.logged_task(episodes, policy, 0.9, horizon))
+    assert holds(report, WORLD.exact(TARGET, 0.9, horizon or 3000))
+
+
+def test_continuous_control_is_far_nearer_than_the_naive_estimate():
+    report = lk.evaluate(
+        lk.logged_task(worlds.drifting(2000, 30, 1, 0.3, 0.8), drifting_policy(), 0.9)
+    )
+    truth = worlds.drifting_return(1.0, 0.3, 0.9)
+    assert abs(report.expected_return - truth) < 0.2 * abs(report.naive_return - truth)
+
+
+def test_sampled_updates_head_for_the_same_answer():
+    task = lk.logged_task(WORLD.log(BEHAVIOUR, 1000, 60, 0), TARGET, 0.8)
+    run = lk.learn(
+        task, "gradientdice", lr=1 / 16, batch_size=16, decay=0.3, steps=100_000, seeds=2
+    )
+    assert run.value[:, -1] == pytest.approx(lk.solve(task).value, rel=0.05)
+    assert run.ratio_error[:, -1].max() < task.naive_error / 5
+    assert "held-out flow residual" in repr(run) and task.true_ratio is None
+
+
+def test_influences_match_refitting_with_an_episode_counted_again():
+    episodes = WORLD.log(BEHAVIOUR, 2000, 60, 0)
+    first, *again = (
+        bootstrap.estimate(lk.logged_task(episodes + extra, TARGET, 0.9)._log, 0.9, 0)
+        for extra in [[], *([each] for each in episodes[:5])]
+    )
+    moves = [each.value - first.value for each in again]
+    assert moves == pytest.approx(first.influence[:5], abs=0.03 * np.abs(moves).max())
+
+
+def test_the_interval_covers_the_truth_about_95_times_in_100():
+    truth, held = WORLD.exact(TARGET, 0.9), 0
+    for seed in range(100):
+        task = lk.logged_task(WORLD.log(BEHAVIOUR, 150, 40, seed), TARGET, 0.9)
+        low, high = lk.evaluate(task).interval
+        held += low <= truth <= high
+    assert 89 <= held <= 99
+
+
+def test_the_warning_fires_on_few_random_lake_episodes_and_not_on_good_ones():
+    def warnings(epsilon, episodes, seed):
+        log = LAKE.log(worlds.lake_policy(epsilon), episodes, 100, seed)
+        return lk.evaluate(lk.logged_task(log, worlds.lake_policy(0.2), 0.9)).warnings
+
+    assert all(warnings(1, 200, seed) for seed in range(10))
+    assert not any(warnings(0.5, 1000, seed) for seed in range(3))
+
+
+def test_each_kind_of_warning():
+    def said(*task):
+        return " ".join(lk.evaluate(lk.logged_task(*task)).warnings)
+
+    never = np.tile([0.5, 0.5, 0], (8, 1))
+    assert "goes where the data does not" in said(WORLD.log(never, 300, 40, 0), TARGET, 0.9)
+    few = said(WORLD.log(BEHAVIOUR, 10, 40, 0), TARGET, 0.9)
+    assert "few rows carry the weight" in few and "too few episodes" in few
+    assert "held-out episodes badly" in said(
+        worlds.drifting(20, 30, 4, 0.5, 0.6), drifting_policy(), 0.9
+    )
+    flat = worlds.drifting(200, 30, 1, 0.5, 0.6)
+    assert "deterministic" in said(flat, drifting_policy(noise=0), 0.9)
+    with pytest.warns(UserWarning, match="far outside the logged range"):
+        assert "far outside" in said(flat, drifting_policy(noise=30), 0.9)
+
+
+def test_the_report_says_what_its_interval_leaves_out():
+    report = lk.evaluate(lk.logged_task(WORLD.log(BEHAVIOUR, 100, 40, 0), TARGET, 0.9))
+    assert "not the bias of the features" in report._repr_html_()
+    weights = report.weights
+    assert report.effective_sample_size == pytest.approx(weights.sum() ** 2 / (weights @ weights))

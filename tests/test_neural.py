@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+
+import labkit as lk
+from labkit.solvers import neural, sampling
+from labkit.solvers.settings import resolve
+from labkit.threads import Stop
+from tests import reference
+from tests.test_sweeps import same
+
+CHAIN = lk.boyan_chain(0.5)
+
+
+def copy_of(networks):
+    """The first seed's network, in plain torch layers."""
+    w = networks.layers
+    net = torch.nn.Sequential(
+        *(torch.nn.Linear(w.first.shape[1], 64), torch.nn.ReLU()),
+        *(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)),
+    )
+    values = [w.first[0].T, w.first_bias[0, 0], w.second[0].T, w.second_bias[0, 0]]
+    values += [w.last[0], w.last_bias[0, 0, :1]]
+    net.load_state_dict(dict(zip(net.state_dict(), values, strict=True)))
+    return net
+
+
+@pytest.mark.parametrize("recipe", ["paper", "default"])
+@pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice", "bestdice"])
+def test_training_follows_autograd_and_torchs_optimisers(method, recipe):
+    given = {"features": "neural", "recipe": recipe, "steps": 8, "batch_size": 16, "lam": 0.7}
+    rates, paper = (0.05, 0.1) if recipe == "paper" else (0.001, 0.002), recipe == "paper"
+    settings = resolve(CHAIN, method, given | {"lr": rates[0], "critic_lr": rates[1]})
+    solver = neural.NeuralSolver(CHAIN)
+    team = neural.Team(solver, settings, [3, 4])
+    nets, x = [copy_of(team.ratio), copy_of(team.critic)], torch.tensor(solver.inputs(settings))
+    before = [net(x).detach() for net in nets]
+    words, eta = sampling.state_of(sampling.stream(3)), torch.zeros((), requires_grad=True)
+    kind, options = (torch.optim.SGD, {}) if paper else (torch.optim.Adam, {"betas": (0.0, 0.999)})
+    optimisers = [
+        kind(nets[0].parameters(), **options),
+        kind(nets[1].parameters(), maximize=True, **options),
+        torch.optim.SGD([eta], maximize=True),
+    ]
+    for step in range(8):
+        rows = sampling.draw(*solver.sampler, words, 16).T.astype(int)
+        z, rewards = nets[0](x[rows[0]])[:, 0], torch.tensor(CHAIN.rewards.ravel()[rows[0]])
+        tau = z**2 if method in ("gendice", "bestdice") else z
+        critic = nets[1](x[torch.tensor(rows)])[..., 0]
+        reference.objective(method, tau, *critic, eta, 0.5, 0.7, rewards).mean().backward()
+        for optimiser, lr in zip(
+            optimisers, [*rates, rates[1] * (1 if paper else 10)], strict=True
+        ):
+            optimiser.param_groups[0]["lr"] = lr * (1 if paper else 1 - step / 8)
+            optimiser.step()
+            optimiser.zero_grad()
+    team.reach(8, Stop())
+    for net, mine, start in zip(nets, (team.ratio, team.critic), before, strict=True):
+        wanted, found = (each(x).detach() - start for each in (net, copy_of(mine)))
+        assert (found - wanted).abs().max() < 0.01 * wanted.abs().max()
+
+
+def test_networks_learn_the_chains_exact_ratio():
+    run = lk.learn(CHAIN, "gradientdice", "neural", steps=1500, seeds=2)
+    assert run.ratio_error[:, -1].max() < CHAIN.naive_error / 30
+
+
+@pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice", "bestdice"])
+def test_networks_learn_on_reacher(method):
+    task = lk.reacher(0.9)
+    run = lk.learn(task, method, "neural", steps=1500, seeds=1, points=2)
+    assert run.ratio_error[0, -1] < 0.75 * task.naive_error
+
+
+def test_the_reference_never_enters_training():
+    honest, blind = lk.reacher(), lk.reacher()
+    blind.true_ratio, blind.true_value = 0 * blind.true_ratio, 1.0
+    runs = [lk.learn(t, "gendice", "neural", steps=20, seeds=1, points=2) for t in (honest, blind)]
+    assert np.array_equal(runs[0].ratio, runs[1].ratio)
+
+
+def test_a_diverging_seed_is_flagged_and_harms_no_other():
+    given = {"features": "neural", "recipe": "paper", "lr": 0.2, "steps": 300}
+    run = lk.learn(CHAIN, "gendice", seeds=10, **given)
+    assert 0 < run.diverged.sum() < 10
+    for seed in np.flatnonzero(~run.diverged):
+        assert np.array_equal(
+            lk.learn(CHAIN, "gendice", seeds=[seed], **given).ratio[0], run.ratio[seed]
+        )
+
+
+def test_a_stream_ends_on_learns_run_and_torchs_threads_are_restored():
+    given, threads = {"features": "neural", "steps": 40, "seeds": 3}, torch.get_num_threads()
+    *earlier, last = neural.stream(CHAIN, resolve(CHAIN, "gradientdice", given))
+    assert [len(run.steps) for run in earlier] == list(range(1, 21))
+    assert same(last, lk.learn(CHAIN, "gradientdice", **given))
+    assert torch.get_num_threads() == threads
