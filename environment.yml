@@ -1,4 +1,4 @@
-# conda env create -f environment.yml && conda activate gradientdice-lab && jupyter lab notebooks
+# conda env create -f environment.yml && conda activate gradientdice-lab && labkit start notebooks
 name: gradientdice-lab
 channels:
   - conda-forge

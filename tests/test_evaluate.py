@@ -121,7 +121,7 @@ def test_each_kind_of_warning():
     few = said(WORLD.log(BEHAVIOUR, 10, 40, 0), TARGET, 0.9)
     assert "few rows carry the weight" in few and "too few episodes" in few
     assert "held-out episodes badly" in said(
-        worlds.drifting(20, 30, 4, 0.5, 0.6), drifting_policy(), 0.9
+        worlds.drifting(20, 30, 4, 0.5, 1.0), drifting_policy(), 0.9
     )
     flat = worlds.drifting(200, 30, 1, 0.5, 0.6)
     assert "deterministic" in said(flat, drifting_policy(noise=0), 0.9)

@@ -100,7 +100,7 @@ def test_a_last_episode_left_unfinished_is_a_truncated_one():
 def test_a_cut_episode_never_continues_into_the_next():
     blind = answer(without(DRIFTING, "next_observations"), drifting_policy())
     shifted = DRIFTING | {"next_observations": np.roll(DRIFTING["observations"], -1, axis=0)}
-    assert answer(shifted, drifting_policy()) == pytest.approx(blind, rel=0.02)
+    assert answer(shifted, drifting_policy()) == blind
 
 
 def test_missing_last_observations_do_not_overstate_terminations():
@@ -162,12 +162,12 @@ def with_entry(name, row, value):
         (
             [EPISODES[0], EPISODES[1] | {"observations": EPISODES[1]["observations"][:-1]}],
             TARGET,
-            r"episodes\[1\].observations has .* one more than rewards",
+            r"episodes\[1\].observations has .*one more than rewards",
         ),
         ([without(EPISODES[0], "truncations")], TARGET, r"episodes\[0\] has no truncations"),
         (EPISODES, np.log(TARGET), r"policy\[0, 0\].*log-probabilities"),
         (EPISODES, TARGET / 2, r"policy\[0\] sums to 0.5"),
-        (DRIFTING, lambda seen: seen, "policy returned shape.*row 0"),
+        (DRIFTING, lambda seen: seen, r"policy returned shape \(\d+, 2\).*row \d"),
         (DRIFTING, lambda seen: np.nan * seen[:, 0], r"NaN.*observations\[\d+\]"),
         (DRIFTING, TARGET, "Pass the policy as a function"),
         ([], TARGET, "no episodes"),

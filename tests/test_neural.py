@@ -80,13 +80,16 @@ def test_the_reference_never_enters_training():
 
 
 def test_a_diverging_seed_is_flagged_and_harms_no_other():
-    given = {"features": "neural", "recipe": "paper", "lr": 0.2, "steps": 300}
-    run = lk.learn(CHAIN, "gendice", seeds=10, **given)
-    assert 0 < run.diverged.sum() < 10
-    for seed in np.flatnonzero(~run.diverged):
-        assert np.array_equal(
-            lk.learn(CHAIN, "gendice", seeds=[seed], **given).ratio[0], run.ratio[seed]
-        )
+    settings = resolve(CHAIN, "gendice", {"features": "neural", "steps": 30, "points": 2})
+    team = neural.Team(neural.NeuralSolver(CHAIN), settings, [0, 1, 2])
+    with torch.inference_mode():
+        team.critic.layers.second[1] = torch.inf
+    team.reach(30, Stop())
+    errors, _, ratios = team.curves()
+    assert np.isinf(errors[:, -1]).tolist() == [False, True, False]
+    alone = lk.learn(CHAIN, "gendice", "neural", steps=30, seeds=[0, 2])
+    assert np.array_equal(ratios[::2], alone.ratio)
+    assert lk.learn(CHAIN, "gendice", "neural", recipe="paper", lr=1, steps=100).diverged.all()
 
 
 def test_a_stream_ends_on_learns_run_and_torchs_threads_are_restored():

@@ -35,7 +35,7 @@ def workers():
 @pytest.fixture
 def short_training(monkeypatch):
     for name, recipe in recipes.RECIPES.items():
-        brief = replace(recipe, defaults={**recipe.defaults, "steps": 2})
+        brief = replace(recipe, defaults={**recipe.defaults, "steps": 4, "batch_size": 8})
         monkeypatch.setitem(recipes.RECIPES, name, brief)
 
 

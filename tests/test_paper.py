@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import labkit as lk
 from labkit import paper
@@ -24,7 +25,7 @@ def test_the_protocol_is_the_papers(protocol):
 def test_final_errors_agree_with_an_independent_prototype(protocol):
     prototype = {
         ("tabular", "gradientdice"): [0.015, 0.014, 0.015, 0.054, 1.0, 0.050],
-        ("tabular", "gendice"): [0.096, 0.11, 0.17, 0.14, 0.16, 0.17],
+        ("tabular", "gendice"): [0.096, 0.11, 0.17, 0.14, None, 0.17],
         ("tabular", "dualdice"): [0.0044, 0.023, 0.17, 1.5, 8.8, 2.4],
         ("linear", "gradientdice"): [0.0033, 0.037, 0.21, 0.92, 4.4, 0.12],
         ("linear", "gendice"): [0.19, 0.18, 0.26, 0.69, 1.8, 0.27],
@@ -34,7 +35,27 @@ def test_final_errors_agree_with_an_independent_prototype(protocol):
         luck = 3 if method == "gendice" else 2  # how far another random stream moves them
         for gamma, error in zip(paper.GAMMAS, errors, strict=True):
             best = protocol.select(features=features, method=method, gamma=gamma).best("final")
-            assert error / luck < best.scores("final").mean() < error * luck
+            assert error is None or error / luck < best.scores("final").mean() < error * luck
+
+
+def test_gendice_at_gamma_point_nine_agrees_with_a_plain_numpy_loop():
+    """The prototype gave 0.16 here. That is a typical seed's error, but a third of the mean's."""
+    task, rng, runs = lk.boyan_chain(0.9), np.random.default_rng(0), np.arange(300)
+    (z, f), eta = rng.uniform(-1, 1, (2, 300, 26)) * np.sqrt(2 / 26), np.zeros(300)
+    for _ in range(30_000):
+        i, start = rng.integers(26, size=300), rng.integers(13, size=300)
+        j, first = 2 * np.array([np.maximum(i // 2 - 1 - i % 2, 0), start]) + (
+            rng.random((2, 300)) > 0.1
+        )
+        tau, here = z[runs, i] ** 2, f[runs, i]
+        z[runs, i] -= 2 * z[runs, i] * (0.9 * f[runs, j] - here - here**2 / 4 + eta) / 64
+        for pair, slope in ((i, -tau * (1 + here / 2)), (j, 0.9 * tau), (first, 0.1)):
+            f[runs, pair] += slope / 64
+        eta += (tau - 1 - eta) / 64
+    plain = np.mean((z**2 - task.true_ratio) ** 2, axis=1)
+    ours = lk.learn(task, "gendice", lr=1 / 64, seeds=300).scores("final")
+    assert stats.ks_2samp(plain, ours).pvalue > 0.01
+    assert plain.mean() > 0.3
 
 
 def test_settings_are_chosen_on_some_seeds_and_judged_on_others(protocol):

@@ -175,7 +175,7 @@ def _from_flat(source: Mapping[str, Any], horizon: int | None) -> Steps:
             )
         cuts = np.flatnonzero((cut & ~terminated)[:-1])
         if len(cuts) and same[cuts].all() and (len(cuts) >= UNLIKELY or not is_whole(following)):
-            known[cuts] = False  # these are the next episodes' first observations
+            known[cut] = False  # these are the next episodes' first observations
         flagged[:-1] |= jumps
     elif not flagged.any() and horizon is None:
         raise ValueError(

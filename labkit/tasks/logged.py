@@ -114,9 +114,10 @@ def make_log(steps: Steps, policy: Any, extra: Pairs | None = None) -> Log:
     if size == 1 and is_whole(steps.actions):
         choices, actions = np.unique(steps.actions[:, 0], return_inverse=True)
     with policies.drawing(policy, observations, size) as draw:
-        if callable(policy) and choices is not None:
+        if callable(policy) and size == 1:  # whatever was logged, so that later draws are the same
             probes = np.linspace(0, len(observations) - 1, PROBES).astype(np.int64)
-            if not is_whole(draw(probes)) or (states is None and len(choices) > MOST_CHOICES):
+            many = states is None and choices is not None and len(choices) > MOST_CHOICES
+            if not is_whole(draw(probes)) or many:
                 choices = None
         if examples is None or states is None or choices is None or actions is None:
             return FeatureLog(steps, policy, draw, states, choices, extra)

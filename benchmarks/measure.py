@@ -1,0 +1,53 @@
+"""Timing, memory, and the rows that the benchmarks print."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from labkit.display import short
+
+
+def seconds(work: Callable[[], Any], repeats: int = 5) -> float:
+    """The median time, after one call that compiles and warms up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+
+
+# On Linux a spawned child inherits its parent's peak memory, and a fork server's does not.
+_clean = multiprocessing.get_context("forkserver")
+
+
+def in_a_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, _clean) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def row(
+    what: str,
+    value: float,
+    unit: str = "×",
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    behind: str = "",
+) -> None:
+    bounds = [f"{s} {b:,g}{unit}" for s, b in (("≥", least), ("≤", most)) if b is not None]
+    met = (least is None or value >= least) and (most is None or value <= most)
+    verdict = "" if not bounds else "met" if met else "**missed**"
+    measured = f"{float(short(float(value))):,g}{unit}"
+    print(f"| {what} | {measured} | {', '.join(bounds)} | {verdict} | {behind} |", flush=True)

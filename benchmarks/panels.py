@@ -1,0 +1,72 @@
+"""Key press to new picture, in JupyterLab and Chromium, against `ipywidgets.interact`."""
+
+import itertools
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import row
+from tests.jupyterlab import Lab, jupyterlab
+
+PRESSES = 15
+
+INTERACT = """
+import matplotlib.pyplot as plt, numpy as np
+from ipywidgets import FloatSlider, interact
+
+@interact(gamma=FloatSlider(0.5, max=1, step=0.01, description="γ"))
+def draw(gamma):
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.2), dpi=120, layout="constrained")
+    steps = np.linspace(0, 30_000, 61)
+    for i, name in enumerate(["GradientDICE", "GenDICE", "DualDICE"]):
+        error = 0.03 * (i + 1) + np.exp(-gamma * steps / 2000)
+        left.semilogy(steps, error, label=name)
+        left.fill_between(steps, 0.8 * error, 1.2 * error, alpha=0.2)
+        right.plot(gamma + np.arange(26) / (9 + i), "o")
+    left.axhline(1.2, linestyle=":", label="naive")
+    right.bar(np.arange(26), np.arange(26) / 9, color="grey", label="true ratio")
+    left.set(title="Error while learning", xlabel="steps", ylabel="ratio error")
+    right.set(title="Ratio of each pair", xlabel="pair", ylabel="ratio")
+    figure.legend(loc="outside lower center", ncols=5)
+    plt.show()
+"""
+
+# The page's own clock, so that Playwright's round trips are not counted.
+WATCH = """() => {
+    addEventListener("keydown", () => { pressed = performance.now(); loads = []; }, true);
+    document.addEventListener("load", event => {
+        if (event.target.tagName === "IMG") window.loads?.push(performance.now() - pressed);
+    }, true);
+}"""
+
+
+def latencies(lab: Lab, name: str, cell: str, pictures: int = 1) -> list[float]:
+    """The median milliseconds from a press on the γ slider to each picture that follows it."""
+    lab.run(f"{name}.ipynb", cell)
+    lab.page.locator(".jp-OutputArea img").first.wait_for()
+    lab.page.evaluate(WATCH)
+    found = []
+    for key in itertools.islice(
+        itertools.cycle(["ArrowLeft"] * 4 + ["ArrowRight"] * 3), PRESSES + 1
+    ):
+        lab.page.wait_for_timeout(400)
+        lab.slider("γ").press(key)
+        lab.page.wait_for_function(f"loads.length >= {pictures}", polling=100)
+        found.append(lab.page.evaluate("loads")[:pictures])
+    lab.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+    return [statistics.median(each) for each in zip(*found[1:], strict=True)]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
+        (baseline,) = latencies(lab, "interact", INTERACT)
+        row("`interact` drawing a like figure, with nothing to compute", baseline, " ms")
+        for panel, targets in {
+            "boyan_panel": {"chain panel, final picture": 0.25},
+            "reacher_panel": {"Reacher panel, first result": 0.3, "Reacher panel, final": 1},
+            "map_panel": {"12 × 8 map at 10 seeds": 1},
+            "neural_panel": {"neural panel, the new run's first picture": 1},
+        }.items():
+            times = latencies(lab, panel, f"import labkit as lk\nlk.ui.{panel}()", len(targets))
+            for (what, most), took in zip(targets.items(), times, strict=True):
+                row(what, took / baseline, most=most, behind=f"{took:.0f} ms")

@@ -1,0 +1,289 @@
+"""What the notebooks say of a setting is true at that setting.
+
+`says` quotes the prose, so a statement cannot change without its test. Statements on a cell's own
+output read the stored output, which nbval holds to the code.
+"""
+
+import re
+from functools import partial
+
+import nbformat
+import numpy as np
+from pytest import approx
+
+import labkit as lk
+from labkit import archive, paper
+from labkit.ui import reproduction
+
+ui = lk.ui
+NOTCH = 2**-3  # the slider's step that reads 0.13
+
+
+def cells(number):
+    (path,) = archive.bundled("notebooks").glob(f"0{number}_*.ipynb")
+    return nbformat.read(path, 4).cells
+
+
+def quoting(number):
+    prose = "\n".join(cell.source for cell in cells(number))
+
+    def says(words, fact):
+        assert words in prose, f"the notebook no longer says: {words}"
+        assert fact, words
+
+    return says
+
+
+def output(number, source):
+    (cell,) = (c for c in cells(number) if c.cell_type == "code" and c.source.endswith(source))
+    return "".join(each.get("text") or each.data["text/plain"] for each in cell.outputs)
+
+
+def figures(text):
+    return [float(each) for each in re.findall(r"-?\d+\.?\d*(?:e[-+]\d+)?", str(text))]
+
+
+def series(panel, chart, label):
+    return next(m.y for m in panel.frame.charts[chart].marks if getattr(m, "label", "") == label)
+
+
+def ends(panel, labels=("GradientDICE", "GenDICE", "DualDICE", "naive: τ = 1")):
+    """Each curve's final error; inf where every seed diverged."""
+    return np.nan_to_num([series(panel, 0, label)[-1] for label in labels], nan=np.inf)
+
+
+def test_00_start_here():
+    says, fast = quoting(0), ui.boyan_panel(lr=NOTCH)
+    says(
+        "All 30 of GenDICE's runs blow up",
+        re.findall(r"(\w+) (\d+) of", repr(fast)) == [("GenDICE", "30")],
+    )
+    gradient, _, dual, naive = ends(ui.boyan_panel(gamma=1))
+    says("DualDICE ends worse than the naive estimate, while", 10 * gradient < naive < dual)
+    says("Now GenDICE ends lowest", ends(ui.boyan_panel(gamma=0.9)).argmin() == 1)
+    early, late = lk.reacher(ui.reacher_panel().values["gamma"]), lk.reacher(1)
+    says("the naive value is too high", early.naive_value > early.true_value)
+    says("the naive value is too low", late.naive_value < late.true_value)
+    close = [lk.solve(task).value == approx(task.true_value, rel=0.07) for task in (early, late)]
+    says("limit gets close both times", all(close))
+
+
+def test_01_density_ratios():
+    says, chain = quoting(1), lk.boyan_chain(0.9)
+    says('`"falls"`', chain.true_ratio[25] < chain.at(0.5).true_ratio[25])
+    says("0.2 for a short step and 1.8", chain.at(0).true_ratio == approx([0.2, 1.8] * 13))
+    says("Most of the time is spent resting", chain.occupancy[0].sum() > 0.5)
+    says("a ratio near 17", round(chain.true_ratio[1]) == 17)
+    says(
+        "is −0.82, where the data's own mean says −2.69",
+        figures(ui.reweighting_panel(0.9))[1:] == [-2.69, -0.82],
+    )
+    says("still the ratio is far from 1", lk.boyan_chain(0.9, 0.5).naive_error > 3)
+    ten, forty, mild = (figures(ui.horizon_panel(*each))[1:] for each in ([10], [40], [40, 0.4]))
+    says("from 140 to about 400 million", [ten[0], forty[0]] == approx([140, 4e8], rel=0.05))
+    says("stays below 1", series(ui.horizon_panel(), 1, "density ratio").max() < 1)
+    says("about 90 times", mild[0] / mild[1] == approx(90, rel=0.06))
+    says("right to five decimals", figures(ui.flow_panel(0.1, 6))[-1] < 5e-6)
+    says("still off by more than 0.03", figures(ui.flow_panel(0.9, 6))[-1] > 0.03)
+
+
+def test_02_boyans_chain():
+    says, usual = quoting(2), ends(ui.boyan_panel())
+    scope = {}
+    for cell in cells(2):
+        if cell.cell_type == "code" and "lk.ui" not in cell.source:
+            exec(cell.source, scope)
+    mine = lk.learn(scope["task"], scope["by_hand"])
+    says("the very same runs", np.array_equal(mine.ratio, scope["run"].ratio))
+    jitter, calm = (ends(ui.boyan_panel(lr=NOTCH, decay=decay))[0] for decay in (0, 0.75))
+    says("at an error near 0.2", round(jitter, 1) == 0.2)
+    says("more than ten times lower", calm < jitter / 10)
+    *errors, naive = ends(ui.boyan_panel(gamma=1, lam=0))
+    says("all three end worse than naive", min(errors) > naive)
+    error, limit = ends(ui.boyan_panel(features="linear"), ["GradientDICE", "GradientDICE's limit"])
+    says("stops near 0.2, close to its limit", round(error, 1) == 0.2 and error < 1.15 * limit)
+    fair = ends(ui.boyan_panel(best_rates=True))
+    says("GenDICE gains most", (usual - fair).argmax() == 1 and fair.argmin() == 0)
+    race = partial(ui.boyan_panel, methods=["gradientdice", scope["bold_critic"]])
+    hard, easy = (ends(race(g), ["GradientDICE", "bold_critic (yours)"]) for g in (0.9, 0.1))
+    says("less than a third of", hard[1] < hard[0] / 3)
+    says("the bold critic ends higher", easy[1] > easy[0])
+
+
+def test_03_where_gendice_fails():
+    says, scaled = quoting(3), ui.divergence_panel(0.35)
+    says("KL is −0.35", "KL = -0.349" in repr(scaled))
+    says(
+        "cannot quite get there",
+        min(figures(ui.divergence_panel(s))[1] for s in (0.3, 0.35, 0.4)) > -0.35,
+    )
+    says("χ² stays above zero", series(scaled, 1, "χ²").min() > 0)
+    bent = "GenDICE is not convex on the left and not convex on the right. GradientDICE is convex"
+    says("Neither is convex", all(bent in repr(ui.convexity_panel(h)) for h in ("exp", "softplus")))
+    says("a bowl again", "GenDICE is convex on the left" in repr(ui.convexity_panel(eta=0.5)))
+    says("Convexity is back", "not" not in repr(ui.convexity_panel("none")))
+    panels = [ui.nonlinearity_panel(h) for h in ("none", "softplus", "square")]
+    says("All 30 seeds show a negative", panels[0].frame.notes[0].startswith("30 of 30"))
+    *others, square = (ends(panel, ["GenDICE"])[0] for panel in panels)
+    says("both end well below the square", max(others) < square / 3)
+    says("both methods reach", figures(ui.one_state_panel()) == [1, 1, 1, 1])
+    says("second ratio end", figures(ui.one_state_panel(0.5, 0))[1] == 0)
+    says("GenDICE never moves", figures(ui.one_state_panel(0, 0)) == [0, 0, 1, 1])
+    says(
+        "Noise does not help", figures(ui.one_state_panel(0, 0, gradients="sampled"))[:2] == [0, 0]
+    )
+    waits = [figures(ui.escape_panel(start))[1:] for start in (1e-4, 1e-8, 1e-12)]
+    says(
+        "148, 300 and 452 steps. GradientDICE needs 18", waits == [[148, 18], [300, 18], [452, 18]]
+    )
+    slow, gone = (series(ui.dualdice_panel(gamma), 1, "DualDICE")[-1] for gamma in (0.9, 1))
+    says("the mean ratio is below 0.1", 0.03 < slow < 0.1)
+    says("The push is gone", abs(gone) < 0.01)
+
+
+def test_04_why_gradientdice_converges():
+    says = quoting(4)
+    says(
+        "Every multiple has zero loss",
+        series(ui.solutions_panel(lam=0), 1, "their sum").max() < 1e-20,
+    )
+    loss = series(ui.solutions_panel(0.5, 0), 1, "their sum")
+    says("its minimum at $c = 1$", np.linspace(-0.5, 2.5, 31)[loss.argmin()] == approx(1))
+    says(
+        "2.08, yet sampled runs blow up from 0.5", figures(ui.stability_panel())[1:] == [2.08, 0.5]
+    )
+    says("only up to 0.52", figures(ui.stability_panel(lam=4))[1] == approx(0.52, abs=0.005))
+    panel = ui.stability_panel(1)
+    says("Assumption 2 fails, and yet", "2 fails" in panel.status.value and figures(panel)[0] < 0)
+    says("Two eigenvalues are zero", "2 of the eigen" in ui.stability_panel(1, 0).status.value)
+    says(
+        "A ridge removes the second",
+        "1 of the eigen" in ui.stability_panel(1, 0, 0.01).status.value,
+    )
+    status = ui.stability_panel(features="repeated").status.value
+    says("Assumption 1 fails", "1 fails" in status and "eigenvalues are 0" in status)
+    says('`"zero"`', lk.solve(lk.boyan_chain(1), lam=0, ridge=0.01).ratio == approx(0))
+    constant, decaying = (figures(ui.mean_path_panel(decay=decay)) for decay in (0, 0.75))
+    says("more than ten times nearer", constant[1] == 0 and decaying[0] < constant[0] / 10)
+    says("All 30 runs diverge, while", figures(ui.mean_path_panel(lr=1)) == [30, 30, 0])
+    path = [figures(ui.ridge_panel(ridge))[0] for ridge in (0.01, 1e-5)]
+    says("from 0.665 to 0.000005", path == [0.665, approx(5e-6, abs=5e-7)])
+    says(
+        "0.179, and the best projection's is 0.099",
+        figures(ui.ridge_panel(1e-7, 1, "linear")) == [0.179, 0.099],
+    )
+    panel = ui.ridge_panel(1e-7, 1, "augmented")
+    says(
+        "though the second condition fails",
+        figures(panel)[0] < 1e-6 and "no." in panel.frame.notes[1],
+    )
+    says("the slope is about −0.6", round(figures(ui.gap_panel())[0], 1) == -0.6)
+    says("It is about −0.4", round(figures(ui.gap_panel(0.9))[0], 1) == -0.4)
+    cramped = ui.gap_panel(room=0.5)
+    gap, error = (series(cramped, chart, "Projected GradientDICE") for chart in (0, 1))
+    says("still closes, but on a wrong ratio", gap[-1] < gap[0] / 30 and error[-1] > 0.4)
+
+
+def test_05_reproducing_the_paper(protocol):
+    says, usual = quoting(5), ui.map_panel()
+    says(
+        "from a rate of 1/16 to 1/64",
+        "1/16 " in repr(usual) and "1/64 " in repr(ui.map_panel(by="final")),
+    )
+    lost = [figures(panel)[-2] / 96 for panel in (ui.map_panel(method="gendice"), usual)]
+    says("About a third of its settings", 0.3 < lost[0] < 0.37 and lost[1] < 0.1)
+    scores = ui.map_panel(method="dualdice").frame.charts[0].marks[0].z
+    says("all vertical stripes", (scores == scores[0]).all())
+    best = paper.winners(protocol, "auc", 0.0)
+    table, linear = (
+        np.array(
+            [
+                [best[m, features, g, 1].scores("final").mean() for m in paper.THE_THREE]
+                for g in paper.GAMMAS
+            ]
+        )
+        for features in paper.FEATURES
+    )
+    says("ends lowest at four of the six", table.argmin(axis=1).tolist() == [0, 2, 0, 0, 1, 0])
+    says("GenDICE goes below it", linear[4, 1] < 4.0786)  # the least error of the hats
+    verdicts = {
+        (by, decay): [v.verdict for v in paper.verdicts(reproduction._protocol(decay), by, decay)]
+        for by in ("auc", "final")
+        for decay in (0.0, 0.75)
+    }
+    wanted = ["holds" if row in (1, 4) else "partly" for row in range(9)]
+    says("the two claims of steadiness hold, and the other seven", verdicts["auc", 0] == wanted)
+    holding = [mixture for mixture, found in verdicts.items() if found[0] == "holds"]
+    says("under none of the other three", holding == [("final", 0.75)])
+    says(
+        "fails for at least one", all("fails" in verdicts[by, 0.75][-2:] for by in ("auc", "final"))
+    )
+
+
+def test_06_reacher():
+    says, task = quoting(6), lk.reacher(0.9)
+    says("more than a fifth off", abs(task.naive_value / task.true_value - 1) > 0.2)
+    shares = [figures(ui.arm_panel(gamma))[-1] for gamma in (0.9, 1, 0.5)]
+    says('`"two thirds"`', 60 < shares[0] < 70)
+    says("back to a fifth", shares[1] == approx(20, abs=2))
+    says("even passes 100%", shares[2] > 100)
+    ratios = [ui.arm_panel(1, episode).frame.charts[1].marks[-1].z for episode in range(6)]
+    says("Some are dim almost throughout", min(np.quantile(ratios, 0.8, axis=1)) < 0.5)
+    limit = lk.solve(task)
+    says("within 3% of the truth", limit.value == approx(task.true_value, rel=0.03))
+    says("less than half the naive one", limit.ratio_error < task.naive_error / 2)
+    labels = ["GradientDICE", "GenDICE", "DualDICE", "GradientDICE's limit"]
+    usual, fast, late = (
+        ends(ui.reacher_panel(**g), labels) for g in ({}, {"lr": 2**-7}, {"gamma": 1})
+    )
+    says("GenDICE is far ahead", usual[1] < 0.6 * usual[0] < 0.6 * 0.8)
+    says("much further, and GenDICE diverges", fast[0] < 0.8 * usual[0] and np.isinf(fast[1]))
+    says(
+        "nearly reaches its limit, and DualDICE ends worse", late[0] < 1.1 * late[3] and late[2] > 1
+    )
+    shrunk = lk.solve(task.at(0.8), ridge=0.1).value / task.at(0.8).true_value
+    says("about half the truth", shrunk == approx(0.5, abs=0.05))
+
+
+def test_07_reacher_with_networks():
+    says, panel = quoting(7), ui.neural_panel(recipe="paper")
+    says("falls below half the naive one", "less than half" in output(7, "neural_panel()"))
+    says('`"about naive"`', ends(panel, ["GradientDICE"]) == approx(1, abs=0.03))
+    says(
+        "a flat band", series(panel, 2, "GradientDICE").std() < 0.3 * lk.reacher().true_ratio.std()
+    )
+    (dual,) = lk.reproduce.stored().select(method="dualdice", gamma=1, recipe="default")
+    says("collapses towards zero", abs(dual.ratio.mean()) < 0.05)
+    rows = [
+        [figures(c)[0] if c != "–" else np.nan for c in row[1:]]
+        for row in lk.reproduce.comparison().rows
+    ]
+    naive, per_decision, weighted, *_ = rows = np.array(rows)
+    linear, authors, ours, values = rows[3:5], rows[5:8], rows[8:], np.s_[..., ::2]
+    says("within 10% of the true value", authors[0, 0] < 10)
+    says("No method's ratio is any better", authors[:, 1::2].min() >= 0.99)
+    says("stays about as bad as the naive one", authors[:, 2].min() > 0.85 * naive[2])
+    says(
+        "about as bad as the naive average", per_decision[values] == approx(naive[values], rel=0.15)
+    )
+    says("weighted form is far better", (weighted[values] < naive[values] / 5).all())
+    says("match the networks on the value", (linear[values] <= ours[:3].min(axis=0)[values]).all())
+    says("in the ratio at γ = 1", ours[0, 3] < 0.95 * linear[1, 3])
+    says("best of them in every column", (ours.argmin(axis=0) == 3).all())
+    says("about equally good ratios", ours[0, 1::2] == approx(ours[1, 1::2], abs=0.03))
+
+
+def test_08_your_own_problem():
+    says, scope = quoting(8), {"lk": lk}
+    exec(next(cell.source for cell in cells(8) if cell.source.startswith("machine =")), scope)
+    machine = scope["machine"]
+    says("Pair 0, with a ratio near 5", round(machine.true_ratio[0]) == 5)
+    says("about 2.3 a day", round(machine.true_value, 1) == 2.3 and machine.naive_value < 0)
+    _, estimates, lows, highs, exact = np.reshape(figures(output(8, '{exact:.3f}")')), (4, 5)).T
+    says("The order is right", (np.diff([estimates, exact]) < 0).all())
+    says("best policy has the widest", (highs - lows).argmax() == 0)
+    poor = output(8, "greedy(0.2), gamma=0.9))")
+    says("thousands of times too small", figures(poor)[4] < exact[1] / 2000 and "Warning" in poor)
+    _, estimate, _, _, _, naive, *_ = figures(output(8, "gamma=0.95)\nlk.evaluate(task)"))
+    truth = figures(output(8, "range(300)], 0.95))"))[0]
+    says("much nearer than the naive one, but", 0 < estimate - truth < abs(naive - truth) / 3)
