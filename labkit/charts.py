@@ -18,7 +18,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 WIDTH, ROW_HEIGHT, DPI = 9.0, 3.2, 120  # inches; shown at 100 pixels to the inch
@@ -94,8 +94,10 @@ class Curve:
     def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
         artists: list[Artist] = [axes.add_line(Line2D(self.x, self.y, **self.style._asdict()))]
         if self.band is not None:
-            fill = axes.fill_between(self.x, *self.band, color=self.style.color, alpha=0.18, lw=0)
-            artists.append(fill)
+            outline = np.c_[np.r_[self.x, self.x[::-1]], np.r_[self.band[0], self.band[1][::-1]]]
+            if len(outline := outline[np.isfinite(outline[:, 1])]):
+                fill = Polygon(outline, color=self.style.color, alpha=0.18, linewidth=0)
+                artists.append(axes.add_artist(fill))
         return artists
 
     def numbers(self) -> dict[str, Any]:
@@ -109,8 +111,9 @@ class Curve:
 
 class Bars(Curve):
     def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
-        style = self.style
-        return [axes.vlines(self.x, 0, self.y, style.color, lw=style.linewidth, alpha=style.alpha)]
+        heights = np.outer(self.y, [0, 1, np.nan]).ravel()  # one broken line is quickest to draw
+        bars = Line2D(np.repeat(self.x, 3), heights, solid_capstyle="butt", **self.style._asdict())
+        return [axes.add_line(bars)]
 
 
 @dataclass(frozen=True, eq=False)

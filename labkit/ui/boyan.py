@@ -6,7 +6,6 @@ from typing import Any
 from labkit import plots
 from labkit.display import short
 from labkit.methods import THE_THREE, Method
-from labkit.solvers.learning import learn
 from labkit.solvers.settings import resolve
 from labkit.solvers.sweeps import run_here
 from labkit.tasks.base import Task
@@ -62,10 +61,10 @@ def boyan_panel(
     limit, notes = race.limit_and_notes(task, **shared)
     shared |= {"decay": decay, "steps": STEPS}
     rates = [best_rate(task, m, critic_speed, **shared) if best_rates else lr for m in methods]
-    runs = [
-        learn(task, method, lr=rate, critic_lr=rate * critic_speed, **shared)
-        for method, rate in zip(methods, rates, strict=True)
-    ]
+    given = [{"lr": rate, "critic_lr": rate * critic_speed, **shared} for rate in rates]
+    runs = run_here(
+        [(task, resolve(task, *each)) for each in zip(methods, given, strict=True)]
+    ).runs
     if best_rates and runs:
         listed = ", ".join(f"{run.label} {short(run.settings['lr'])}" for run in runs)
         notes.append(f"Each method uses its best rate, and not the slider's: {listed}.")
