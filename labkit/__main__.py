@@ -57,12 +57,14 @@ def main(arguments: list[str] | None = None) -> None:
 
     folder = options.folder.expanduser().resolve()
     # A hand-out stays without solutions when a student later starts the lab in it.
-    solutions = not options.no_solutions and not (folder / FIRST).exists()
+    solutions = not options.no_solutions and not any(folder.glob("0[0-9]_*.ipynb"))
     try:
         copied, kept = copy_notebooks(folder, solutions)
     except OSError as error:
         sys.exit(f"labkit: cannot copy the notebooks to {folder}: {error.strerror}")
     print(f"{folder}: copied {copied} files, and left {kept} as they were.", flush=True)
+    if options.no_solutions and (folder / SOLUTIONS).exists():
+        print(f"{SOLUTIONS} was there already: delete it before you hand the folder out.")
     if options.copy_only:
         return None
     if copied:  # a first visit: compile while the reader is on the opening paragraphs

@@ -21,6 +21,10 @@ def bundled(folder: str) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` if the block ends well."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder, so add a file's name")
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
         yield scratch
@@ -30,8 +34,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, kind=kind, format_version=version, **arrays)
         file.flush()

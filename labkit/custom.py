@@ -1,10 +1,12 @@
 """A reader's own method, compiled into the same kernels as the built-in ones."""
 
+import inspect
 import itertools
 import numbers
 import re
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,18 +56,23 @@ def _compiler_complaint(error: Exception) -> str:
     return next(line for line in lines if not line.startswith("Failed in"))[:160]
 
 
-def method(slopes: Callable[[Sample], Any], *, nonlinearity: str = "none") -> Method:
+def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None = None) -> Any:
     """Make a method for `learn`, `sweep` and the panels from one sample's derivatives.
 
     `slopes(s)` reads s.ratio, s.f, s.f_next, s.f_first, s.eta, s.gamma, s.lam (and s.mass and
     s.reward if it likes), and returns `lk.Slopes`. Use it as a decorator, `@lk.method`.
     Outside numbers that it reads are fixed now. With + − * /, abs and whole powers alone, sweeps
     step eight settings at once; `if`, `math` and NumPy's scalar functions work one at a time.
+    `name` labels its runs, and is the function's own by default.
     """
+    if slopes is None:
+        return partial(method, nonlinearity=nonlinearity, name=name)
     if not hasattr(slopes, "__code__"):
         raise TypeError(f"slopes must be a Python function, not {slopes!r}")
     nonlinearity = checks.choice("nonlinearity", nonlinearity, NONLINEARITIES)
-    name = slopes.__name__
+    name = name or slopes.__name__
+    if len(inspect.signature(slopes).parameters) != 1:
+        raise TypeError(f"{name} must take one argument, the sample: set other numbers outside it")
     _try_in_python(slopes, name)
     compiled = njit(slopes, error_model="numpy", forceinline=True)
     try:

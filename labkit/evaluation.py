@@ -43,6 +43,7 @@ class Report(Tabular):
     weights: np.ndarray  # τ on each logged step, or on each pair of a finite task
     effective_sample_size: float  # (Σ τ)² / Σ τ²
     warnings: list[str]
+    features: str
     note: str
 
     def _summary(self) -> tuple[str, dict[str, Any]]:
@@ -51,10 +52,11 @@ class Report(Tabular):
             self.quantity: self.expected_return,
             "95% interval": " to ".join(map(short, self.interval)),
             **truth,
-            "naive estimate": self.naive_return,
+            "naive: the log's own": self.naive_return,
             "effective sample size": (
                 f"{float(short(self.effective_sample_size, 2)):,.0f} of {len(self.weights):,} rows"
             ),
+            "fitted with": self.features,
         }
 
     def __repr__(self) -> str:
@@ -135,7 +137,8 @@ def evaluate(task: Task, *, ridge: float | None = None) -> Report:
         with serial_blas():
             value, weights, _ = found = bootstrap.estimate(log, gamma, ridge)
             warnings = log.gaps(weights, gamma)
-            warnings += _concentration(weights, steps.rewards, len(steps.firsts))
+            weights = log.on_logged(weights)
+            warnings += _concentration(weights, steps.rewards[: log.logged], len(steps.firsts))
             warnings += _misfit(task, ridge)
         (low, high), effective, note = bootstrap.interval(found), _effective(weights), SAMPLING_ONLY
         naive = float(gamma ** np.arange(len(steps.mean_rewards)) @ steps.mean_rewards)
@@ -157,5 +160,6 @@ def evaluate(task: Task, *, ridge: float | None = None) -> Report:
         weights=weights,
         effective_sample_size=effective,
         warnings=warnings,
+        features=task._log.features_in_words if isinstance(task, LoggedTask) else "the exact model",
         note=note,
     )

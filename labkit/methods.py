@@ -5,7 +5,7 @@ here use only arithmetic, so the same lines run on floats under numba, on arrays
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -185,3 +185,11 @@ def find(method: str | Method) -> Method:
     if callable(method):
         raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
     return METHODS[checks.choice("method", method, METHODS)]
+
+
+def find_all(given: Iterable[str | Method]) -> list[Method]:
+    """The methods, which must not share a name: results are told apart by it."""
+    found = [find(method) for method in given]
+    if len({method.name for method in found}) < len(set(found)):
+        raise ValueError('two of the methods have one name: pass lk.method(..., name="…")')
+    return found

@@ -131,8 +131,7 @@ class Comparison(NamedTuple):
         return "large" if self.high < 1 / LITTLE or self.low > LITTLE else "unsure"
 
     def interval(self) -> str:
-        bounds = (short(bound, 3 if 1 <= bound < 2 else 2) for bound in (self.low, self.high))
-        return "–".join(bounds)
+        return "–".join(f"{b:.2f}" if b < 10 else short(b, 2) for b in (self.low, self.high))
 
 
 def compare(ours: Run, theirs: Run, measure: str) -> Comparison:
@@ -217,7 +216,8 @@ def verdicts(grid: Sweep, by: str, decay: float) -> list[Verdict]:
         outcomes = [each.effect for each in comparisons]
         words = f"λ matters little to {usual.label}"
         verdict = "fails" if "large" in outcomes else "partly" if "unsure" in outcomes else "holds"
-        found.append(Verdict(words, "little effect", comparisons, outcomes, verdict))
+        said = "cites this" if method == "gendice" else "no claim"
+        found.append(Verdict(words, said, comparisons, outcomes, verdict))
     return found
 
 

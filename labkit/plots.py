@@ -88,7 +88,11 @@ def divergence_marks(runs: Sequence[Run], y: Axis) -> list[Mark]:
             Curve(f"{run.label} diverged", when, [top] * len(when), cross, in_legend=False)
         )
     counts = [f"{run.label}: {run.diverged.sum()} of {len(run.diverged)} diverged" for run in lost]
-    return [*marks, Note("\n".join(counts), 0.98, 0.92, "right")] if lost else []
+    return (
+        [*marks, Note("\n".join(f"✖ {count}" for count in counts), 0.98, 0.92, "right")]
+        if lost
+        else []
+    )
 
 
 def error_chart(
@@ -132,7 +136,7 @@ def final_ratio(run: Run) -> np.ndarray:
 def pair_axis(pairs: int, chain: bool) -> tuple[np.ndarray, Axis]:
     """Where each pair stands. The chain's are grouped by action, so that each group is smooth."""
     if not chain:
-        return np.arange(pairs), Axis("state-action pair", -1, pairs)
+        return np.arange(pairs), Axis("state-action pair", -0.7, pairs - 0.3)
     state, action = np.divmod(np.arange(pairs), 2)
     ticks = tuple((s + 15 * a, str(s)) for a in (0, 1) for s in (0, 4, 8, 12))
     return state + 15 * action, Axis(
@@ -149,7 +153,7 @@ def ratio_chart(
     if len(truth.ratio) > MOST_BARS:
         return _against_truth(truth.ratio, ratios)
     at, x = pair_axis(len(truth.ratio), chain=truth.name.startswith("Boyan"))
-    marks: list[Mark] = [Bars("true ratio", at, truth.ratio, TRUE_BARS)]
+    marks: list[Mark] = [Bars("truth", at, truth.ratio, TRUE_BARS)]
     marks += [Curve(label, at, ratio, style.dots(4.5)) for label, ratio, style in ratios]
     y = RATIO.fitted(truth.ratio, most=30)
     if any((ratio < y.low).any() or (ratio > y.high).any() for _, ratio, _ in ratios):
@@ -234,7 +238,9 @@ def limit_figure(limit: Limit) -> Picture:
 def sweep_figure(sweep: "Sweep", by: str) -> Picture:
     """Every setting's score against the first number that the sweep varies."""
     numeric = [
-        name for name in sweep.varied() if isinstance(sweep.runs[0].describe().get(name), float)
+        name
+        for name in sweep.varied()
+        if isinstance(sweep.runs[0].describe().get(name), int | float)
     ]
     name = "lr" if "lr" in numeric or not numeric else numeric[0]
     at = np.array([run.describe()[name] for run in sweep])

@@ -98,7 +98,10 @@ def figure(recipe: str, gamma: float = 0.9) -> "Picture":
         plots.value_error_chart(truth, runs, steps),
         plots.error_chart(truth, runs, steps, relative=True),
     ]
-    titled = [replace(c, title=f"Stored: {recipe} recipe, γ = {gamma:g}") for c in charts]
+    titled = [
+        replace(chart, title=f"{what}: {recipe} recipe, γ = {gamma:g} (stored)")
+        for what, chart in zip(("Value", "Ratio"), charts, strict=True)
+    ]
     about = f"Stored value error and ratio error against steps, {recipe} recipe, γ = {gamma:g}."
     return plots.figure(titled, about)
 

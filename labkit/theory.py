@@ -120,5 +120,7 @@ def proposition_1_assumptions(task: FiniteTask, features: Any) -> dict[str, bool
             task._error(best_projection(task, features)) < NEGLIGIBLE
         ),
         "XC⁻¹Xᵀ is positive definite": bool(np.linalg.matrix_rank(matrix) == len(matrix)),
-        "v reaches the null space of AᵀC⁻¹A": bool(np.linalg.norm(v @ null) > NEGLIGIBLE),
+        "λ has a grip on what the flow term cannot see": bool(
+            np.linalg.norm(v @ null) > NEGLIGIBLE
+        ),
     }

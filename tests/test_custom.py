@@ -83,3 +83,16 @@ def test_a_mistake_gets_a_few_readable_lines(slopes, words):
 def test_a_function_that_was_not_decorated_is_told_so():
     with pytest.raises(TypeError, match=r"lk\.method"):
         lk.learn(CHAIN, plain)
+
+
+def test_options_and_names():
+    rooted = lk.method(nonlinearity="square", name="rooted")(plain)
+    grid = lk.sweep(CHAIN, [rooted, lk.method(plain)], steps=10)
+    assert [(run.label, run.ratio.min() >= 0) for run in grid] == [
+        ("rooted (yours)", True),
+        ("plain (yours)", False),
+    ]
+    with pytest.raises(ValueError, match="have one name"):
+        lk.sweep(CHAIN, [lk.method(plain), lk.method(plain)])
+    with pytest.raises(TypeError, match="must take one argument"):
+        lk.method(lambda s, scale=2: plain(s))

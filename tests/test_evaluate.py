@@ -45,6 +45,14 @@ def test_a_horizon_is_part_of_the_task(gamma):
     assert holds(lk.evaluate(task), WORLD.exact(TARGET, gamma, horizon=5))
 
 
+def test_a_long_horizon_does_not_starve_a_table():
+    episodes, target = LAKE.log(worlds.lake_policy(0.5), 3000, 100, 0), worlds.lake_policy(0.2)
+    report = lk.evaluate(lk.logged_task(episodes, target, 1, horizon=100))
+    assert report.expected_return == pytest.approx(LAKE.exact(target, 1, horizon=100), rel=0.15)
+    rewards = np.concatenate([each["rewards"] for each in episodes])
+    assert np.mean(report.weights * rewards) == pytest.approx(report.value)
+
+
 def test_at_gamma_one_the_answer_is_the_reward_per_step():
     length = WORLD._replace(rewards=np.ones_like(WORLD.rewards)).exact(TARGET, 1)
     report = lk.evaluate(lk.logged_task(WORLD.log(BEHAVIOUR, 2000, 60, 0), TARGET, 1))
@@ -124,6 +132,7 @@ def test_each_kind_of_warning():
         worlds.drifting(20, 30, 4, 0.5, 1.0), drifting_policy(), 0.9
     )
     flat = worlds.drifting(200, 30, 1, 0.5, 0.6)
+    assert "outlasts the data" in said(worlds.drifting(9, 30, 1, 0.5, 1), drifting_policy(), 1, 30)
     assert "deterministic" in said(flat, drifting_policy(noise=0), 0.9)
     with pytest.warns(UserWarning, match="far outside the logged range"):
         assert "far outside" in said(flat, drifting_policy(noise=30), 0.9)

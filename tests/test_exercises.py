@@ -23,7 +23,7 @@ def solved(name, old="", new=""):
     code = re.search(r"```python\n(.*?)```", repr(lk.exercises.solution(name)), re.DOTALL)[1]
     assert old in code
     exec(code.replace(old, new), scope := {"np": np})
-    return scope["answer"]
+    return list(scope.values())[-1]
 
 
 @pytest.mark.parametrize("name", EXERCISES)
@@ -80,12 +80,15 @@ def test_mistakes_as_students_type_them(name, old, new, words):
     ("name", "answer", "words"),
     [
         ("2c", {"gamma": 0.5, "lr": 1}, "also breaks"),
-        ("2c", {"gamma": 0.5, "lr": 0.01}, "Only 0"),
+        ("2c", {"gamma": 0.5, "lr": 0.01}, "loses 0"),
         ("2c", {"gamma": 2, "lr": 0.01}, "gamma"),
         ("3a", [0.25] * 4, "as much mass"),
         ("3a", [0.01] * 4, "lowest point"),
         ("4b", 3, "mean is unstable"),
-        ("4b", 0.1, "only 0 of 30"),
+        ("4b", 0.1, "30 of 30 sampled runs survive"),
+        ("4b", [0.1, 0.2], "one number"),
+        ("2c", (0.9, 0.5), "in the form"),
+        ("1b", lambda *_: None, "`return` missing"),
         ("6b", 1e-4, "still nearer"),
         ("1a", "<b>", "Answer with one of"),
         ("1c", np.ones(5), "Pass the function"),
@@ -94,6 +97,11 @@ def test_mistakes_as_students_type_them(name, old, new, words):
 def test_wrong_finds(name, answer, words):
     feedback = check(name, answer)
     assert not feedback and words in feedback.message
+
+
+def test_a_float_may_name_a_choice_and_a_blank_may_hide_in_a_call():
+    assert check("3b", 0.0)
+    assert check("1c", lambda P, start, gamma: np.linalg.solve(..., start)).status == "unfinished"
 
 
 def test_a_readers_text_stays_text():

@@ -37,6 +37,7 @@ def test_start_never_overwrites_a_students_work(tmp_path):
 
 def test_a_hand_out_stays_without_solutions(tmp_path):
     main(["start", str(tmp_path), "--copy-only", "--no-solutions"])
+    (tmp_path / "00_start_here.ipynb").unlink()
     main(["start", str(tmp_path), "--copy-only"])
     assert {file.suffix for file in tmp_path.iterdir()} == {".ipynb"}
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import gymnasium
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -84,6 +85,22 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
     assert answer(minari.load_dataset("world-v0")) == CLEAN
 
 
+def test_gymnasiums_names_and_a_data_frame():
+    names = {"terminals": "terminations", "timeouts": "truncations"}
+    renamed = {names.get(name, name): array for name, array in FLAT.items()}
+    blind = answer(without(FLAT, "next_observations"))
+    assert answer(without(renamed, "next_observations")) == blind
+    assert answer(pd.DataFrame(FLAT), torch.tensor(TARGET, requires_grad=True)) == CLEAN
+
+
+@pytest.mark.parametrize("kept", ["timeouts", "next_observations"])
+def test_episodes_that_outlast_the_horizon_are_not_cut_into_false_ones(kept):
+    ended = DRIFTING | {"terminals": DRIFTING["timeouts"], "timeouts": np.zeros(2000)}
+    arrays = without(ended, *{"timeouts", "next_observations"} - {kept})
+    with pytest.raises(ValueError, match="row 10 is past horizon"):
+        answer(arrays, drifting_policy(), horizon=10)
+
+
 def test_ids_with_gaps():
     table = np.full((80, 6), np.nan)
     table[::10] = np.kron(TARGET, [1, 0])
@@ -157,7 +174,7 @@ def with_entry(name, row, value):
     [
         (with_entry("rewards", 7, np.nan), TARGET, r"rewards\[7\] is NaN"),
         (with_entry("terminals", 5, 2), TARGET, r"terminals\[5\] is 2"),
-        (with_entry("actions", 4, 3), TARGET, r"actions\[4\] is 3.*0 to 2"),
+        (with_entry("actions", 4, 3), TARGET, r"actions\[4\] \(episode.* is 3.*0 to 2"),
         (FLAT | {"actions": FLAT["actions"][:50]}, TARGET, "actions has 50 rows.*row 50"),
         (
             [EPISODES[0], EPISODES[1] | {"observations": EPISODES[1]["observations"][:-1]}],
@@ -170,6 +187,18 @@ def with_entry(name, row, value):
         (DRIFTING, lambda seen: seen, r"policy returned shape \(\d+, 2\).*row \d"),
         (DRIFTING, lambda seen: np.nan * seen[:, 0], r"NaN.*observations\[\d+\]"),
         (DRIFTING, TARGET, "Pass the policy as a function"),
+        (
+            without(with_entry("actions", 994, 9), "next_observations"),
+            TARGET,
+            r"actions\[994\] \(episode \d+, step \d\) is 9",
+        ),
+        (FLAT | {"actions": FLAT["actions"] + 2**60}, TARGET, "renumber"),
+        (
+            DRIFTING | {"actions": DRIFTING["actions"] > 0},
+            lambda seen: 1 / (1 + np.exp(seen[:, 0])),
+            "look like probabilities",
+        ),
+        (DRIFTING, torch.nn.Linear(2, 1), r"given a batch of observations: a NumPy array"),
         ([], TARGET, "no episodes"),
         ({name: [] for name in FLAT}, TARGET, "no episodes"),
         (without(FLAT, "rewards"), TARGET, "lack rewards"),

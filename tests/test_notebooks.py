@@ -21,9 +21,10 @@ NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
     notebook = nbformat.read(path, 4)
     assert path.stat().st_size < 600_000 and "widgets" not in notebook.metadata
-    for cell in notebook.cells:
+    for place, cell in enumerate(notebook.cells):
         if cell.cell_type == "markdown":
-            assert all((FOLDER / link).exists() for link in re.findall(r"\]\((.+?)\)", cell.source))
+            links = re.findall(r"\]\(([^#].+?)\)", cell.source)
+            assert all((FOLDER / link).exists() for link in links)
             continue
         assert cell.execution_count and not cell.metadata and "NBVAL" not in cell.source
         if "lk.ui." in cell.source:
@@ -32,6 +33,8 @@ def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
             assert output.get("name") != "stderr"
             if "image/png" in output.get("data", {}):
                 assert output.metadata["image/png"]["alt"]
+                # JupyterLab does not show that description, so a caption follows.
+                assert re.match(r"\*\w.{30,}\*", notebook.cells[place + 1].source)
 
 
 def test_a_flipped_sign_fails_nbval(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 from pytest import approx
 
 import labkit as lk
-from labkit import archive, paper
+from labkit import archive, baselines, paper
 from labkit.ui import reproduction
 
 ui = lk.ui
@@ -66,6 +66,9 @@ def test_00_start_here():
     says("the naive value is too low", late.naive_value < late.true_value)
     close = [lk.solve(task).value == approx(task.true_value, rel=0.07) for task in (early, late)]
     says("limit gets close both times", all(close))
+    panel, labels = ui.reacher_panel(), ["GenDICE", "naive: τ = 1", "GradientDICE", "DualDICE"]
+    gen, naive, *others = (abs(np.mean(series(panel, 2, m)) / early.true_value - 1) for m in labels)
+    says("the other two are further off than the naive one", gen < 0.1 < naive < min(others))
 
 
 def test_01_density_ratios():
@@ -95,6 +98,7 @@ def test_02_boyans_chain():
             exec(cell.source, scope)
     mine = lk.learn(scope["task"], scope["by_hand"])
     says("the very same runs", np.array_equal(mine.ratio, scope["run"].ratio))
+    says("At γ = 0.1, with all else", ends(ui.boyan_panel(gamma=0.1)).argmin() == 2)
     jitter, calm = (ends(ui.boyan_panel(lr=NOTCH, decay=decay))[0] for decay in (0, 0.75))
     says("at an error near 0.2", round(jitter, 1) == 0.2)
     says("more than ten times lower", calm < jitter / 10)
@@ -112,7 +116,7 @@ def test_02_boyans_chain():
 
 def test_03_where_gendice_fails():
     says, scaled = quoting(3), ui.divergence_panel(0.35)
-    says("KL is −0.35", "KL = -0.349" in repr(scaled))
+    says("KL is −0.349", "KL = -0.349" in repr(scaled))
     says(
         "cannot quite get there",
         min(figures(ui.divergence_panel(s))[1] for s in (0.3, 0.35, 0.4)) > -0.35,
@@ -120,7 +124,8 @@ def test_03_where_gendice_fails():
     says("χ² stays above zero", series(scaled, 1, "χ²").min() > 0)
     bent = "GenDICE is not convex on the left and not convex on the right. GradientDICE is convex"
     says("Neither is convex", all(bent in repr(ui.convexity_panel(h)) for h in ("exp", "softplus")))
-    says("a bowl again", "GenDICE is convex on the left" in repr(ui.convexity_panel(eta=0.5)))
+    bowl, dome = ("GenDICE is convex" in repr(ui.convexity_panel(eta=eta)) for eta in (0.5, -0.5))
+    says("bowl turns into a dome", bowl and not dome)
     says("Convexity is back", "not" not in repr(ui.convexity_panel("none")))
     panels = [ui.nonlinearity_panel(h) for h in ("none", "softplus", "square")]
     says("All 30 seeds show a negative", panels[0].frame.notes[0].startswith("30 of 30"))
@@ -145,14 +150,12 @@ def test_04_why_gradientdice_converges():
     says = quoting(4)
     says(
         "Every multiple has zero loss",
-        series(ui.solutions_panel(lam=0), 1, "their sum").max() < 1e-20,
+        series(ui.solutions_panel(lam=0), 1, "whole loss").max() < 1e-20,
     )
-    loss = series(ui.solutions_panel(0.5, 0), 1, "their sum")
+    loss = series(ui.solutions_panel(0.5, 0), 1, "whole loss")
     says("its minimum at $c = 1$", np.linspace(-0.5, 2.5, 31)[loss.argmin()] == approx(1))
-    says(
-        "2.08, yet sampled runs blow up from 0.5", figures(ui.stability_panel())[1:] == [2.08, 0.5]
-    )
-    says("only up to 0.52", figures(ui.stability_panel(lam=4))[1] == approx(0.52, abs=0.005))
+    says("2.08, yet at 0.5 every", figures(ui.stability_panel())[1:] == [2.08, 0.5])
+    says("both thresholds fall", np.less(figures(ui.stability_panel(lam=4))[1:], [2.08, 0.5]).all())
     panel = ui.stability_panel(1)
     says("Assumption 2 fails, and yet", "2 fails" in panel.status.value and figures(panel)[0] < 0)
     says("Two eigenvalues are zero", "2 of the eigen" in ui.stability_panel(1, 0).status.value)
@@ -205,7 +208,9 @@ def test_05_reproducing_the_paper(protocol):
         for features in paper.FEATURES
     )
     says("ends lowest at four of the six", table.argmin(axis=1).tolist() == [0, 2, 0, 0, 1, 0])
-    says("GenDICE goes below it", linear[4, 1] < 4.0786)  # the least error of the hats
+    says(
+        "GenDICE goes below it", (linear[3:5, 1] < [0.8645, 4.0786]).all()
+    )  # the least error of the hats
     verdicts = {
         (by, decay): [v.verdict for v in paper.verdicts(reproduction._protocol(decay), by, decay)]
         for by in ("auc", "final")
@@ -225,7 +230,7 @@ def test_06_reacher():
     says("more than a fifth off", abs(task.naive_value / task.true_value - 1) > 0.2)
     shares = [figures(ui.arm_panel(gamma))[-1] for gamma in (0.9, 1, 0.5)]
     says('`"two thirds"`', 60 < shares[0] < 70)
-    says("back to a fifth", shares[1] == approx(20, abs=2))
+    says("get a fifth", shares[1] == approx(20, abs=2))
     says("even passes 100%", shares[2] > 100)
     ratios = [ui.arm_panel(1, episode).frame.charts[1].marks[-1].z for episode in range(6)]
     says("Some are dim almost throughout", min(np.quantile(ratios, 0.8, axis=1)) < 0.5)
@@ -268,6 +273,10 @@ def test_07_reacher_with_networks():
     )
     says("weighted form is far better", (weighted[values] < naive[values] / 5).all())
     says("match the networks on the value", (linear[values] <= ours[:3].min(axis=0)[values]).all())
+    task = lk.reacher(0.9)
+    same = baselines.least_squares_q(task, "linear") == approx(lk.solve(task, ridge=0).value, 1e-4)
+    says("with no ridge, they give the same number", same)
+    says("At γ = 1, GradientDICE has the better value", ours[0, 2] < ours[1, 2] / 2)
     says("in the ratio at γ = 1", ours[0, 3] < 0.95 * linear[1, 3])
     says("best of them in every column", (ours.argmin(axis=0) == 3).all())
     says("about equally good ratios", ours[0, 1::2] == approx(ours[1, 1::2], abs=0.03))
@@ -286,4 +295,4 @@ def test_08_your_own_problem():
     says("thousands of times too small", figures(poor)[4] < exact[1] / 2000 and "Warning" in poor)
     _, estimate, _, _, _, naive, *_ = figures(output(8, "gamma=0.95)\nlk.evaluate(task)"))
     truth = figures(output(8, "range(300)], 0.95))"))[0]
-    says("much nearer than the naive one, but", 0 < estimate - truth < abs(naive - truth) / 3)
+    says("much nearer than the naive one", abs(estimate - truth) < abs(naive - truth) / 3)

@@ -5,6 +5,7 @@ import pytest
 
 import labkit as lk
 from labkit.solvers import sweeps
+from tests.reference import random_mdp
 
 CHAIN = lk.boyan_chain(0.5)
 CURVES = ("ratio_error", "value", "ratio")
@@ -40,6 +41,13 @@ def test_the_table_is_tidy():
     assert table.loc[1, "gendice", 0.01, 2].final == run.ratio_error[2, -1]
     assert table.diverged.sum() == 12
     assert grid.varied() == ["task", "gamma", "method", "lr"]
+
+
+def test_tasks_are_told_apart_by_what_they_hold_and_floats_are_found_by_closeness():
+    tasks = [random_mdp(seed, 0.5) for seed in (0, 1, 0)]
+    grid = lk.sweep(tasks, "gradientdice", lam=np.linspace(0, 1, 11), steps=10, seeds=1)
+    names = grid.select(lam=0.3).table()["task"]
+    assert names == [names[0], f"{names[0]} #2", names[0]]
 
 
 def test_an_interrupt_keeps_the_finished_settings(monkeypatch):

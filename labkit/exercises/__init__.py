@@ -8,7 +8,7 @@ from typing import Any
 from labkit import checks
 from labkit.custom import plain_failure
 from labkit.exercises.catalogue import EXERCISES
-from labkit.exercises.kinds import Unfinished
+from labkit.exercises.kinds import Malformed, Unfinished
 
 __all__ = ["check", "solution"]
 
@@ -44,8 +44,11 @@ def check(exercise: str, answer: Any) -> Feedback:
         if answer is ... or answer is None:
             raise Unfinished
         hint = EXERCISES[name].hint(answer)
+    except Malformed as error:
+        hint = str(error)
     except Exception as error:
-        if isinstance(error, Unfinished | NotImplementedError) or "ellipsis" in str(error).lower():
+        blank = ... in getattr(getattr(answer, "__code__", None), "co_consts", ())
+        if blank or isinstance(error, Unfinished | NotImplementedError):
             ask = f'lk.exercises.solution("{name}")'
             return Feedback("unfinished", f"Replace each ... and run the cell again. Stuck? {ask}")
         return Feedback("wrong", f"It stopped with {plain_failure(error)}")

@@ -14,10 +14,10 @@ EXERCISES: dict[str, Prediction | Formula | Hunt] = {
     "1b": formulas.REWEIGHT,
     "1c": formulas.FLOW,
     "2a": Prediction(
-        "gendice",
+        "dualdice",
         {
-            "gradientdice": "One pair needs a ratio near 17. Who climbs that far in time?",
-            "dualdice": "DualDICE learns from a term that carries 1 − γ. Set γ = 0.9 and look.",
+            "gradientdice": "It wins at γ = 0.5. Which rival was held back there by a weak 1 − γ?",
+            "gendice": "At this rate GenDICE jitters, whatever γ is. Set γ = 0.1 and look.",
         },
     ),
     "2b": formulas.UPDATE,

@@ -14,6 +14,7 @@ NO_SHARE = "The first pairs get only a share of the total. What share, if the re
 
 def _reweight(slip: str, d: Array, ratio: Array, rewards: Array) -> Any:
     weights = {"no d": ratio, "uniform": ratio / len(d), "no ratio": d, "divided": d / ratio}
+    weights["mean"] = d * ratio / len(d)
     return weights.get(slip, d * ratio) @ rewards
 
 
@@ -23,6 +24,7 @@ REWEIGHT = Formula(
     {
         "no d": "That is a sum over pairs, not an average over the data. How often is each seen?",
         "uniform": "That is right only if the data sees every pair equally often. Mine does not.",
+        "mean": "The product is right, but you have averaged twice: d already sums to 1.",
         "no ratio": "That is the data's own mean reward. Nothing has been reweighted yet.",
         "divided": "A pair that the policy favours should count for more, not less.",
     },
@@ -87,7 +89,7 @@ UPDATE = Formula(
         "no λ": "It is right when λ = 1, and only then.",
         "stale": "Some slopes use a τ that has already moved. Take them all before any step.",
     },
-    "Check each line against the table of slopes. i, j and first may be one pair, so use +=.",
+    "Check each line against by_hand's slopes. i, j and first may be one pair, so use +=.",
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from labkit import pitfalls, theory
-from labkit.exercises.kinds import CASES, numbers
+from labkit.exercises.kinds import CASES, Malformed, function, numbers
 from labkit.solvers.exact import solve
 from labkit.solvers.learning import learn
 from labkit.tasks.boyan import boyan_chain
@@ -13,17 +13,20 @@ from labkit.tasks.reacher import reacher
 
 
 def _one(answer: Any) -> float:
-    (value,) = numbers(answer)
-    return float(value)
+    if len(found := numbers(answer)) != 1:
+        raise Malformed("Answer with one number.")
+    return float(found[0])
 
 
 def breaks_gendice_alone(answer: Any) -> str:
+    if not isinstance(answer, dict) or set(answer) != {"gamma", "lr"}:
+        raise Malformed('Answer in the form {"gamma": 0.3, "lr": 0.01}.')
     gamma, lr = numbers([answer["gamma"], answer["lr"]])
     task = boyan_chain(gamma)
-    if lost := learn(task, "gradientdice", lr=lr).diverged.sum():
+    if lost := learn(task, "gradientdice", "linear", lr=lr).diverged.sum():
         return f"That also breaks {lost} of GradientDICE's 30 seeds. Be gentler."
-    if (lost := learn(task, "gendice", lr=lr).diverged.sum()) < 15:
-        return f"Only {lost} of GenDICE's 30 seeds diverge. Its steps are not yet large enough."
+    if (lost := learn(task, "gendice", "linear", lr=lr).diverged.sum()) < 15:
+        return f"GenDICE loses {lost} of its 30 seeds. Its steps are not yet large enough."
     return ""
 
 
@@ -40,15 +43,15 @@ def negative_kl(answer: Any) -> str:
 
 def stable_mean_only(answer: Any) -> str:
     lr, task = _one(answer), boyan_chain(0.9)
-    if lr >= theory.largest_stable_rate(theory.expected_update(task)[0]):
+    if lr >= theory.largest_stable_rate(theory.expected_update(task, lam=4)[0]):
         return "At that rate the mean is unstable too."
-    if not (lost := learn(task, "gradientdice", lr=lr).diverged).all():
-        return f"The mean is stable, but only {lost.sum()} of 30 sampled runs diverge."
+    if not (lost := learn(task, "gradientdice", lr=lr, lam=4).diverged).all():
+        return f"The mean is stable, but {30 - lost.sum()} of 30 sampled runs survive too."
     return ""
 
 
 def ruinous_ridge(answer: Any) -> str:
-    task = reacher(0.9)
+    task = reacher(1)
     value = solve(task, ridge=_one(answer)).value
     if abs(value - task.true_value) <= abs(task.naive_value - task.true_value):
         return f"The estimate is {value:.3f}, still nearer the truth than the naive one is."
@@ -59,7 +62,7 @@ def impostor(answer: Any) -> str:
     rng = np.random.default_rng(0)
     for _ in range(CASES):
         rewards, value = rng.normal(-1, 2, 50), rng.normal()
-        if (ratio := numbers(answer(rewards.copy(), value))).shape != rewards.shape:
+        if (ratio := numbers(function(answer)(rewards.copy(), value))).shape != rewards.shape:
             return "Return one weight for each reward."
         if not np.isclose(ratio.mean(), 1):
             return "The weights' mean is not 1. Start from 1, and add something whose mean is 0."

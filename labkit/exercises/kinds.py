@@ -13,11 +13,23 @@ class Unfinished(Exception):
     """The reader has not filled in the blanks."""
 
 
+class Malformed(Exception):
+    """The answer is not of the form that was asked for. The message says what is."""
+
+
+def function(answer: Any) -> Callable[..., Any]:
+    if not callable(answer):
+        raise Malformed("Pass the function itself, with no brackets after its name.")
+    return answer
+
+
 def numbers(result: Any) -> np.ndarray:
     """An array, or a tuple of arrays, as one flat vector."""
     parts = result if isinstance(result, tuple | list) else [result]
-    if any(part is ... or part is None for part in parts):
+    if any(part is ... for part in parts):
         raise Unfinished
+    if result is None:
+        raise Malformed("Your function returned nothing. Is its `return` missing?")
     return np.concatenate([np.asarray(part, dtype=float).ravel() for part in parts])
 
 
@@ -26,7 +38,10 @@ class Prediction(NamedTuple):
     hints: Mapping[str, str]  # for each wrong choice
 
     def hint(self, answer: Any) -> str:
-        said, listed = str(answer).strip().lower(), sorted([self.right, *self.hints])
+        said, listed = (
+            str(answer).strip().lower().removesuffix(".0"),
+            sorted([self.right, *self.hints]),
+        )
         if said == self.right:
             return ""
         return self.hints.get(said, f"Answer with one of {', '.join(map(repr, listed))}.")
@@ -41,12 +56,10 @@ class Formula(NamedTuple):
     otherwise: str
 
     def hint(self, answer: Any) -> str:
-        if not callable(answer):
-            return "Pass the function itself, with no brackets after its name."
         rng = np.random.default_rng(0)
         cases = [self.arguments(rng) for _ in range(CASES)]
         with np.errstate(all="ignore"):
-            given = [numbers(answer(*copy.deepcopy(case))) for case in cases]
+            given = [numbers(function(answer)(*copy.deepcopy(case))) for case in cases]
 
         def matches(slip: str) -> int:
             wanted = (numbers(self.compute(slip, *copy.deepcopy(case))) for case in cases)

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from labkit import checks
 from labkit.display import Tabular, short, unattended
-from labkit.methods import Method
+from labkit.methods import Method, find_all
 from labkit.results import CRITERIA, Curves, Run
 from labkit.solvers.jobs import Job, gather, plan
 from labkit.solvers.settings import MOST_SEEDS, Settings, resolve
@@ -41,6 +41,8 @@ class Sweep(Tabular):
         return iter(self.runs)
 
     def __add__(self, other: "Sweep") -> "Sweep":
+        if not isinstance(other, Sweep):
+            return NotImplemented
         return Sweep(self.runs + other.runs, self.complete and other.complete)
 
     def _some(self) -> Run:
@@ -51,6 +53,11 @@ class Sweep(Tabular):
     def _described(self) -> list[dict[str, Any]]:
         """Each run's settings, with None for those that only others have, such as a recipe."""
         described = [run.describe() for run in self.runs]
+        namesakes: dict[Any, dict[Any, int]] = {}  # different tasks of one name and γ are numbered
+        for truth, each in zip((run.truth for run in self.runs), described, strict=True):
+            seen = namesakes.setdefault((truth.name, truth.gamma), {})
+            number = seen.setdefault((truth.value, truth.naive_error), len(seen) + 1)
+            each["task"] += f" #{number}" * (number > 1)
         blank = dict.fromkeys(name for each in described for name in each)
         return [blank | each for each in described]
 
@@ -72,6 +79,9 @@ class Sweep(Tabular):
             if isinstance(value, str | Method):
                 spelled = value.name if isinstance(value, Method) else value
                 value = checks.choice(name, spelled, list(map(str, present)))
+            elif isinstance(value, float):  # 0.3 should find linspace's 0.30000000000000004
+                near = (p for p in present if isinstance(p, float) and math.isclose(p, value))
+                value = next(near, value)
             if value not in present:
                 raise ValueError(f"no run has {name} = {value}: there are {present}")
             rows = [(run, settings) for run, settings in rows if settings[name] == value]
@@ -111,7 +121,7 @@ class Sweep(Tabular):
             "varied": ", ".join(self.varied()) or "nothing",
             "runs": f"{len(diverged):,}, of which {diverged.sum():,} diverged",
         }
-        if len({run.truth for run in self.runs}) == 1:
+        if not {"task", "gamma"} & set(self.varied()):
             for by in CRITERIA:
                 best = self.best(by)
                 setting = ", ".join(
@@ -148,7 +158,10 @@ def _options(name: str, value: Any) -> Sequence[Any]:
 
 
 def _crossed(task: Any, method: Any, settings: dict[str, Any]) -> list[tuple[Task, Settings]]:
-    tasks, methods = list(map(checked, _options("task", task))), _options("method", method)
+    tasks, methods = (
+        list(map(checked, _options("task", task))),
+        find_all(_options("method", method)),
+    )
     options = {name: _options(name, value) for name, value in settings.items()}
     if (count := len(tasks) * len(methods) * math.prod(map(len, options.values()))) > MOST_SETTINGS:
         raise ValueError(f"too large: {count:,} settings, and the limit is {MOST_SETTINGS:,}")

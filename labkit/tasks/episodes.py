@@ -14,6 +14,11 @@ from labkit.features import chunks
 MOST_STEPS, MOST_NUMBERS = 10_000_000, 500_000_000
 FLAT = ("observations", "actions", "rewards", "terminals")
 EPISODE = ("observations", "actions", "rewards", "terminations", "truncations")
+OTHER_NAMES = {  # an array under one of these must not be passed over in silence
+    "terminals": ("terminations", "terminated"),
+    "timeouts": ("truncations", "truncated"),
+    "next_observations": ("next_obs",),
+}
 UNLIKELY = 20  # cut episodes that all end where the next one starts; fewer may be chance
 
 
@@ -30,6 +35,13 @@ class Steps(NamedTuple):
     firsts: np.ndarray  # [E]
     mean_rewards: np.ndarray  # at each t, over all E episodes
     horizon: int | None
+
+    def place(self, name: str, index: int) -> str:
+        """Where an entry of `observations` stood in the user's data, for an error message."""
+        if len(cut := np.flatnonzero(self.following == index)) and self.here[cut[0]] + 1 != index:
+            return f"the last of episode {self.episode[cut[0]]}'s {name}"
+        episode = np.searchsorted(self.firsts, index, side="right") - 1
+        return f"{name}[{index}] (episode {episode}, step {index - self.firsts[episode]})"
 
 
 def is_whole(array: np.ndarray) -> bool:
@@ -141,41 +153,52 @@ def _continues(observations: np.ndarray, following: np.ndarray) -> np.ndarray:
 
 
 def _from_flat(source: Mapping[str, Any], horizon: int | None) -> Steps:
-    present = {str(name) for name in source}
-    if missing := [name for name in FLAT if name not in present]:
+    present = sorted(map(str, source))
+    keys = {
+        name: key
+        for name in (*FLAT, *OTHER_NAMES)
+        for key in (*OTHER_NAMES.get(name, ()), name)
+        if key in present
+    }
+    if missing := [name for name in FLAT if name not in keys]:
         raise ValueError(
-            f"the flat arrays lack {', '.join(missing)}; they have {reprlib.repr(sorted(present))}."
+            f"the flat arrays lack {', '.join(missing)}; they have {reprlib.repr(present)}."
             " Episodes in Minari's layout go in a list."
         )
-    for name in present & {*FLAT, "timeouts", "next_observations"}:
-        shape = _shape(source, name) or (0,)
+    for key in keys.values():
+        shape = _shape(source, key) or (0,)
         _refuse_past_limit(shape[0], math.prod(shape))
     rewards = _column("rewards", source["rewards"])
     if not (length := len(rewards)):
         raise ValueError("rewards is empty: there are no episodes to evaluate from")
-    observations, actions = (_rows(n, source[n], length, "one for each reward") for n in FLAT[:2])
+    why = "one for each reward; episodes in Minari's layout go in a list"
+    observations, actions = (_rows(name, source[name], length, why) for name in FLAT[:2])
     _refuse_past_limit(length, observations.size)
-    terminated = _flags("terminals", source["terminals"], length)
-    timed = source["timeouts"] if "timeouts" in present else np.zeros(length)
-    cut, known = _flags("timeouts", timed, length), np.zeros(length, dtype=bool)
-    flagged, following = terminated | cut, observations
-    if "next_observations" in present:
-        following = _rows("next_observations", source["next_observations"], length, "as rewards")
+    terminated, cut = (
+        _flags(keys[name], source[keys[name]], length) if name in keys else np.zeros(length, bool)
+        for name in ("terminals", "timeouts")
+    )
+    flagged, following, (known, same) = terminated | cut, observations, np.zeros((2, length), bool)
+
+    def run_on(ends: np.ndarray) -> bool:
+        """Whether next_observations leads from all these last rows into the next episodes."""
+        rows = np.flatnonzero((ends & ~terminated)[:-1])
+        many = len(rows) >= UNLIKELY or (len(rows) > 0 and not is_whole(following))
+        return many and bool(same[rows].all())
+
+    if key := keys.get("next_observations", ""):
+        following = _rows(key, source[key], length, "as rewards")
         if following.size != observations.size:
-            raise ValueError(
-                f"next_observations has shape {following.shape}, not {observations.shape}"
-            )
-        following, known = following.reshape(observations.shape), ~known
+            raise ValueError(f"{key} has shape {following.shape}, not {observations.shape}")
+        following = following.reshape(observations.shape)
         same = _continues(observations, following)
         jumps = ~(same | flagged)[:-1]
         if jumps.sum() > (~flagged).sum() / 2:
             raise ValueError(
-                f"cannot tell where episodes begin: next_observations[{jumps.argmax()}] and most "
-                "others differ from the next row of observations. Give the rows in their order."
+                f"cannot tell where episodes begin: {key}[{jumps.argmax()}] and most others "
+                "differ from the next row of observations. Give the rows in their order."
             )
-        cuts = np.flatnonzero((cut & ~terminated)[:-1])
-        if len(cuts) and same[cuts].all() and (len(cuts) >= UNLIKELY or not is_whole(following)):
-            known[cut] = False  # these are the next episodes' first observations
+        known = ~(cut & run_on(cut))  # else they are the next episodes' first observations
         flagged[:-1] |= jumps
     elif not flagged.any() and horizon is None:
         raise ValueError(
@@ -185,12 +208,13 @@ def _from_flat(source: Mapping[str, Any], horizon: int | None) -> Steps:
     flagged[-1] = True
     if horizon is not None:
         t = _counted(np.flatnonzero(flagged))[1]
-        if cut.any() and (late := t >= horizon).any():
+        limit = t % horizon == horizon - 1
+        if (late := t >= horizon).any() and ("timeouts" in keys or run_on(limit)):
             raise ValueError(
                 f"row {late.argmax():,} is past horizon = {horizon:,}: neither terminals nor "
                 "timeouts is set on the row before it"
             )
-        flagged |= t % horizon == horizon - 1
+        flagged |= limit
     ends, actions = np.flatnonzero(flagged), actions.reshape(length, -1)
     return _steps(
         [observations], actions, rewards, terminated, ends, following[ends], known[ends], horizon
@@ -214,6 +238,8 @@ def _steps(
     known: np.ndarray,
     horizon: int | None,
 ) -> Steps:
+    if (huge := abs(actions) > 2**53).any():  # the policy's actions are compared as floats
+        raise ValueError(f"actions[{huge.any(axis=1).argmax()}] is past 2⁵³: renumber the actions")
     episode, t = _counted(ends)
     cut = ~terminated[ends] & (t[ends] + 1 != horizon)
     following = np.arange(1, len(t) + 1)
@@ -246,7 +272,7 @@ def _steps(
 
 
 def read(episodes: Any, horizon: int | None) -> Steps:
-    if isinstance(episodes, Mapping):  # open HDF5 and npz files are mappings too
+    if hasattr(episodes, "keys"):  # a dict, an open HDF5 or npz file, or a data frame
         return _from_flat(episodes, horizon)
     if isinstance(episodes, str | bytes | PathLike) or not isinstance(episodes, Iterable):
         raise TypeError(

@@ -11,11 +11,14 @@ from labkit import features
 from labkit.features import LazyRows, chunks
 from labkit.tasks.actor import GaussianActor
 from labkit.tasks.episodes import Steps
-from labkit.tasks.log import Log
+from labkit.tasks.log import THIN, THIN_SHARE, Log
 from labkit.tasks.policies import Draw
 from labkit.threads import serial_blas
 
 START_DRAWS = 8  # actions drawn at each first state, since there are few first states
+ONWARD_DRAWS = (
+    100_000  # in all: a small log gets up to START_DRAWS at each successor, for less noise
+)
 MEAN_DRAWS = 16
 SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
 NARROWEST = 0.25  # of the logged residuals' size; narrower bumps would hold too few rows
@@ -50,7 +53,9 @@ class FeatureLog(Log):
         extra: Pairs | None = None,
     ) -> None:
         self.steps, self._ids, self._choices = steps, states, choices
-        count, goes_on, pool = len(steps.t), steps.following >= 0, len(steps.observations)
+        count, pool = len(steps.t), len(steps.observations)
+        repeats = int(np.clip(ONWARD_DRAWS // count, 1, START_DRAWS))
+        goes_on = np.repeat(np.flatnonzero(steps.following >= 0), repeats)
         onward, firsts = steps.following[goes_on], np.repeat(steps.firsts, START_DRAWS)
         extra = extra or Pairs(np.zeros(0), steps.actions[:0], steps.t[:0])
         with serial_blas():
@@ -62,8 +67,8 @@ class FeatureLog(Log):
         self._drawn = np.arange(count, count + len(drawn))
         self.extra_rows = np.arange(count + len(drawn), rows := len(self._at))
 
-        links = (np.flatnonzero(goes_on), self._drawn[: len(onward)])
-        self.moves = sparse.csr_array((np.ones(len(onward)), links), (rows, rows))
+        links = (goes_on, self._drawn[: len(onward)])
+        self.moves = sparse.csr_array((np.full(len(onward), 1 / repeats), links), (rows, rows))
         links = (np.arange(len(firsts)) // START_DRAWS, self._drawn[len(onward) :])
         shares = np.full(len(firsts), 1 / START_DRAWS)
         self.starts = sparse.csr_array((shares, links), (len(steps.firsts), rows))
@@ -221,6 +226,13 @@ class FeatureLog(Log):
             found.append(
                 "The policy goes where the data does not: in the logged states, actions like its "
                 "own were rarely taken, so the estimate is an extrapolation."
+            )
+        late = np.bincount(self.steps.t)[self.steps.t] < THIN
+        share = abs(ratio) @ late / (abs(ratio).sum() or 1)
+        if self.steps.horizon is not None and share > THIN_SHARE:
+            found.append(
+                f"The policy outlasts the data: {share:.1%} of the weight is on steps that fewer "
+                f"than {THIN} logged episodes reach, so the estimate is an extrapolation."
             )
         if self._deterministic:
             found.append(

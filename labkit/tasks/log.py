@@ -11,6 +11,7 @@ from labkit.tasks.episodes import Steps
 from labkit.tasks.flow import Design, Flow
 
 HOLD_OUT_EVERY, MOST_HELD_OUT = 5, 50_000  # episodes, and rows
+THIN, THIN_SHARE = 10, 0.01  # we warn if more than this share of the time rests on fewer visits
 
 
 class Judges(NamedTuple):
@@ -26,6 +27,7 @@ class Log(ABC):
     """The logged steps come first. After them come the pairs that the policy would choose."""
 
     steps: Steps
+    copies = np.zeros(0, dtype=int)  # the last steps may be copies of these earlier ones
     moves: sparse.csr_array  # from each logged row to the policy's pairs, [rows, rows]
     starts: sparse.csr_array  # from each episode to its first pairs, [episodes, rows]
     matrix: Any  # the default features, [rows, k]
@@ -76,6 +78,21 @@ class Log(ABC):
     @property
     def is_table(self) -> bool:
         return bool(sparse.issparse(self.matrix))
+
+    @property
+    def features_in_words(self) -> str:
+        size = self.matrix.shape[1]
+        return f"a table of {size:,} pairs" if self.is_table else f"{size:,} random features"
+
+    @property
+    def logged(self) -> int:
+        """How many of the steps are not copies."""
+        return len(self.steps.t) - len(self.copies)
+
+    def on_logged(self, ratio: np.ndarray) -> np.ndarray:
+        """τ on the steps as they were logged: a copy's weight goes back to its original."""
+        originals = np.r_[: self.logged, self.copies]
+        return np.bincount(originals, ratio) * (self.logged / len(originals))
 
     @cached_property
     def held_out(self) -> np.ndarray:

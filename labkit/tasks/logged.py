@@ -14,7 +14,7 @@ from labkit.tasks.flow import Design, Flow
 from labkit.tasks.log import Log
 from labkit.tasks.table_log import TableLog
 
-MOST_ID_COLUMNS, REPEATS = 8, 10  # rows of whole numbers are states if they recur this often
+MOST_ID_COLUMNS, REPEATS = 8, 2  # rows of whole numbers are states if they recur this often
 MOST_CHOICES = 32  # beside continuous states, more whole actions than this are read as amounts
 PROBES = 4096
 
@@ -44,7 +44,7 @@ class LoggedTask(Task):
 
     @cached_property
     def naive_value(self) -> float:
-        return float(self._log.steps.rewards.mean())
+        return float(self._log.steps.rewards[: self._log.logged].mean())
 
     def at(self, gamma: float) -> "LoggedTask":
         return LoggedTask(self._log, gamma)
@@ -81,9 +81,9 @@ class LoggedTask(Task):
     def _summary(self) -> tuple[str, dict[str, Any]]:
         steps = self._log.steps
         return f"{self.name.capitalize()}, γ = {self.gamma:g}", {
-            "episodes, steps": f"{len(steps.firsts):,}, {len(steps.t):,}",
+            "episodes, steps": f"{len(steps.firsts):,}, {self._log.logged:,}",
             "horizon": steps.horizon or "none",
-            "features": f"{self._log.matrix.shape[1]:,} {self.defaults['features']}",
+            "features": self._log.features_in_words,
             "naive value": self.naive_value,
         }
 
@@ -95,9 +95,20 @@ def _numbered(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     axis = None if flat.shape[1] == 1 else 0
     _, examples, states = np.unique(flat, return_index=True, return_inverse=True, axis=axis)
-    return (
-        (examples, states.ravel()) if axis is None or REPEATS * len(examples) <= len(flat) else None
-    )
+    few = len(examples) <= min(len(flat) / REPEATS, table_log.MOST_PAIRS)
+    return (examples, states.ravel()) if axis is None or few else None
+
+
+def _are_choices(drawn: np.ndarray, logged: np.ndarray, discrete_states: bool) -> bool:
+    """Whether whole logged actions are ids and not amounts, given some of the policy's."""
+    if is_whole(drawn):
+        return discrete_states or len(logged) <= MOST_CHOICES
+    if logged.tolist() == [0, 1] and 0 <= drawn.min() <= drawn.max() <= 1:
+        raise ValueError(
+            "the logged actions are 0 or 1, but policy returned fractions, which look like "
+            "probabilities: return a sampled action for each observation"
+        )
+    return False
 
 
 def make_log(steps: Steps, policy: Any, extra: Pairs | None = None) -> Log:
@@ -105,19 +116,19 @@ def make_log(steps: Steps, policy: Any, extra: Pairs | None = None) -> Log:
     if extra is not None:
         steps = steps._replace(observations=np.vstack([steps.observations, extra.observations]))
     if not callable(policy):
-        policy = policies.checked_table(policy, steps.observations, steps.actions)
+        policy = policies.checked_table(policy, steps)
     observations, size = steps.observations, steps.actions.shape[1]
     examples, states = _numbered(observations) or (None, None)
     if states is not None and observations.size == len(observations):
-        observations = observations.ravel().astype(np.int64)  # ids that can index a table
+        kind = np.uint64 if observations.max() >= 2**63 else np.int64
+        observations = observations.ravel().astype(kind)  # ids that can index a table
     choices, actions = None, None
     if size == 1 and is_whole(steps.actions):
         choices, actions = np.unique(steps.actions[:, 0], return_inverse=True)
-    with policies.drawing(policy, observations, size) as draw:
+    with policies.drawing(policy, observations, steps) as draw:
         if callable(policy) and size == 1:  # whatever was logged, so that later draws are the same
-            probes = np.linspace(0, len(observations) - 1, PROBES).astype(np.int64)
-            many = states is None and choices is not None and len(choices) > MOST_CHOICES
-            if not is_whole(draw(probes)) or many:
+            probes = draw(np.linspace(0, len(observations) - 1, PROBES).astype(np.int64))
+            if choices is not None and not _are_choices(probes, choices, states is not None):
                 choices = None
         if examples is None or states is None or choices is None or actions is None:
             return FeatureLog(steps, policy, draw, states, choices, extra)

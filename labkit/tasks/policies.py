@@ -10,6 +10,7 @@ import numpy as np
 
 from labkit import checks
 from labkit.tasks.actor import GaussianActor
+from labkit.tasks.episodes import Steps
 
 SEED = 20_200_129  # not 0, from which the user may have logged the data
 BATCH = 2**15
@@ -17,12 +18,22 @@ BATCH = 2**15
 Draw = Callable[[np.ndarray], np.ndarray]  # rows of the observations ↦ actions [rows, size]
 
 
-def _actions(returned: Any, rows: np.ndarray, size: int) -> np.ndarray:
+def _numeric(name: str, value: Any) -> np.ndarray:
+    return checks.numeric(name, value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def _actions(policy: Any, batch: np.ndarray, rows: np.ndarray, steps: Steps) -> np.ndarray:
+    try:
+        returned = policy(batch)
+    except Exception as error:
+        error.add_note(
+            f"The policy was given a batch of observations: a NumPy array of shape {batch.shape} "
+            f"and type {batch.dtype}. It must return one sampled action for each."
+        )
+        raise
     if isinstance(returned, tuple) and len(returned) == 2 and not np.isscalar(returned[0]):
         returned = returned[0]  # (actions, state), as Stable-Baselines3's `predict` gives
-    if hasattr(returned, "detach"):
-        returned = returned.detach().cpu()
-    actions = checks.numeric("the policy's actions", returned)
+    actions, size = _numeric("the policy's actions", returned), steps.actions.shape[1]
     if actions.shape[:1] != rows.shape or math.prod(actions.shape[1:]) != size:
         wanted = (len(rows), size) if size > 1 else rows.shape
         raise ValueError(
@@ -32,20 +43,19 @@ def _actions(returned: Any, rows: np.ndarray, size: int) -> np.ndarray:
         )
     actions = actions.reshape(len(rows), size)
     if (bad := ~np.isfinite(actions).all(axis=1)).any():
-        raise ValueError(
-            f"policy returned NaN or infinite actions for observations[{rows[bad].min()}]"
-        )
+        place = steps.place("observations", rows[bad].min())
+        raise ValueError(f"policy returned NaN or infinite actions for {place}")
     return actions
 
 
 @contextmanager
-def drawing(policy: Callable[..., Any], observations: np.ndarray, size: int) -> Iterator[Draw]:
+def drawing(policy: Callable[..., Any], observations: np.ndarray, steps: Steps) -> Iterator[Draw]:
     """Draws that repeat if the policy uses NumPy's or torch's global generator.
 
     A user's policy is asked in shuffled order. It may replay the noise that made the log, and
     in the log's order that noise would be tied to the rows.
     """
-    rng = np.random.default_rng(0)
+    rng, size = np.random.default_rng(0), steps.actions.shape[1]
 
     def draw(rows: np.ndarray) -> np.ndarray:
         if isinstance(policy, GaussianActor):
@@ -53,7 +63,7 @@ def drawing(policy: Callable[..., Any], observations: np.ndarray, size: int) -> 
         order, actions = rng.permutation(len(rows)), np.empty((len(rows), size))
         for start in range(0, len(rows), BATCH):
             part = order[start : start + BATCH]
-            actions[part] = _actions(policy(observations[rows[part]]), rows[part], size)
+            actions[part] = _actions(policy, observations[rows[part]], rows[part], steps)
         return actions
 
     with ExitStack() as stack:
@@ -65,13 +75,13 @@ def drawing(policy: Callable[..., Any], observations: np.ndarray, size: int) -> 
         yield draw
 
 
-def checked_table(policy: Any, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def checked_table(policy: Any, steps: Steps) -> np.ndarray:
     """A table indexed by these logged ids. Rows of states that never occur may hold anything."""
-    table = checks.numeric("policy", policy).astype(np.float64)
+    table, states = _numeric("policy", policy).astype(np.float64), steps.observations
     if table.ndim != 2 or not table.size:
         raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
     for name, ids, size in zip(
-        ("observations", "actions"), (states, actions), table.shape, strict=True
+        ("observations", "actions"), (states, steps.actions), table.shape, strict=True
     ):
         if ids.size != len(ids):
             raise ValueError(
@@ -80,8 +90,11 @@ def checked_table(policy: Any, states: np.ndarray, actions: np.ndarray) -> np.nd
             )
         ids = ids.ravel()
         if (bad := (ids < 0) | (ids >= size) | (ids % 1 != 0)).any():
+            place = steps.place(
+                name, steps.here[bad][0] if name == "actions" else int(bad.argmax())
+            )
             raise ValueError(
-                f"{name}[{bad.argmax()}] is {ids[bad.argmax()]}, but a policy table of shape "
+                f"{place} is {ids[bad.argmax()]}, but a policy table of shape "
                 f"{table.shape} needs whole ids from 0 to {size - 1}"
             )
     unused = np.ones(len(table), dtype=bool)

@@ -7,12 +7,12 @@ from scipy import sparse
 
 from labkit import checks, features
 from labkit.tasks.episodes import Steps
-from labkit.tasks.log import Log
+from labkit.tasks.log import THIN, THIN_SHARE, Log
 from labkit.tasks.policies import Draw
 
 MOST_PAIRS = 20_000
-THIN = 10  # visits; a pair seen less often has a poorly known future
-UNSEEN_SHARE, THIN_SHARE = 0.002, 0.01  # of the policy's episodes and time, past which we warn
+COPIES = 4  # logged steps that stand in for a pair at a step where it was never logged
+UNSEEN_SHARE = 0.002  # of the policy's episodes, past which we warn
 
 
 def _index(known: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -48,13 +48,39 @@ def refuse_past_limit(states: np.ndarray, actions: np.ndarray) -> None:
         )
 
 
+def _stand_ins(steps: Steps, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to copy, and the step of each copy, so that every logged pair has rows at every step.
+
+    With a horizon a table has an entry for each step, and few logs fill them all. An empty one
+    would end the episode, so it takes the pair's outcomes at other steps.
+    """
+    horizon = steps.horizon or 0
+    usable = np.flatnonzero(steps.t < horizon - 1)  # the last step does not show what follows
+    usable = usable[np.argsort(pairs[usable], kind="stable")]
+    known, begins, counts = np.unique(pairs[usable], return_index=True, return_counts=True)
+    if len(np.unique(pairs)) * horizon > MOST_PAIRS:
+        return usable[:0], usable[:0]
+    filled = np.zeros((horizon, len(known) + 1), dtype=bool)
+    if len(known):
+        filled[steps.t, _index(known, pairs)] = True
+    t, pair = np.repeat(np.nonzero(~filled[:, :-1]), COPIES, axis=1)
+    return usable[begins[pair] + np.random.default_rng(0).integers(counts[pair])], t
+
+
 class TableLog(Log):
     """`states` numbers each observation, `actions` each logged action; `policy` is their table."""
 
     def __init__(
         self, steps: Steps, states: np.ndarray, actions: np.ndarray, policy: np.ndarray
     ) -> None:
-        self.steps, count, (n_states, n_actions) = steps, len(actions), policy.shape
+        n_states, n_actions = policy.shape
+        if steps.horizon is not None:
+            self.copies, t = _stand_ins(steps, states[steps.here] * n_actions + actions)
+            rows, t = np.r_[: len(actions), self.copies], np.r_[steps.t, t]
+            longer = {n: getattr(steps, n)[rows] for n in ("here", "actions", "rewards", "episode")}
+            following = np.where(t == steps.horizon - 1, -1, steps.following[rows])
+            steps, actions = steps._replace(t=t, following=following, **longer), actions[rows]
+        self.steps, count = steps, len(actions)
         clock = n_states * (steps.horizon is not None)  # with a horizon, t joins the state
         here = steps.t * clock + states[steps.here]
         following = np.where(
@@ -114,5 +140,9 @@ class TableLog(Log):
             found.append(
                 f"Coverage is thin: the policy spends {thin:.1%} of its time on state-action pairs "
                 f"that were logged fewer than {THIN} times, so the interval may be too narrow."
+            )
+        if found and steps.horizon is not None:
+            found[-1] += (
+                " With a horizon each step counts apart: leave it out if it hardly matters."
             )
         return found

@@ -13,7 +13,7 @@ from labkit.ui.mechanism import Frame, panel_of
 
 LINKS = np.array([0.1, 0.11])  # metres, as in Gymnasium's reacher.xml
 ARM = Style("#555555", "-", "o", linewidth=5, markersize=8, alpha=0.8)
-TARGET = Style("#CC3311", "", "x", markersize=13)
+GOAL = Style("#CC3311", "", "x", markersize=13)
 SHADES = Shades("learned ratio τ", 0.1, 30, "log")
 
 
@@ -41,7 +41,7 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
         Curve("arm", points[-1, :, 0], points[-1, :, 1], ARM),
         Curve("trail", points[:, -1, 0], points[:, -1, 1], plots.GUIDE, in_legend=False),
         Shaded("fingertip", points[:, -1, 0], points[:, -1, 1], mine),
-        Curve("target", seen[:1, 4], seen[:1, 5], TARGET),
+        Curve("goal", seen[:1, 4], seen[:1, 5], GOAL),
     ]
     x = Axis("step t", -1, HORIZON)
     weights: list[Mark] = [

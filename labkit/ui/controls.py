@@ -106,7 +106,7 @@ class MethodBoxes(widgets.HBox):
 
     def __init__(self, name: str, value: Any) -> None:
         given = [value] if isinstance(value, str | Method) or callable(value) else value
-        chosen = [methods.find(method) for method in given]
+        chosen = methods.find_all(given)
         offered = dict.fromkeys([*map(methods.find, THE_THREE), *chosen])
         self._boxes = {
             method.name if method in methods.METHODS.values() else method: widgets.Checkbox(

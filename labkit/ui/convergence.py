@@ -21,7 +21,7 @@ FEATURES = controls.menu(
     "features", {"tabular": "tabular", "linear": "linear", "repeated": "linear, one repeated"}
 )
 BLUE = plots.style_of("gradientdice")
-EXACT = Style("black", "--", linewidth=1.6)
+EXACT = Style("#882255", linewidth=2)
 RATES = 2.0 ** np.arange(-5, 3, 0.5)
 WATCHED = 1  # the pair with the largest true ratio: state 0, long step
 

@@ -19,7 +19,7 @@ COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
 def source(value: Any) -> str:
     """Python for a control's value. A reader's method, task or sweep goes by a variable's name."""
     if isinstance(value, Method):
-        return value.slopes.__name__
+        return value.name.removesuffix(" (yours)")
     if isinstance(value, Task):
         return "task"
     if isinstance(value, Sweep):

@@ -33,7 +33,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
     flow, penalty = terms[0], lam * terms[1]
     y = Axis("loss", -0.05, 1.2)
     marks = [
-        Curve("their sum", multiples, (flow + penalty)[:-1], BLUE.line()),
+        Curve("whole loss", multiples, (flow + penalty)[:-1], BLUE.line()),
         Curve("flow term", multiples, flow[:-1], FLOW),
         Curve("λ term", multiples, penalty[:-1], PENALTY._replace(color="black")),
         plots.upright("this multiple", multiple, y),
@@ -82,7 +82,7 @@ def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular"
         ("the limit", limit.ratio, BLUE),
     ]
     charts = [
-        Chart("The ridge path", x, y, marks),
+        Chart("The ridge path at γ = 1", x, y, marks),
         plots.ratio_chart(task._truth, ratios, "Ratio of each pair"),
     ]
     assumed = theory.proposition_1_assumptions(task, matrix)
@@ -96,7 +96,7 @@ def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular"
 @panel_of(
     gamma=controls.GAMMA,
     lr=controls.LEARNING_RATE,
-    room=controls.slider("radius × ", 0.5, 4, 0.1),
+    room=controls.slider("radius ÷ least", 0.5, 4, 0.1),
     features=controls.FEATURES,
 )
 def gap_panel(

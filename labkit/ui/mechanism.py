@@ -71,13 +71,16 @@ class Panel(widgets.VBox):
         }
         self._fixed = {name: value for name, value in values.items() if name not in controls}
         self._first, self._canvas, self._latest = self.values, Canvas(), Latest()
+        pinned = [pinned] if isinstance(pinned, Mapping) else pinned
         self._pins = [(dict(pin), self._ghosts(pin)) for pin in pinned or ()]
         self._failure = ""
 
         self.picture, self.status = _Image(format="png", tooltip=self._about), widgets.HTML()
         self._activity, self._extra = widgets.HTML(), widgets.HTML()
         self._progress = widgets.FloatProgress(max=1)
-        self._show_code = widgets.ToggleButton(description="Show code")
+        self._show_code = widgets.ToggleButton(
+            description="Show code", tooltip="The calls that give this picture"
+        )
         self._show_code.observe(lambda _: self._write_extra(), "value")
         switches = [c for c in self.controls.values() if isinstance(c, widgets.ToggleButton)]
         buttons = [self._button("Reset", self.reset), *switches]
@@ -96,9 +99,9 @@ class Panel(widgets.VBox):
             [
                 widgets.HBox(others, layout={"flex_flow": "row wrap"}).add_class("lk-controls"),
                 widgets.HBox([*buttons, self._activity]).add_class("lk-buttons"),
+                self._extra,
                 self.picture,
                 self.status,
-                self._extra,
                 style,
             ]
         )

@@ -11,7 +11,7 @@ from labkit.ui.mechanism import Frame, panel_of
 
 PAIR = ("gendice", "gradientdice")
 KL, CHI = Style("#882255"), Style("#332288", "--")
-START = Style("black", "", "o", markersize=7)
+START = Style("#F0E442", "", "o", markersize=7)
 STAR = plots.TRUTH._replace(linestyle="", marker="*", markersize=16)
 RATE = controls.rate("learning rate", -6, -1)
 STEPS = 600
@@ -48,7 +48,7 @@ def is_convex(values: np.ndarray) -> bool:
     return bool(np.all(np.diff(values[np.isfinite(values)], 2) > -1e-12))
 
 
-@panel_of(nonlinearity=controls.NONLINEARITY, eta=controls.slider("η scalar", -1, 1, 0.1))
+@panel_of(nonlinearity=controls.NONLINEARITY, eta=controls.slider("η mean's critic", -1, 1, 0.1))
 def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
     """Two slices through the one-state example's objective, for GenDICE and GradientDICE, as both
     outputs z move together. Left: with the critic held still. Right: with the critic at its best.

@@ -11,7 +11,7 @@ from labkit.ui.mechanism import Frame, panel_of
 
 
 def _suited(values: dict[str, Task]) -> dict[str, float]:
-    task = checked(values["task"])
+    task = checked(values.get("task"))
     return {"gamma": task.gamma, "lr": task.defaults["lr"], "ridge": task.defaults["ridge"]}
 
 

@@ -27,8 +27,11 @@ def limit_and_notes(task: Task, **settings: Any) -> tuple[Limit | None, list[str
         return None, ["GradientDICE has no unique limit here: raise λ or the ridge."]
 
 
-def final_errors(task: Task, runs: Sequence[Run]) -> str:
-    errors = [f"{run.label} {run._outcome(run.ratio_error[:, -1], 2)}" for run in runs]
+def final_errors(task: Task, runs: Sequence[Run], relative: bool = False) -> str:
+    unit = task.naive_error if relative else 1
+    errors = [f"{run.label} {run._outcome(run.ratio_error[:, -1] / unit, 2)}" for run in runs]
+    if relative:
+        return f"γ = {task.gamma:g}. Final {task.error_name} ÷ naive: {'; '.join(errors)}."
     listed = "; ".join([*errors, f"naive {short(task.naive_error, 2)}"])
     return f"γ = {task.gamma:g}. Final {task.error_name}: {listed}."
 
@@ -61,11 +64,12 @@ def limit_then_curves(
     """The closed-form limit at once, then the three methods' curves beside it."""
     limit, notes = limit_and_notes(task, lam=lam, ridge=ridge)
     truth, steps = task._truth, task.defaults["steps"]
+    relative = truth.naive_error > 1e-12
     ratios = [("GradientDICE's limit", limit.ratio, plots.LIMIT)] if limit else []
 
     def charts(runs: Sequence[Run]) -> list[Chart]:
         return [
-            plots.error_chart(truth, runs, steps, limit, relative=truth.naive_error > 1e-12),
+            plots.error_chart(truth, runs, steps, limit, relative=relative),
             plots.ratio_chart(truth, [*ratios, *plots.learned(runs)]),
             plots.value_chart(truth, runs, limit, values),
         ]
@@ -74,7 +78,11 @@ def limit_then_curves(
     said = f"Value: {known}naive {short(truth.naive_value, 2)}"
     if limit:
         said += f", limit {short(limit.value, 2)}"
-        said += f" (its {task.error_name} is {short(limit.ratio_error, 2)})"
+        said += (
+            f" (its error ÷ naive is {limit.ratio_error / truth.naive_error:.2f})"
+            if relative
+            else ""
+        )
     notes = [f"{said}.", *notes, NO_LAMBDA]
     # Blank runs hold the legend's places, so that the axes need no redrawing when the curves come.
     blank = np.full((1, 1), np.nan)
@@ -83,5 +91,8 @@ def limit_then_curves(
     yield Frame(charts(coming), f"γ = {task.gamma:g}. Learning…", notes, progress=0.0)
     runs = local_sweep(task, THE_THREE, lr=lr, lam=lam, ridge=ridge, seeds=seeds, points=21).runs
     yield Frame(
-        charts(runs), final_errors(task, runs), notes, learn_calls(made_task, THE_THREE, runs)
+        charts(runs),
+        final_errors(task, runs, relative),
+        notes,
+        learn_calls(made_task, THE_THREE, runs),
     )

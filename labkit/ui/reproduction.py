@@ -47,7 +47,7 @@ def map_panel(
     chart = Chart(best.label, powers("learning rate", -12, -1), powers("λ", -4, 3), marks, shades)
     headline = (
         f"γ = {gamma:g}. Best: {best._outcome(best.scores(by), 2)} at learning rate 1/{1 / lr:g} "
-        f"and λ = {lam:g}. {len(rows)} of {scores.size} settings diverged."
+        f"and λ = {lam:g}. Diverged: {len(rows)} of {scores.size} settings."
     )
     code = "grid = " + call("lk.sweep", f"lk.boyan_chain({gamma})", source(method), **settings)
     return Frame(
@@ -94,9 +94,9 @@ def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "c
     chart = Chart(
         "Below 1, GradientDICE is better. In the λ rows, 1 is no effect.", x, y, rows, height=1.35
     )
-    notes = ["* differs from the opening choice: area under the curve, constant rates."]
+    notes = ["* differs from area under the curve with constant rates."] * (verdicts is not usual)
     notes += [f"Verdicts that moved: {'; '.join(moved)}."] * bool(moved)
     found = [verdict.verdict for verdict in verdicts]
     held, partly, failed = map(found.count, ("holds", "partly", "fails"))
-    headline = f"Of {len(found)} claims: {held} hold, {partly} hold in part, {failed} fail."
+    headline = f"Of {len(found)} rows: {held} hold, {partly} hold in part, {failed} fail."
     return Frame([chart], headline, notes)
