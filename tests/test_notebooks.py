@@ -23,7 +23,7 @@ def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
     assert path.stat().st_size < 600_000 and "widgets" not in notebook.metadata
     for place, cell in enumerate(notebook.cells):
         if cell.cell_type == "markdown":
-            links = re.findall(r"\]\(([^#].+?)\)", cell.source)
+            links = re.findall(r"\]\((.+?)\)", cell.source)
             assert all((FOLDER / link).exists() for link in links)
             continue
         assert cell.execution_count and not cell.metadata and "NBVAL" not in cell.source
