@@ -28,7 +28,7 @@ from labkit.threads import Stop, cores, run_all
 
 LARGEST_TEAM = 5  # seeds in one product; more leave the cache and are no quicker
 SLICE_WORK = 2**16  # rows × inputs that one seed takes at a time, so memory ignores the batch size
-AVERAGE_POWER = 3  # step t weighs about t³ in the average, which thus forgets the start
+AVERAGE_POWER = 2  # step t weighs about t² in the average, which thus forgets the start
 
 
 class NeuralSolver:
