@@ -12,12 +12,12 @@ import numpy as np
 import psutil
 from jupyter_client.manager import start_new_kernel
 
-from benchmarks.measure import row, seconds
+from benchmarks.measure import peak_megabytes, row, seconds
 
 STUDENTS, MOVES = 20, 15
 
 HELPERS = """
-import resource, time, zlib
+import time, zlib
 
 def move(gamma):
     began = time.perf_counter()
@@ -78,7 +78,7 @@ def one_kernel(name: str, panel: str, most_seconds: int, most_megabytes: int) ->
         early = kernel.process.memory_info().rss
         kernel.run("student(1, 0, 900)")
         growth = kernel.process.memory_info().rss / early
-        peak = kernel.run(then="resource.getrusage(resource.RUSAGE_SELF).ru_maxrss") * 1024 / 1e6
+        peak = peak_megabytes(kernel.process.pid)
     row(f"{name}: peak memory over 1,000 moves", peak, " MB", most=most_megabytes)
     row(f"{name}: memory after 1,000 moves ÷ after 100", growth, most=1.1)
 

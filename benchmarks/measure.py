@@ -1,12 +1,11 @@
 """Timing, memory, and the rows that the benchmarks print."""
 
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from labkit.display import short
@@ -23,17 +22,14 @@ def seconds(work: Callable[[], Any], repeats: int = 5) -> float:
     return statistics.median(times)
 
 
-def peak_megabytes() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
-
-
-# On Linux a spawned child inherits its parent's peak memory, and a fork server's does not.
-_clean = multiprocessing.get_context("forkserver")
+def peak_megabytes(process: int | str = "self") -> float:
+    """Linux's own count. `getrusage` would report the parent's peak, if that was higher."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def in_a_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, _clean) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
 

@@ -1,6 +1,7 @@
 """Networks on Reacher: their accuracy, and batched seeds against a plain PyTorch loop."""
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,12 +10,14 @@ import labkit as lk
 from benchmarks.measure import in_a_new_process, peak_megabytes, row, seconds
 from labkit import methods
 from labkit.solvers import sampling
+from labkit.threads import cores
 
 STEPS = 300
 
 
-def plain_loop(seeds: int) -> None:
+def plain_loop(seeds: int, threads: int) -> None:
     """The same networks, inputs, samples and objective, one seed after another."""
+    torch.set_num_threads(threads)
     task = lk.reacher(0.9)
     inputs = torch.from_numpy(task._network_inputs(raw=False))
     sampler = sampling.make_sampler(task.flow, 0.9)
@@ -61,11 +64,16 @@ def main() -> None:
     row("five seeds, the slowest of four methods at two γ", slowest, " s", most=90)
     row("peak memory, the largest of them", largest, " MB", most=1500)
 
+    batched_against_plain()
+
+
+def batched_against_plain() -> None:
     task, steps = lk.reacher(0.9), 10 * STEPS
     together = seconds(
         lambda: lk.learn(task, "gradientdice", "neural", seeds=10, steps=steps, points=2), 3
     )
-    ours, plain = 10 * steps / together, 10 * STEPS / seconds(lambda: plain_loop(10), 3)
+    apart = min(seconds(partial(plain_loop, 10, threads), 1) for threads in (1, cores()))
+    ours, plain = 10 * steps / together, 10 * STEPS / apart
     behind = f"{ours:,.0f} against {plain:,.0f}"
     row(
         "10 seeds together ÷ a plain loop, in updates per second",
