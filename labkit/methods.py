@@ -153,7 +153,6 @@ class Method:
     slopes: Callable[[Sample], Slopes] = field(repr=False)
     objective: Callable[[Sample], Any] | None = field(default=None, repr=False)
     nonlinearity: str = "none"
-    uses_lam: bool = True
     projected: bool = False
     arithmetic: bool = True  # `slopes` has no branches or calls but abs, so it runs on SIMD lanes
     defaults: Mapping[str, float] = field(default_factory=dict, repr=False)
@@ -164,7 +163,7 @@ METHODS = {
     for method in (
         Method("gradientdice", "GradientDICE", gradientdice, gradientdice_objective),
         Method("gendice", "GenDICE", gendice, gendice_objective, nonlinearity="square"),
-        Method("dualdice", "DualDICE", dualdice, dualdice_objective, uses_lam=False),
+        Method("dualdice", "DualDICE", dualdice, dualdice_objective),
         Method("bestdice", "BestDICE", bestdice, bestdice_objective, nonlinearity="square"),
         Method(
             "projected",

@@ -106,9 +106,8 @@ class Sweep(Tabular):
         names = [name for name in described[0] if len({d[name] for d in described}) > 1]
         if all(d["critic_lr"] == d["lr"] for d in described):
             names = [name for name in names if name != "critic_lr"]
-        if len({(d["method"], d["nonlinearity"]) for d in described}) == len(
-            {d["method"] for d in described}
-        ):
+        its_own = {d["method"]: d["nonlinearity"] for d in described}
+        if all(d["nonlinearity"] == its_own[d["method"]] for d in described):
             names = [name for name in names if name != "nonlinearity"]
         return names
 
@@ -158,10 +157,8 @@ def _options(name: str, value: Any) -> Sequence[Any]:
 
 
 def _crossed(task: Any, method: Any, settings: dict[str, Any]) -> list[tuple[Task, Settings]]:
-    tasks, methods = (
-        list(map(checked, _options("task", task))),
-        find_all(_options("method", method)),
-    )
+    tasks = list(map(checked, _options("task", task)))
+    methods = find_all(_options("method", method))
     options = {name: _options(name, value) for name, value in settings.items()}
     if (count := len(tasks) * len(methods) * math.prod(map(len, options.values()))) > MOST_SETTINGS:
         raise ValueError(f"too large: {count:,} settings, and the limit is {MOST_SETTINGS:,}")

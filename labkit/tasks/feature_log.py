@@ -16,9 +16,7 @@ from labkit.tasks.policies import Draw
 from labkit.threads import serial_blas
 
 START_DRAWS = 8  # actions drawn at each first state, since there are few first states
-ONWARD_DRAWS = (
-    100_000  # in all: a small log gets up to START_DRAWS at each successor, for less noise
-)
+ONWARD_DRAWS = 100_000  # in all, so that a small log gets several at each successor
 MEAN_DRAWS = 16
 SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
 NARROWEST = 0.25  # of the logged residuals' size; narrower bumps would hold too few rows
@@ -227,13 +225,13 @@ class FeatureLog(Log):
                 "The policy goes where the data does not: in the logged states, actions like its "
                 "own were rarely taken, so the estimate is an extrapolation."
             )
-        late = np.bincount(self.steps.t)[self.steps.t] < THIN
-        share = abs(ratio) @ late / (abs(ratio).sum() or 1)
-        if self.steps.horizon is not None and share > THIN_SHARE:
-            found.append(
-                f"The policy outlasts the data: {share:.1%} of the weight is on steps that fewer "
-                f"than {THIN} logged episodes reach, so the estimate is an extrapolation."
-            )
+        if self.steps.horizon is not None:
+            late = np.bincount(self.steps.t)[self.steps.t] < THIN
+            if (share := abs(ratio) @ late / (abs(ratio).sum() or 1)) > THIN_SHARE:
+                found.append(
+                    f"The policy outlasts the data: {share:.1%} of the weight is on steps that "
+                    f"fewer than {THIN} logged episodes reach, so the estimate is an extrapolation."
+                )
         if self._deterministic:
             found.append(
                 "The policy is deterministic, so no density ratio exists. The estimate borrows "
