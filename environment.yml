@@ -9,7 +9,7 @@ dependencies:
   - scipy>=1.15
   - numba>=0.61
   - matplotlib-base>=3.9
-  - pillow>=10
+  - python-isal>=1.7
   - jupyterlab>=4.2
   - ipykernel>=6.29,!=7.0.*
   - ipywidgets>=8.1

@@ -154,6 +154,7 @@ class Note:
     x: float = 0.02
     y: float = 0.03
     align: str = "left"
+    lasting: bool = False  # drawn with the axes, beneath the marks: text is slow to draw each time
 
     def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
         box = {"facecolor": PAPER, "alpha": 0.8, "linewidth": 0, "pad": 1}
@@ -200,7 +201,12 @@ class Chart:
 
     def frame(self) -> tuple[Any, ...]:
         """All that is drawn apart from the marks."""
-        return self.title, self.x, self.y, self.shades, self.width, self.height, self.square
+        shape = self.width, self.height, self.square
+        return self.title, self.x, self.y, self.shades, *shape, *self._lasting
+
+    @property
+    def _lasting(self) -> list[Note]:
+        return [mark for mark in self.marks if isinstance(mark, Note) and mark.lasting]
 
     def legend(self) -> Iterator[tuple[str, Style]]:
         return ((m.label, m.style) for m in self.marks if isinstance(m, Curve) and m.in_legend)
@@ -234,6 +240,8 @@ class Chart:
                     else MaxNLocator(5, steps=[1, 2, 5])
                 )
             getattr(axes, f"set_{name}lim")(axis.low, axis.high)
+        for note in self._lasting:
+            note.draw(axes, self.shades)
         if self.square:
             axes.set_aspect("equal")
         if self.shades and self.shades.bar:
@@ -248,8 +256,9 @@ class Chart:
             bar.minorticks_off()
 
     def draw_marks(self, axes: Axes) -> list[Artist]:
+        marks = [mark for mark in self.marks if mark not in self._lasting]
         with np.errstate(all="ignore"):  # a diverged run has no position
-            artists = [artist for mark in self.marks for artist in mark.draw(axes, self.shades)]
+            artists = [artist for mark in marks for artist in mark.draw(axes, self.shades)]
         return sorted(artists, key=Artist.get_zorder)
 
 

@@ -15,7 +15,7 @@ from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.plain import PlainSolver
 from labkit.solvers.settings import Settings
-from labkit.tasks.base import Task
+from labkit.tasks.base import Task, Truth
 
 if TYPE_CHECKING:
     from labkit.solvers.neural.training import NeuralSolver
@@ -44,8 +44,8 @@ def _features_key(settings: Settings) -> Any:
 
 def _lane_key(s: Settings) -> tuple[Any, ...]:
     """Runs that agree on these can be lanes of one job."""
-    radius = s.radius if s.method.projected else None
-    return s.method, s.decay, s.steps, s.batch_size, s.seeds, s.nonlinearity, s.points, radius
+    way = None if s.of_the_three else (s.method, s.nonlinearity)
+    return way, s.decay, s.steps, s.batch_size, s.seeds, s.points
 
 
 def refuse_past_limit(requests: Sequence[tuple[Task, Settings]], copies: int = 1) -> None:
@@ -92,6 +92,12 @@ def _split(items: Sequence[int], pieces: int) -> list[tuple[int, ...]]:
     ]
 
 
+def joined(truth: Truth, settings: Settings, parts: Iterable[Curves]) -> Run:
+    """The run whose seeds gave these curves, as far as they go."""
+    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
+    return Run(truth, settings.arguments(), settings.marks()[: curves.value.shape[1]], *curves)
+
+
 def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[Run]:
     """The runs whose jobs all have a result, in the order of the requests."""
     runs = {}
@@ -100,7 +106,5 @@ def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[
         if any(part is None for part in parts):
             continue
         for place, settings, *pieces in zip(places, job.lanes, *parts, strict=True):
-            curves = Curves(*map(np.concatenate, zip(*pieces, strict=True)))
-            truth = job.solver.task.truth
-            runs[place] = Run(truth, settings.arguments(), settings.marks(), *curves)
+            runs[place] = joined(job.solver.truth, settings, pieces)
     return [runs[place] for place in sorted(runs)]

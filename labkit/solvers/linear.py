@@ -24,24 +24,29 @@ def step_sizes(begin: int, end: int, decay: float) -> np.ndarray:
 
 
 def first_weights(
-    design: Design, gamma: float, s: Settings, rng: np.random.Generator
+    design: Design, gamma: float, lanes: Sequence[Settings], rng: np.random.Generator
 ) -> np.ndarray:
-    """θ₀: small random numbers on a finite task, and on a log the naive ratio."""
+    """Each lane's θ₀: small random numbers on a finite task, and on a log the naive ratio."""
     k = design.size
-    theta = np.zeros(2 * k + 1)
+    thetas = np.zeros((len(lanes), 2 * k + 1))
     if design.features is None:
-        theta[:-1] = rng.uniform(-1, 1, 2 * k) * np.sqrt(2 / k)
+        thetas[:, :-1] = rng.uniform(-1, 1, 2 * k) * np.sqrt(2 / k)
     else:
-        output = NONLINEARITIES[s.nonlinearity].inverse(design.flow.naive_ratio(gamma))
-        theta[k:-1] = output * design.features.constant
-    if s.method.projected:
-        for block in (np.r_[:k, 2 * k], np.r_[k : 2 * k]):
-            theta[block] *= s.radius / max(float(np.linalg.norm(theta[block])), s.radius)
-    return theta
+        naive = design.flow.naive_ratio(gamma)
+        outputs = [NONLINEARITIES[s.nonlinearity].inverse(naive) for s in lanes]
+        thetas[:, k:-1] = np.outer(outputs, design.features.constant)
+    for theta, s in zip(thetas, lanes, strict=True):
+        if s.method.projected:
+            for block in (np.r_[:k, 2 * k], np.r_[k : 2 * k]):
+                theta[block] *= s.radius / max(float(np.linalg.norm(theta[block])), s.radius)
+    return thetas
 
 
 class LinearSolver(ABC):
-    """Runs on one task and one set of features. Lanes differ only in rates, λ, ridge or radius."""
+    """Runs on one task and one set of features.
+
+    Lanes differ only in rates, λ, ridge and radius, and in which of the three methods they are.
+    """
 
     def __init__(self, task: Task, features: Any) -> None:
         self.task, self.features, self.design = task, features, task.design(features)
@@ -94,6 +99,8 @@ class LinearSolver(ABC):
             return np.einsum("...i,i->...", ratios, self._reward_weights)
         if nonlinearity == "none":
             return np.einsum("...i,i->...", weights, self.design.reward)
+        if nonlinearity == "square" and not sparse.issparse(self.design.matrix):
+            return np.einsum("...i,...i->...", weights @ self.design.reward_of_square, weights)
         values = np.zeros(weights.shape[:-1])
         for rows in chunks(np.flatnonzero(self._reward_weights)):
             part = self._ratios(self.design.matrix[rows], weights, nonlinearity)
@@ -111,7 +118,7 @@ class LinearSolver(ABC):
     def run(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> list[Curves]:
         """Each lane's curves over these seeds."""
         curves = []
-        for path in self.paths(lanes, seeds, stop).swapaxes(0, 1):
+        for path, s in zip(self.paths(lanes, seeds, stop).swapaxes(0, 1), lanes, strict=True):
             stop.check()
-            curves.append(self.measure(path, lanes[0].nonlinearity))
+            curves.append(self.measure(path, s.nonlinearity))
         return curves

@@ -70,7 +70,7 @@ class PlainSolver(LinearSolver):
         found = np.full((len(seeds), len(lanes), lanes[0].points, 2 * self.design.size + 1), np.nan)
         for (i, seed), (j, settings) in itertools.product(enumerate(seeds), enumerate(lanes)):
             rng, marks = sampling.stream(seed), {t: n for n, t in enumerate(settings.marks())}
-            start = first_weights(self.design, self.task.gamma, settings, rng)
+            (start,) = first_weights(self.design, self.task.gamma, [settings], rng)
             drawn = self._samples(sampling.state_of(rng), stop)
             with np.errstate(all="ignore"), contextlib.suppress(OverflowError):  # it has diverged
                 for t, theta in enumerate(iterates(start, drawn, self.task.gamma, settings)):
@@ -100,6 +100,7 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> Samp
     checks.memory(f"{count:,} samples", 36 * count, "Ask for fewer.")
     settings = resolve(task, "gradientdice", {"features": features, "seeds": [seed]})
     sampler, rng = sampling.make_sampler(task.flow, task.gamma), sampling.stream(*settings.seeds)
-    kappa, w = first_weights(task.design(features), task.gamma, settings, rng)[:-1].reshape(2, -1)
+    (theta,) = first_weights(task.design(features), task.gamma, [settings], rng)
+    kappa, w = theta[:-1].reshape(2, -1)
     triples = sampling.draw(*sampler, sampling.state_of(rng), count)
     return Samples(kappa, w, triples.astype(np.int64))

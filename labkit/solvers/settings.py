@@ -8,7 +8,7 @@ import numpy as np
 
 from labkit import methods
 from labkit._util import checks, devices
-from labkit.methods import NONLINEARITIES, Method
+from labkit.methods import NONLINEARITIES, THE_THREE, Method
 from labkit.solvers.neural import recipes
 from labkit.tasks.base import Task
 
@@ -35,6 +35,11 @@ class Settings:
     recipe: str | None = None  # None unless the features are "neural"
     device: str = "cpu"
     solver: str = "compiled"
+
+    @property
+    def of_the_three(self) -> bool:
+        """Whether this is GradientDICE, GenDICE or DualDICE, with its own nonlinearity."""
+        return self.method.name in THE_THREE and self.nonlinearity == self.method.nonlinearity
 
     def marks(self) -> np.ndarray:
         """The steps at which a run is measured."""

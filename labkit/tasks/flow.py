@@ -35,7 +35,8 @@ class Flow:
 
     def restart_and_mass(self, gamma: float) -> tuple[np.ndarray, np.ndarray]:
         """Per row: the weight of a fresh start as its successor, and its share in E[τ] = 1."""
-        restart, idle = after_ending(self.wait, gamma)
+        ends, (restart, idle) = np.flatnonzero(self.ending > 0), np.zeros((2, len(self.ending)))
+        restart[ends], idle[ends] = after_ending(self.wait[ends], gamma)
         return self.ending * restart, 1 + self.ending * idle
 
     def naive_ratio(self, gamma: float) -> float:
@@ -109,6 +110,15 @@ class Design:
         if sparse.issparse(self.matrix):  # spares a large table its k × k sums
             return (self.flow.sampling * self.flow.rewards) @ self.matrix
         return self._sums[-1]
+
+    @cached_property
+    def reward_of_square(self) -> np.ndarray:
+        """XᵀD diag(r) X, the quadratic form that does so where τ is the output squared."""
+        weights, form = self.flow.sampling * self.flow.rewards, np.zeros((self.size, self.size))
+        for rows in chunks(np.flatnonzero(weights)):
+            here = self.matrix[rows]
+            form += here.T @ (weights[rows, None] * here)
+        return form
 
     def moments(self, gamma: float) -> Moments:
         gram, onward, waits, ends, mean, first, reward = self._sums

@@ -2,13 +2,12 @@
 
 import struct
 import threading
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib as zlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from PIL import Image
 
 from labkit.plots.charts import Chart, empty_figure, legend_of
 
@@ -32,11 +31,11 @@ def _background(charts: Sequence[Chart]) -> Any:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    """Pillow tries every filter on every row, which takes four times as long and saves nothing."""
+    """Pillow tries every filter on every row, which takes many times as long and saves nothing."""
     height, width, _ = pixels.shape
-    rows = np.zeros((height, 1 + 3 * width), np.uint8)  # each begins with its filter: none
+    rows = np.zeros((height, 1 + 4 * width), np.uint8)  # each begins with its filter: none
     rows[:, 1:] = pixels.reshape(height, -1)
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)  # 8 bits each of R, G and B
+    header = struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0)  # 8 bits each of RGBA
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.data, 1), b"IEND")
     framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
     return b"".join([b"\x89PNG\r\n\x1a\n", *framed])
@@ -50,5 +49,4 @@ def render(charts: Sequence[Chart]) -> bytes:
             for artist in chart.draw_marks(axes):
                 axes.draw_artist(artist)
                 artist.remove()
-        pixels = Image.fromarray(np.asarray(agg.buffer_rgba())).convert("RGB")
-    return _png(np.asarray(pixels))
+        return _png(np.asarray(agg.buffer_rgba()))

@@ -8,6 +8,7 @@ from typing import Any
 
 import ipywidgets as widgets
 import traitlets
+from ipywidgets.widgets.trait_types import CByteMemoryView
 
 from labkit.plots.charts import png_metadata
 from labkit.ui import canvas
@@ -17,7 +18,14 @@ from labkit.ui.scheduler import State
 NOT_LIVE = "This is a saved picture. Run the cell to make it live."
 
 
+def _address(png: bytes, _: Any) -> memoryview:
+    return memoryview(b"data:image/png;base64," + base64.b64encode(png))
+
+
 class _Image(widgets.Image):
+    # A browser shows a data address at once, and a blob only after a trip between its processes.
+    value = CByteMemoryView().tag(sync=True, to_json=_address)
+    format = traitlets.Unicode("png").tag(sync=True, to_json=lambda *_: "url")
     # The front end sets an element's tooltip, its only accessible name, if this is empty.
     description = traitlets.Unicode("").tag(sync=True)
 
@@ -34,7 +42,7 @@ def _words(headline: str, notes: Sequence[str]) -> str:
 class Screen:
     def __init__(self, about: str) -> None:
         self.about, self.headline, self.has_picture = about, "", False
-        self.picture, self.status = _Image(format="png", tooltip=about), widgets.HTML()
+        self.picture, self.status = _Image(tooltip=about), widgets.HTML()
         self.activity, self.progress = widgets.HTML(), widgets.FloatProgress(max=1)
         self._pulses = itertools.count()
 

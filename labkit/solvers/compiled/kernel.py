@@ -1,7 +1,9 @@
 """The compiled update loop, specialised to a method and to the layout of the features.
 
-The parameters are θ = (κ, w, η): the critic's weights, the ratio's, and the scalar. The same code
-steps one setting, with θ a vector, or eight that share their samples, with θ of shape [2k + 1, 8].
+A run's parameters are θ = (κ, w, η): the critic's weights, the ratio's, and the scalar. Runs that
+meet the same samples lie end to end and take each sample in turn, so that its rows are fetched once
+and one run's arithmetic fills another's waits. The same code steps packs of eight runs, where each
+entry of θ is eight floats side by side.
 """
 
 import hashlib
@@ -16,12 +18,22 @@ from numba.extending import register_jitable
 
 from labkit import methods
 from labkit._util.compiling import cached
-from labkit.methods import NONLINEARITIES, Sample
+from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.compiled import simd
-from labkit.solvers.compiled.simd import get, prefetch, put
+from labkit.solvers.compiled.simd import (
+    LANES,
+    get,
+    get_run,
+    pick,
+    prefetch,
+    put,
+    put_run,
+    total,
+    zero,
+)
 
 DENSE, ANY_WIDTH = -1, 0  # a positive layout is that many entries in each sparse row
-AHEAD = 4  # samples; dense rows come from main memory, so they are asked for early
+AHEAD = 8  # samples; dense rows come from main memory, so they are asked for early
 
 # numba notices edits to this file alone, so the files compiled into it join the cache key.
 _SOURCES = hashlib.sha256(
@@ -33,37 +45,76 @@ _vectorised = register_jitable(fastmath={"reassoc", "contract"})
 
 
 @_inlined
-def _sparse_dot(features: Any, row: Any, theta: Any, at: int) -> Any:
+def _sparse_dot(features: Any, row: Any, theta: Any, at: Any) -> Any:
     columns, entries, width = features
     begin = row * width
-    total = entries[begin] * get(theta, at + columns[begin])
+    found = entries[begin] * get(theta, at + columns[begin])
     for j in range(begin + uint64(1), begin + width):
-        total += entries[j] * get(theta, at + columns[j])
-    return total
+        found += entries[j] * get(theta, at + columns[j])
+    return found
 
 
 @_inlined
-def _sparse_add(features: Any, row: Any, theta: Any, at: int, amount: Any) -> None:
+def _sparse_add(features: Any, row: Any, theta: Any, at: Any, amount: Any) -> None:
     columns, entries, width = features
     for offset in range(width):
         j = row * width + offset
         put(theta, at + columns[j], get(theta, at + columns[j]) + amount * entries[j])
 
 
-@_vectorised
-def _dense_dot(features: Any, row: Any, theta: Any, at: int) -> Any:
-    _, entries, width = features
-    total = 0.0
-    for j in range(width):
-        total += entries[row * width + j] * theta[uint64(at) + j]
-    return total
+@_inlined
+def _sparse_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
+    """The ratio's output at the data row, and the critic's at each of the three rows."""
+    return (
+        _sparse_dot(features, rows[0], theta, w),
+        _sparse_dot(features, rows[0], theta, kappa),
+        _sparse_dot(features, rows[1], theta, kappa),
+        _sparse_dot(features, rows[2], theta, kappa),
+    )
 
 
-@_vectorised
-def _dense_add(features: Any, row: Any, theta: Any, at: int, amount: Any) -> None:
-    _, entries, width = features
-    for j in range(width):
-        theta[uint64(at) + j] += amount * entries[row * width + j]
+@_inlined
+def _sparse_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
+    """Add to θ the gradient of each of those four outputs, times its entry in `by`."""
+    _sparse_add(features, rows[0], theta, w, by[0])
+    _sparse_add(features, rows[0], theta, kappa, by[1])
+    _sparse_add(features, rows[1], theta, kappa, by[2])
+    _sparse_add(features, rows[2], theta, kappa, by[3])
+
+
+# LLVM's own vectoriser leaves rows of fewer than 32 features to its scalar remainder loop.
+@_inlined
+def _dense_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
+    _, x, width = features
+    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
+    whole, z, f, f_next, f_first = width - width % uint64(LANES), zero(), zero(), zero(), zero()
+    for j in range(uint64(0), whole, uint64(LANES)):
+        z += get_run(x, here + j) * get_run(theta, w + j)
+        f += get_run(x, here + j) * get_run(theta, kappa + j)
+        f_next += get_run(x, following + j) * get_run(theta, kappa + j)
+        f_first += get_run(x, first + j) * get_run(theta, kappa + j)
+    a, b, c, d = total(z), total(f), total(f_next), total(f_first)
+    for j in range(whole, width):
+        a += x[here + j] * theta[w + j]
+        b += x[here + j] * theta[kappa + j]
+        c += x[following + j] * theta[kappa + j]
+        d += x[first + j] * theta[kappa + j]
+    return a, b, c, d
+
+
+@_inlined
+def _dense_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
+    _, x, width = features
+    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
+    whole = width - width % uint64(LANES)
+    for j in range(uint64(0), whole, uint64(LANES)):
+        mine = get_run(x, here + j)
+        up = by[1] * mine + by[2] * get_run(x, following + j) + by[3] * get_run(x, first + j)
+        put_run(theta, w + j, get_run(theta, w + j) + by[0] * mine)
+        put_run(theta, kappa + j, get_run(theta, kappa + j) + up)
+    for j in range(whole, width):
+        theta[w + j] += by[0] * x[here + j]
+        theta[kappa + j] += by[1] * x[here + j] + by[2] * x[following + j] + by[3] * x[first + j]
 
 
 @_vectorised
@@ -90,12 +141,53 @@ def _copy(source: Any, target: Any, at: int) -> None:
         put(target, at + j, get(source, j))
 
 
+@_inlined
+def _rates_of(rates: Any, run: int) -> tuple[Any, ...]:
+    at = 6 * run
+    return (
+        get(rates, at),
+        get(rates, at + 1),
+        get(rates, at + 2),
+        get(rates, at + 3),
+        get(rates, at + 4),
+        get(rates, at + 5),
+    )
+
+
+@_inlined
+def _three_ratios(which: Any, z: Any) -> tuple[Any, Any]:
+    """τ and dτ/dz of the method at this place in THE_THREE, which can differ from lane to lane."""
+    return pick(which, z, z * z, z), pick(which, 1.0, 2 * z, 1.0)
+
+
+@_inlined
+def _three_slopes(which: Any, s: Sample) -> Slopes:
+    a, b, c = methods.gradientdice(s), methods.gendice(s), methods.dualdice(s)
+    return Slopes(
+        pick(which, a.ratio, b.ratio, c.ratio),
+        pick(which, a.f, b.f, c.f),
+        pick(which, a.f_next, b.f_next, c.f_next),
+        pick(which, a.f_first, b.f_first, c.f_first),
+        pick(which, a.eta, b.eta, c.eta),
+    )
+
+
 @cache
 def make_kernel(
-    slopes: Callable[..., Any], nonlinearity: str, projected: bool, layout: int, packed: bool
+    slopes: Callable[..., Any] | None,
+    nonlinearity: str,
+    projected: bool,
+    layout: int,
+    packed: bool,
+    lean: bool,
 ) -> Callable[..., None]:
-    output, sources = NONLINEARITIES[nonlinearity].apply, _SOURCES
-    dot, add = (_dense_dot, _dense_add) if layout == DENSE else (_sparse_dot, _sparse_add)
+    """With no `slopes`, each run is one of the three methods, with its own nonlinearity.
+
+    A `lean` kernel takes one run, or one pack, and one sample a step, and so sheds two loops.
+    """
+    output, sources, mixed = NONLINEARITIES[nonlinearity].apply, _SOURCES, slopes is None
+    outputs = _dense_outputs if layout == DENSE else _sparse_outputs
+    move = _dense_move if layout == DENSE else _sparse_move
 
     def kernel(
         rows: Any,  # the features' flat columns and entries, then each row's mass and reward
@@ -104,7 +196,7 @@ def make_kernel(
         decays: Any,  # α_t / lr at each step
         shares: Any,  # each step's share in the running average
         marks: Any,  # after how many of these steps to record
-        rates: Any,  # lr, critic_lr, λ, ξ, radius
+        rates: Any,  # six for each run: which of the three it is, lr, critic_lr, λ, ξ, radius
         ridged: bool,
         theta: Any,
         shown: Any,  # what is recorded: theta itself, or its running average
@@ -114,9 +206,9 @@ def make_kernel(
         _ = sources
         columns, entries, mass, rewards = rows
         width = uint64(layout if layout > 0 else len(entries) // len(mass))
-        features, k, batch = (columns, entries, width), len(theta) // 2, len(samples) // len(decays)
-        lr, critic_lr, lam, ridge = get(rates, 0), get(rates, 1), get(rates, 2), get(rates, 3)
-        step, left, mark = 0, batch, 0
+        runs, batch = (1, 1) if lean else (len(rates) // 6, len(samples) // len(decays))
+        features, size, held = (columns, entries, width), len(theta) // runs, _rates_of(rates, 0)
+        step, left, mark, k = 0, batch, 0, size // 2
         for drawn in range(len(samples)):
             if layout == DENSE:
                 later = min(drawn + AHEAD, len(samples) - 1)
@@ -126,34 +218,34 @@ def make_kernel(
                         prefetch(entries, samples[later, part] * width + j)
             row, first = uint64(samples[drawn, 0]), uint64(samples[drawn, 2])
             goes_on = 1.0 if samples[drawn, 1] < len(mass) else 0.0
-            following = uint64(samples[drawn, 1]) if goes_on else row
+            three = row, uint64(samples[drawn, 1]) if goes_on else row, first
+            decay = decays[uint64(step)]
             if batch > 1 and left == batch:
                 _copy(theta, old, 0)
 
-            ratio, gain = output(dot(features, row, old, k))
-            f, f_first = dot(features, row, old, 0), dot(features, first, old, 0)
-            f_next = goes_on * dot(features, following, old, 0)
-            eta = get(old, 2 * k)
-            d_ratio, d_f, d_next, d_first, d_eta = slopes(
-                Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row])
-            )
+            for run in range(runs):
+                kappa, w, last = uint64(run * size), uint64(run * size + k), run * size + 2 * k
+                which, lr, critic_lr, lam, ridge, radius = held if lean else _rates_of(rates, run)
+                z, f, f_next, f_first = outputs(features, three, old, kappa, w)
+                ratio, gain = _three_ratios(which, z) if mixed else output(z)
+                eta, f_next = get(old, last), goes_on * f_next
+                s = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row])
+                d = _three_slopes(which, s) if mixed else slopes(s)  # type: ignore[misc]
 
-            decay = decays[uint64(step)]
-            if ridged and left == batch:
-                kept = 1 - decay * lr * ridge
-                for j in range(k, 2 * k):
-                    put(theta, j, kept * get(theta, j))
-            down, up = decay * (-1 / batch) * lr, decay * (1 / batch) * critic_lr
-            add(features, row, theta, k, down * gain * d_ratio)
-            add(features, row, theta, 0, up * d_f)
-            add(features, following, theta, 0, goes_on * up * d_next)
-            add(features, first, theta, 0, up * d_first)
-            put(theta, 2 * k, get(theta, 2 * k) + up * d_eta)
+                if ridged and left == batch:
+                    kept = 1 - decay * lr * ridge
+                    for j in range(last - k, last):
+                        put(theta, j, kept * get(theta, j))
+                down, up = decay * (-1 / batch) * lr, decay * (1 / batch) * critic_lr
+                by = down * gain * d[0], up * d[1], goes_on * up * d[2], up * d[3]
+                move(features, three, theta, kappa, w, by)
+                put(theta, last, get(theta, last) + up * d[4])
+                if projected and left == 1:
+                    mine = slice(run * size, last + 1)
+                    _project_and_average(theta[mine], shown[mine], radius, shares[step])
 
             left -= 1
             if left == 0:
-                if projected:
-                    _project_and_average(theta, shown, rates[4], shares[step])
                 step, left = step + 1, batch
                 if mark < len(marks) and step == marks[uint64(mark)]:
                     _copy(shown, records, mark * len(theta))
@@ -161,6 +253,7 @@ def make_kernel(
 
     # A name of its own gives each specialisation its own cache file; processes that compile at
     # the same moment would otherwise overwrite each other's entries.
-    kernel.__qualname__ = f"{slopes.__name__}_{nonlinearity}_{projected:d}{packed:d}{layout + 1}"
-    built_in = slopes.__module__ == methods.__name__
+    name = slopes.__name__ if slopes else "three"
+    kernel.__qualname__ = f"{name}_{nonlinearity}_{projected:d}{packed:d}{lean:d}{layout + 1}"
+    built_in = slopes is None or slopes.__module__ == methods.__name__
     return (cached if built_in else njit)(nogil=True, error_model="numpy")(kernel)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -25,6 +26,14 @@ class _Pack(types.Type):
 
 PACK = _Pack("Pack")
 register_model(_Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy in which no pack straddles two cache lines, which would double a step's time."""
+    room = np.empty(array.size + LANES)
+    copy = room[-room.ctypes.data // 8 % LANES :][: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -110,6 +119,72 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
 
     return types.void(array, types.intp, PACK if array.ndim == 2 else types.float64), emit
+
+
+def _run_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(
+        first, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer()
+    )
+
+
+@_intrinsic
+def get_run(_: Any, vector: Any, index: Any) -> Any:
+    """vector[index : index + LANES] as a pack, from either width of float."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(
+            builder.load(_run_at(context, builder, vector, *values), align=4), _VECTOR
+        )
+
+    return PACK(vector, types.intp), emit
+
+
+@_intrinsic
+def put_run(_: Any, vector: Any, index: Any, value: Any) -> Any:
+    """vector[index : index + LANES] = value, for float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _run_at(context, builder, vector, *values[:2]), align=8)
+
+    return types.void(vector, types.intp, PACK), emit
+
+
+@_intrinsic
+def pick(_: Any, which: Any, a: Any, b: Any, c: Any) -> Any:
+    """(a, b, c)[which], for a float or for each lane of a pack."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if which == PACK:
+            values = [
+                _spread(context, builder, *p) for p in zip(values, signature.args, strict=True)
+            ]
+        index, chosen, *others = values
+        for place, other in enumerate(others, start=1):
+            here = builder.fcmp_ordered("==", index, index.type(float(place)))
+            chosen = builder.select(here, other, chosen)
+        return chosen
+
+    return which(which, a, b, c), emit
+
+
+@_intrinsic
+def zero(_: Any) -> Any:
+    return PACK(), lambda *_: _VECTOR(None)
+
+
+@_intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of a pack's lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (pack,) = values
+        for half in (4, 2, 1):
+            swap = ir.VectorType(_INT, LANES)([lane ^ half for lane in range(LANES)])
+            pack = builder.fadd(pack, builder.shuffle_vector(pack, pack, swap))
+        return builder.extract_element(pack, _INT(0))
+
+    return types.float64(PACK), emit
 
 
 @_intrinsic

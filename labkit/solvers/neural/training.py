@@ -20,6 +20,7 @@ from labkit._util.threads import Stop, cores, run_all
 from labkit.methods import NONLINEARITIES, Sample
 from labkit.results import Curves, Run, flag_divergence
 from labkit.solvers import sampling
+from labkit.solvers.jobs import joined
 from labkit.solvers.linear import step_sizes
 from labkit.solvers.neural.batched import WIDTH, Networks, initial
 from labkit.solvers.neural.recipes import RECIPES
@@ -221,7 +222,6 @@ def stream(task: Task, settings: Settings) -> Iterator[Run]:
     teams = run_all(
         [lambda _, seeds=seeds: Team(solver, settings, seeds) for seeds in solver.teams(settings)]
     )
-    for measured, mark in enumerate(marks, start=1):
+    for mark in marks:
         run_all([partial(team.reach, int(mark)) for team in teams])
-        curves = map(np.concatenate, zip(*(team.curves() for team in teams), strict=True))
-        yield Run(task.truth, settings.arguments(), marks[:measured], *curves)
+        yield joined(task.truth, settings, (team.curves() for team in teams))

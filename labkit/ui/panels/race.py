@@ -96,13 +96,13 @@ def growing(
     labels, steps = {s.method.label for s in requests}, requests[0].steps
     rates = {s.method.label: {"lr": s.lr, "critic_lr": s.critic_lr, "lam": s.lam} for s in requests}
     for runs in itertools.chain([[]], stream(task, requests, STAGES)):
-        charts = []
+        charts: list[Chart] = []
         for chart in draw(runs):
             marks = [
                 replace(m, in_legend=False) if isinstance(m, Curve) and m.label in labels else m
                 for m in chart.marks
             ]
-            charts.append(replace(chart, marks=[*_legend(requests), *marks]))
+            charts.append(replace(chart, marks=[*([] if charts else _legend(requests)), *marks]))
         step, at = runs[0].steps[-1] if runs else 0, f"γ = {task.gamma:g}."
         yield Frame(
             charts,
