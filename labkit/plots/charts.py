@@ -101,13 +101,22 @@ class Curve:
     data: Mapping[str, Any] | None = field(default_factory=dict)
 
     def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
-        artists: list[Artist] = [axes.add_artist(Line2D(self.x, self.y, **self.style._asdict()))]
+        artists: list[Artist] = [Line2D([], [], **self.style._asdict())]
+        if self.band is not None:
+            artists.append(Polygon(np.zeros((0, 2)), color=self.style.color, alpha=0.18, lw=0))
+        return self.move([axes.add_artist(artist) for artist in artists])
+
+    def move(self, artists: list[Any]) -> list[Artist]:
+        """Give this curve's points to what `draw` made for a curve of the same `look`."""
+        artists[0].set_data(self.x, self.y)
         if self.band is not None:
             outline = np.c_[np.r_[self.x, self.x[::-1]], np.r_[self.band[0], self.band[1][::-1]]]
-            if len(outline := outline[np.isfinite(outline[:, 1])]):
-                fill = Polygon(outline, color=self.style.color, alpha=0.18, linewidth=0)
-                artists.append(axes.add_artist(fill))
+            artists[1].set_xy(outline[np.isfinite(outline[:, 1])])
         return artists
+
+    @property
+    def look(self) -> tuple[Any, ...]:
+        return type(self), self.style, self.band is None
 
     def columns(self) -> dict[str, Any]:
         band = dict(zip(("low", "high"), self.band or (), strict=False))
@@ -115,10 +124,11 @@ class Curve:
 
 
 class Bars(Curve):
-    def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
+    def move(self, artists: list[Any]) -> list[Artist]:
         heights = np.outer(self.y, [0, 1, np.nan]).ravel()  # one broken line is quickest to draw
-        bars = Line2D(np.repeat(self.x, 3), heights, solid_capstyle="butt", **self.style._asdict())
-        return [axes.add_artist(bars)]
+        artists[0].set_data(np.repeat(self.x, 3), heights)
+        artists[0].set_solid_capstyle("butt")
+        return artists
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,11 +265,10 @@ class Chart:
             bar.formatter = FuncFormatter(tick_label)
             bar.minorticks_off()
 
-    def draw_marks(self, axes: Axes) -> list[Artist]:
-        marks = [mark for mark in self.marks if mark not in self._lasting]
-        with np.errstate(all="ignore"):  # a diverged run has no position
-            artists = [artist for mark in marks for artist in mark.draw(axes, self.shades)]
-        return sorted(artists, key=Artist.get_zorder)
+    @property
+    def moving(self) -> list[Mark]:
+        """The marks that `draw_frame` leaves out."""
+        return [mark for mark in self.marks if mark not in self._lasting]
 
 
 def _ink(axes: Axes) -> None:
@@ -346,5 +355,7 @@ def figure(charts: Sequence[Chart], description: str) -> Picture:
     picture, all_axes = empty_figure(charts)
     picture.description = description
     for chart, axes in zip(charts, all_axes, strict=True):
-        chart.draw_marks(axes)
+        for mark in chart.moving:
+            with np.errstate(all="ignore"):  # a diverged run has no position
+                mark.draw(axes, chart.shades)
     return picture

@@ -117,7 +117,17 @@ class FiniteTask(Task):
         return float(np.sum(self.sampling.flatten() * self.rewards.flatten()))
 
     @cached_property
+    def _kept(self) -> dict[str, Any]:
+        """The flow and the named designs, once made. Every γ shares these."""
+        return {}
+
+    @property
     def flow(self) -> StateFlow:  # type: ignore[override]
+        if "flow" not in self._kept:
+            self._kept["flow"] = self._flow()
+        return self._kept["flow"]
+
+    def _flow(self) -> StateFlow:
         (states, actions), pairs = self.policy.shape, self.policy.size
         moves = sparse.csr_array(self.transitions.reshape(pairs, states))
         checks.memory("the pair-to-pair transitions", 40 * moves.nnz * actions, "Use fewer pairs.")
@@ -131,12 +141,19 @@ class FiniteTask(Task):
         )
 
     def at(self, gamma: float) -> "FiniteTask":
-        if self.rebuild is not None:
-            return self.rebuild(gamma)
-        task = finite_task(
+        return self.discounted(gamma) if self.rebuild is None else self.rebuild(gamma)
+
+    def discounted(self, gamma: float) -> "FiniteTask":
+        """The same MDP under another discount."""
+        made = finite_task(
             self.transitions, self.rewards, self.policy, self.start, gamma, self.sampling
         )
-        return dataclasses.replace(task, name=self.name, named_features=self.named_features)
+        truth = {
+            name: vars(made)[name] for name in ("gamma", "occupancy", "true_ratio", "true_value")
+        }
+        task = dataclasses.replace(self, **truth)
+        vars(task)["_kept"] = self._kept
+        return task
 
     def suited(self, features: Any) -> Mapping[str, Any]:
         if isinstance(features, str) and features == "neural":
@@ -147,14 +164,19 @@ class FiniteTask(Task):
         return checks.array("features", features, "S*A k", {"S*A": self.policy.size})
 
     def design(self, features: Any) -> Design:
-        named = {"tabular": table(self.policy.size), **self.named_features}
         if not isinstance(features := self.chosen(features), str):
             return Design(self.flow, sparse.csr_array(features))
-        if features in named:
-            is_table = features == "tabular" and bool(self.sampling.all())
-            return Design(self.flow, named[features], is_table=is_table)
+        if features not in self._kept:
+            self._kept[features] = self._named_design(features)
+        return self._kept[features]
+
+    def _named_design(self, name: str) -> Design:
+        if name == "tabular":
+            return Design(self.flow, table(self.policy.size), is_table=bool(self.sampling.all()))
+        if name in self.named_features:
+            return Design(self.flow, self.named_features[name])
         raise ValueError(
-            f'features="{features}" is not defined on this task: pass "tabular", or your own '
+            f'features="{name}" is not defined on this task: pass "tabular", or your own '
             f"features as an array [S*A, k] with S*A = {self.policy.size}"
         )
 

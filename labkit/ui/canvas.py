@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 from isal import isal_zlib as zlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from labkit.plots.charts import Chart, empty_figure, legend_of
+from labkit.plots.charts import Chart, Curve, empty_figure, legend_of
 
 KEPT = 8  # backgrounds of about 4 MB each. All panels share them, so a discarded one holds none
 
@@ -23,7 +25,7 @@ def _background(charts: Sequence[Chart]) -> Any:
         figure, all_axes = empty_figure(charts)
         agg = FigureCanvasAgg(figure)
         agg.draw()
-        background = agg, all_axes, agg.copy_from_bbox(figure.bbox)
+        background = agg, all_axes, agg.copy_from_bbox(figure.bbox), {}
     _backgrounds[key] = background
     if len(_backgrounds) > KEPT:
         del _backgrounds[next(iter(_backgrounds))]
@@ -41,12 +43,26 @@ def _png(pixels: np.ndarray) -> bytes:
     return b"".join([b"\x89PNG\r\n\x1a\n", *framed])
 
 
+def _draw_marks(chart: Chart, axes: Axes, kept: dict[Any, list[Artist]]) -> None:
+    """Making a curve's artists costs as much as drawing them, so they are kept and moved."""
+    curves, others = [], []
+    for place, mark in enumerate(chart.moving):
+        if not isinstance(mark, Curve):
+            others += mark.draw(axes, chart.shades)
+        elif (key := (axes, place, mark.look)) in kept:
+            curves += mark.move(kept[key])
+        else:
+            curves += kept.setdefault(key, mark.draw(axes, chart.shades))
+    for artist in sorted(curves + others, key=Artist.get_zorder):
+        axes.draw_artist(artist)
+    for artist in others:
+        artist.remove()
+
+
 def render(charts: Sequence[Chart]) -> bytes:
     with _drawing, np.errstate(all="ignore"):
-        agg, all_axes, empty = _background(charts)
+        agg, all_axes, empty, kept = _background(charts)
         agg.restore_region(empty)
         for chart, axes in zip(charts, all_axes, strict=True):
-            for artist in chart.draw_marks(axes):
-                axes.draw_artist(artist)
-                artist.remove()
+            _draw_marks(chart, axes, kept)
         return _png(np.asarray(agg.buffer_rgba()))

@@ -117,6 +117,15 @@ def _dense_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: An
         theta[kappa + j] += by[1] * x[here + j] + by[2] * x[following + j] + by[3] * x[first + j]
 
 
+@_inlined
+def _ask_early(features: Any, mass: Any, samples: Any, later: int) -> None:
+    _, entries, width = features
+    prefetch(mass, samples[later, 0])
+    for part in range(3):
+        for j in range(uint64(0), width + uint64(15), uint64(16)):
+            prefetch(entries, samples[later, part] * width + j)
+
+
 @_vectorised
 def _project_and_average(theta: Any, average: Any, radius: float, share: float) -> None:
     """Algorithm 1: pull w and (κ, η) back onto their balls, then move the average towards them."""
@@ -136,9 +145,18 @@ def _project_and_average(theta: Any, average: Any, radius: float, share: float) 
 
 
 @_inlined
-def _copy(source: Any, target: Any, at: int) -> None:
+def _copy(source: Any, target: Any) -> None:
     for j in range(len(source)):
-        put(target, at + j, get(source, j))
+        put(target, j, get(source, j))
+
+
+@register_jitable
+def _record(theta: Any, records: Any, mark: int) -> None:
+    flat, across, size = theta.ravel(), theta.size // len(theta), records.shape[-1]
+    for lane in range(len(records)):
+        first = lane // across * size * across + lane % across
+        for j in range(size):
+            records[lane, mark, j] = flat[uint64(first + j * across)]
 
 
 @_inlined
@@ -192,64 +210,69 @@ def make_kernel(
     def kernel(
         rows: Any,  # the features' flat columns and entries, then each row's mass and reward
         gamma: float,
-        samples: Any,  # [steps × batch, 3]
+        draws: Any,  # for each seed, [steps × batch, 3]
         decays: Any,  # α_t / lr at each step
         shares: Any,  # each step's share in the running average
         marks: Any,  # after how many of these steps to record
+        past: int,  # how many marks lie behind
         rates: Any,  # six for each run: which of the three it is, lr, critic_lr, λ, ξ, radius
         ridged: bool,
-        theta: Any,
-        shown: Any,  # what is recorded: theta itself, or its running average
-        old: Any,  # where gradients are taken: theta itself, or room for a batch's copy of it
-        records: Any,  # one θ after another
+        thetas: Any,  # each seed's
+        showns: Any,  # what is recorded: θ itself, or its running average
+        olds: Any,  # where gradients are taken: θ itself, or room for a batch's copy of it
+        records: Any,  # [seeds, lanes, marks, 2k + 1]
     ) -> None:
         _ = sources
         columns, entries, mass, rewards = rows
         width = uint64(layout if layout > 0 else len(entries) // len(mass))
-        runs, batch = (1, 1) if lean else (len(rates) // 6, len(samples) // len(decays))
-        features, size, held = (columns, entries, width), len(theta) // runs, _rates_of(rates, 0)
-        step, left, mark, k = 0, batch, 0, size // 2
-        for drawn in range(len(samples)):
-            if layout == DENSE:
-                later = min(drawn + AHEAD, len(samples) - 1)
-                prefetch(mass, samples[later, 0])
-                for part in range(3):
-                    for j in range(uint64(0), width + uint64(15), uint64(16)):
-                        prefetch(entries, samples[later, part] * width + j)
-            row, first = uint64(samples[drawn, 0]), uint64(samples[drawn, 2])
-            goes_on = 1.0 if samples[drawn, 1] < len(mass) else 0.0
-            three = row, uint64(samples[drawn, 1]) if goes_on else row, first
-            decay = decays[uint64(step)]
-            if batch > 1 and left == batch:
-                _copy(theta, old, 0)
+        runs, batch = (1, 1) if lean else (len(rates) // 6, len(draws[0]) // len(decays))
+        features, size, held = (
+            (columns, entries, width),
+            thetas.shape[1] // runs,
+            _rates_of(rates, 0),
+        )
+        for seed in range(len(thetas)):
+            samples, theta, shown, old = draws[seed], thetas[seed], showns[seed], olds[seed]
+            step, left, mark, k = 0, batch, past, size // 2
+            for drawn in range(len(samples)):
+                if layout == DENSE:
+                    _ask_early(features, mass, samples, min(drawn + AHEAD, len(samples) - 1))
+                row, first = uint64(samples[drawn, 0]), uint64(samples[drawn, 2])
+                goes_on = 1.0 if samples[drawn, 1] < len(mass) else 0.0
+                three = row, uint64(samples[drawn, 1]) if goes_on else row, first
+                decay = decays[uint64(step)]
+                if batch > 1 and left == batch:
+                    _copy(theta, old)
 
-            for run in range(runs):
-                kappa, w, last = uint64(run * size), uint64(run * size + k), run * size + 2 * k
-                which, lr, critic_lr, lam, ridge, radius = held if lean else _rates_of(rates, run)
-                z, f, f_next, f_first = outputs(features, three, old, kappa, w)
-                ratio, gain = _three_ratios(which, z) if mixed else output(z)
-                eta, f_next = get(old, last), goes_on * f_next
-                s = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row])
-                d = _three_slopes(which, s) if mixed else slopes(s)  # type: ignore[misc]
+                for run in range(runs):
+                    kappa, w, last = uint64(run * size), uint64(run * size + k), run * size + 2 * k
+                    which, lr, critic_lr, lam, ridge, radius = (
+                        held if lean else _rates_of(rates, run)
+                    )
+                    z, f, f_next, f_first = outputs(features, three, old, kappa, w)
+                    ratio, gain = _three_ratios(which, z) if mixed else output(z)
+                    eta, f_next = get(old, last), goes_on * f_next
+                    s = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row])
+                    d = _three_slopes(which, s) if mixed else slopes(s)  # type: ignore[misc]
 
-                if ridged and left == batch:
-                    kept = 1 - decay * lr * ridge
-                    for j in range(last - k, last):
-                        put(theta, j, kept * get(theta, j))
-                down, up = decay * (-1 / batch) * lr, decay * (1 / batch) * critic_lr
-                by = down * gain * d[0], up * d[1], goes_on * up * d[2], up * d[3]
-                move(features, three, theta, kappa, w, by)
-                put(theta, last, get(theta, last) + up * d[4])
-                if projected and left == 1:
-                    mine = slice(run * size, last + 1)
-                    _project_and_average(theta[mine], shown[mine], radius, shares[step])
+                    if ridged and left == batch:
+                        kept = 1 - decay * lr * ridge
+                        for j in range(last - k, last):
+                            put(theta, j, kept * get(theta, j))
+                    down, up = decay * (-1 / batch) * lr, decay * (1 / batch) * critic_lr
+                    by = down * gain * d[0], up * d[1], goes_on * up * d[2], up * d[3]
+                    move(features, three, theta, kappa, w, by)
+                    put(theta, last, get(theta, last) + up * d[4])
+                    if projected and left == 1:
+                        mine = slice(run * size, last + 1)
+                        _project_and_average(theta[mine], shown[mine], radius, shares[step])
 
-            left -= 1
-            if left == 0:
-                step, left = step + 1, batch
-                if mark < len(marks) and step == marks[uint64(mark)]:
-                    _copy(shown, records, mark * len(theta))
-                    mark += 1
+                left -= 1
+                if left == 0:
+                    step, left = step + 1, batch
+                    if mark < len(marks) and step == marks[uint64(mark)]:
+                        _record(shown, records[seed], mark)
+                        mark += 1
 
     # A name of its own gives each specialisation its own cache file; processes that compile at
     # the same moment would otherwise overwrite each other's entries.

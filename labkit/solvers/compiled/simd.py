@@ -29,7 +29,7 @@ register_model(_Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
-    """A copy in which no pack straddles two cache lines, which would double a step's time."""
+    """A copy in which no pack straddles two cache lines, which is slow."""
     room = np.empty(array.size + LANES)
     copy = room[-room.ctypes.data // 8 % LANES :][: array.size].reshape(array.shape)
     copy[...] = array

@@ -19,6 +19,7 @@ from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
 
 SLICE_WORK = 8_000_000  # weights touched between two looks at the stop signal: tens of ms
+TEAM = 16  # seeds in one call: after each, a thread may wait milliseconds for the interpreter
 SLICE_SAMPLES = 2**15  # drawn at a time, so that memory does not grow with the run
 
 
@@ -38,13 +39,13 @@ def _rates(s: Settings) -> list[float]:
     return [which, s.lr, s.critic_lr, s.lam, s.ridge, s.radius]
 
 
-def _laid_out(rows: Any, tail: tuple[int, ...]) -> np.ndarray:
-    """One row for each lane, end to end. In packs they stand side by side, padded with 0."""
-    if not tail:
-        return np.array(rows, float).ravel()
-    padded = np.zeros((math.ceil(len(rows) / LANES) * LANES, len(rows[0])))
-    padded[: len(rows)] = rows
-    return padded.reshape(-1, LANES, len(rows[0])).swapaxes(1, 2).reshape(-1, LANES).copy()
+def _laid_out(rows: np.ndarray, packed: bool) -> np.ndarray:
+    """A copy of [n, lanes, size] with the lanes end to end, or side by side in padded packs."""
+    count, lanes, size = rows.shape
+    if not packed:
+        return aligned(rows.reshape(count, -1))
+    padded = np.pad(rows, [(0, 0), (0, -lanes % LANES), (0, 0)])
+    return aligned(padded.reshape(count, -1, LANES, size).swapaxes(2, 3)).reshape(count, -1, LANES)
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +84,7 @@ class CompiledSolver(LinearSolver):
         self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop, **given: Any
     ) -> np.ndarray:
         *_, whole = self.growing_paths(lanes, seeds, stop, stop.in_a_panel, **given)
-        return whole.reshape(len(seeds), -1, *whole.shape[-2:])[:, : len(lanes)]
+        return whole
 
     def growing_paths(
         self,
@@ -95,7 +96,7 @@ class CompiledSolver(LinearSolver):
         start: np.ndarray | None = None,
         batch: np.ndarray | None = None,
     ) -> Iterator[np.ndarray]:
-        """After each slice of steps, θ at each mark so far: [seeds, …lanes, marks, 2k + 1].
+        """After each slice of steps, θ at each mark so far: [seeds, lanes, marks, 2k + 1].
 
         `start` stands in for the seed's own θ₀, and `batch`, of triples, for every step's samples.
         With `keep`, the samples are kept for the next call.
@@ -103,58 +104,52 @@ class CompiledSolver(LinearSolver):
         rows, gamma = self._rows, self.task.gamma
         shared, projected = lanes[0], lanes[0].method.projected
         marks = shared.marks() if marks is None else marks
-        packed = len(lanes) > 1 and self._packs(shared)
-        mixed = any(s.method is not shared.method for s in lanes)
-        tail, size = (LANES,) if packed else (), 2 * self.design.size + 1
-        runs, ridged = math.ceil(len(lanes) / math.prod(tail)), any(s.ridge for s in lanes)
-        way = (None, "none") if mixed else (shared.method.slopes, shared.nonlinearity)
-        lean = runs == shared.batch_size == 1
-        update = kernel.make_kernel(*way, projected, self.layout, packed, lean)
-        rates = _laid_out([_rates(s) for s in lanes], tail)
+        update, packed, runs = self._kernel(lanes)
+        (rates,) = _laid_out(np.array([[_rates(s) for s in lanes]]), packed)
+        ridged, words = any(s.ridge for s in lanes), []
 
-        records, words = np.empty((len(seeds), len(marks), runs * size, *tail)), []
+        records = np.empty((len(seeds), len(lanes), len(marks), 2 * self.design.size + 1))
         for record, rng in zip(records, map(stream, seeds), strict=True):
-            first = first_weights(self.design, gamma, lanes, rng) if start is None else [start]
-            record[0] = _laid_out(first, tail)
+            record[:, 0] = first_weights(self.design, gamma, lanes, rng) if start is None else start
             words.append(state_of(rng))
-        thetas = aligned(records[:, 0])
+        thetas = _laid_out(records[:, :, 0], packed)
         shown = aligned(thetas) if projected else thetas
         olds = aligned(thetas) if shared.batch_size > 1 else thetas
-        by_run = records.reshape(len(seeds), len(marks), runs, size, *tail)
 
         work = runs * self.work(shared)
         length, total = min(SLICE_WORK // work, SLICE_SAMPLES // shared.batch_size) or 1, 0.0
+        team = min(TEAM, SLICE_WORK // (work * min(length, shared.steps))) or 1
         for begin in range(0, shared.steps, length):
             end = min(begin + length, shared.steps)
             decays = shares = step_sizes(begin, end, shared.decay)
             if projected:
                 totals = np.cumsum(np.r_[total, decays])[1:]
                 shares, total = decays / totals, totals[-1]
-            low, high = np.searchsorted(marks, [begin, end], side="right")
-            plan = (decays, shares, marks[low:high] - begin, rates, ridged)
-            for seed in range(len(seeds)):
+            past, reached = np.searchsorted(marks, [begin, end], side="right")
+            plan = (decays, shares, marks - begin, past, rates, ridged)
+            for some in (slice(first, first + team) for first in range(0, len(seeds), team)):
                 stop.check()
                 if batch is None:
                     count = (end - begin) * shared.batch_size
-                    samples = self._draw(words[seed], count, keep)
+                    draws = [self._draw(each, count, keep) for each in words[some]]
                 else:
-                    samples = np.tile(batch.astype(np.uint32), (end - begin, 1))
-                state = thetas[seed], shown[seed], olds[seed]
+                    draws = [np.tile(batch.astype(np.uint32), (end - begin, 1))] * team
+                padded = tuple(draws + draws[:1] * (TEAM - len(draws)))  # numba fixes the length
+                state = thetas[some], shown[some], olds[some], records[some]
                 try:
-                    update(
-                        rows,
-                        gamma,
-                        samples,
-                        *plan,
-                        *state,
-                        records[seed, low:high].reshape(-1, *tail),
-                    )
+                    update(rows, gamma, padded, *plan, *state)
                 except Exception as error:  # compiled code leaves no traceback
                     error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
                     raise
-            yield np.moveaxis(by_run[:, :high], [1, 3], [-2, -1])
+            yield records[:, :, :reached]
 
-    def _packs(self, settings: Settings) -> bool:
-        """Whether several lanes can be stepped at once: that takes plain arithmetic."""
-        plain = settings.nonlinearity in ("none", "square") and settings.method.arithmetic
-        return plain and self.layout != kernel.DENSE and not settings.method.projected
+    def _kernel(self, lanes: Sequence[Settings]) -> tuple[Any, bool, int]:
+        """The kernel, whether it steps the lanes in packs, and how many runs or packs it takes."""
+        s, method = lanes[0], lanes[0].method
+        plain = s.nonlinearity in ("none", "square") and method.arithmetic and not method.projected
+        packed = len(lanes) > 1 and plain and self.layout != kernel.DENSE
+        runs = math.ceil(len(lanes) / LANES) if packed else len(lanes)
+        mixed = any(lane.method is not method for lane in lanes)
+        way = (None, "none") if mixed else (method.slopes, s.nonlinearity)
+        lean = runs == s.batch_size == 1
+        return kernel.make_kernel(*way, method.projected, self.layout, packed, lean), packed, runs
