@@ -1,15 +1,26 @@
 """Key press to new picture, in JupyterLab and Chromium, against `ipywidgets.interact`."""
 
 import itertools
-import statistics
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.measure import row
 from labkit.ui.panels.race import STAGES
 from tests.jupyterlab import Lab, jupyterlab
 
-PRESSES = 15
+ROUNDS, PRESSES = 3, 15  # the panels and the baseline take turns, as a machine's pace drifts
+KEYS = ["ArrowLeft"] * 4 + ["ArrowRight"] * 3
+QUIET = 0.6  # seconds after a press in which Playwright asks nothing, as it would take a core
+TARGETS = {  # what, which picture, and the most that it may take
+    "boyan_panel": [("chain panel, final picture", 0, 0.2)],
+    "reacher_panel": [("Reacher panel, first result", 0, 0.3), ("Reacher panel, final", STAGES, 1)],
+    "map_panel": [("12 × 8 map at 10 seeds", 0, 1)],
+    "neural_panel": [("neural panel, the new run's first picture", 0, 1)],
+}
 
 INTERACT = """
 import matplotlib.pyplot as plt, numpy as np
@@ -40,37 +51,35 @@ WATCH = """() => {
 }"""
 
 
-def latencies(lab: Lab, name: str, cell: str, pictures: int = 1) -> list[float]:
-    """The median milliseconds from a press on the γ slider to each picture that follows it."""
+def latencies(lab: Lab, name: str, cell: str, pictures: int = 1) -> np.ndarray:
+    """The milliseconds from each press on the γ slider to each picture that follows it."""
     lab.run(f"{name}.ipynb", cell)
     lab.page.locator(".jp-OutputArea img").first.wait_for()
     lab.page.evaluate(WATCH)
+    lab.slider("γ").focus()
     found = []
-    for key in itertools.islice(
-        itertools.cycle(["ArrowLeft"] * 4 + ["ArrowRight"] * 3), PRESSES + 1
-    ):
-        lab.page.wait_for_timeout(400)
-        lab.slider("γ").press(key)
+    for key in itertools.islice(itertools.cycle(KEYS), PRESSES + 1):
+        lab.page.keyboard.press(key)
+        time.sleep(QUIET)
         lab.page.wait_for_function(f"loads.length >= {pictures}", polling=100)
         found.append(lab.page.evaluate("loads")[:pictures])
+        time.sleep(0.2)
     lab.shut_down_kernels()
-    return [statistics.median(each) for each in zip(*found[1:], strict=True)]
+    return np.array(found[1:])
 
 
 def main() -> None:
+    times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
-        (baseline,) = latencies(lab, "interact", INTERACT)
-        row("`interact` drawing a plain two-axes figure, with nothing to compute", baseline, " ms")
-        for panel, targets in {
-            "boyan_panel": [("chain panel, final picture", 0, 0.2)],
-            "reacher_panel": [
-                ("Reacher panel, first result", 0, 0.3),
-                ("Reacher panel, final", STAGES, 1),
-            ],
-            "map_panel": [("12 × 8 map at 10 seeds", 0, 1)],
-            "neural_panel": [("neural panel, the new run's first picture", 0, 1)],
-        }.items():
-            cell = f"import labkit as lk\nlk.ui.{panel}()"
-            times = latencies(lab, panel, cell, targets[-1][1] + 1)
-            for what, picture, most in targets:
-                row(what, times[picture] / baseline, most=most, behind=f"{times[picture]:.0f} ms")
+        for turn in range(ROUNDS):
+            times["interact"].extend(latencies(lab, f"interact_{turn}", INTERACT))
+            for panel, targets in TARGETS.items():
+                cell = f"import labkit as lk\nlk.ui.{panel}()"
+                times[panel].extend(latencies(lab, f"{panel}_{turn}", cell, targets[-1][1] + 1))
+    baseline = float(np.median(times["interact"]))
+    row("`interact` drawing a plain two-axes figure, with nothing to compute", baseline, " ms")
+    for panel, targets in TARGETS.items():
+        for what, picture, most in targets:
+            low, middle, high = np.quantile(times[panel], [0.25, 0.5, 0.75], axis=0)[:, picture]
+            behind = f"{middle:.0f} ms; half the presses took {low:.0f} to {high:.0f}"
+            row(what, middle / baseline, most=most, behind=behind)
