@@ -287,3 +287,20 @@ def test_the_users_arrays_are_left_alone():
         f"{count} episodes: {ended} ended, {count - ended} cut; "
         f"{resets} rows dropped ({resets} spent on resets)"
     )
+
+
+def test_an_unused_column_with_a_greek_field_does_not_spoil_an_npz_file(tmp_path):
+    log = flat(WORLD.log(BEHAVIOUR, 200, 6, 0))
+    with pytest.warns(UserWarning, match="format 3.0"):
+        np.savez(tmp_path / "log.npz", **log, meta=np.zeros(1, [("γ", "f8")]))
+    with np.load(tmp_path / "log.npz") as stored:
+        tasks = [lk.logged_task(each, TARGET, 0.9) for each in (stored, log)]
+    assert lk.solve(tasks[0]).value == lk.solve(tasks[1]).value
+
+
+def test_impossible_episode_lengths_are_named():
+    log = flat(WORLD.log(BEHAVIOUR, 200, 6, 0))
+    with pytest.raises(ValueError, match="episode_lengths gives episode 1 a negative length"):
+        lk.logged_task(log | {"episode_lengths": [len(log["rewards"]) + 10, -10]}, TARGET, 0.9)
+    with pytest.raises(ValueError, match="lengths sum to 0"):
+        lk.logged_task(log | {"episode_ends": np.zeros(0, int)}, TARGET, 0.9)

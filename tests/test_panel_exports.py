@@ -106,6 +106,6 @@ def test_a_dark_matplotlib_style_changes_no_figure(name, tmp_path):
         panel.save(tmp_path / "figure.png")
         return np.asarray(Image.open(io.BytesIO((tmp_path / "figure.png").read_bytes())))
 
-    with matplotlib.style.context("dark_background"):
+    with matplotlib.style.context(["dark_background", {"figure.frameon": False}]):
         dark = pixels()
     assert np.array_equal(dark, pixels())

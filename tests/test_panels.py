@@ -9,7 +9,7 @@ import pytest
 
 import labkit as lk
 from labkit.solvers.neural import recipes
-from labkit.ui import controls
+from labkit.ui import canvas, controls
 from labkit.ui.panels import boyan
 from tests.reference import random_mdp
 from tests.test_evaluate import BEHAVIOUR, TARGET, WORLD
@@ -194,3 +194,14 @@ def test_training_streams_restarts_stops_and_leaves_no_thread(monkeypatch):
     press(again, "Stop")
     assert "stopped at step" in repr(panel) and "stopped at step" in repr(again)
     until(lambda: not workers())
+
+
+def test_a_picture_does_not_depend_on_what_was_drawn_before():
+    panel = lk.ui.boyan_panel(lr=0.25)
+    for lr in (1, 1 / 64, 0.25):  # every seed diverges, then none, then some
+        panel.controls["lr"].value = lr
+        after_others = bytes(panel.wait().picture.value)
+        charts = panel.frame.charts
+        with pytest.MonkeyPatch.context() as patched:
+            patched.setattr(canvas, "_backgrounds", {})
+            assert canvas.render(charts) == after_others

@@ -1,3 +1,4 @@
+import pickle
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,11 @@ import threadpoolctl
 
 import labkit as lk
 from labkit._util.threads import serial_blas
+from labkit.methods import THE_THREE
 from labkit.solvers import sweeps
+from labkit.solvers.compiled import solver
+from labkit.solvers.compiled.stream import stream
+from labkit.ui.panels import race
 from tests.reference import random_mdp
 
 CHAIN = lk.boyan_chain(0.5)
@@ -26,6 +31,47 @@ def test_each_run_of_a_sweep_has_exactly_learns_numbers(method):
     grid = lk.sweep(CHAIN, method, ["tabular", "linear"], steps=700, seeds=[4, 9], **lists)
     assert len({str(run.settings) for run in grid}) == 48
     assert all(same(run, lk.learn(CHAIN, **run.settings)) for run in grid)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize("lr", [[0.001], [0.001, 0.01, 2]])
+def test_the_three_methods_stepped_together_have_exactly_learns_numbers(lr, batch_size):
+    shared = {"lr": lr, "batch_size": batch_size, "steps": 300, "seeds": 35, "decay": 0.5}
+    for task in (CHAIN, lk.reacher()):
+        grid = lk.sweep(task, THE_THREE, ridge=0.01, points=4, **shared)
+        assert len(grid) == 3 * len(lr)
+        assert all(same(run, lk.learn(task, **run.settings)) for run in grid)
+
+
+@pytest.mark.parametrize("features", ["tailored", "linear"])
+def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monkeypatch):
+    def streamed(task):
+        return list(stream(task, race.paced(task, 1 / 256, seeds=2, features=features), 3))
+
+    monkeypatch.setattr(solver, "_kept", {})
+    streamed(lk.reacher(0.5))
+    with monkeypatch.context() as patched:
+        patched.setattr(solver, "draw", lambda *_: pytest.fail("the samples were drawn again"))
+        first, _, last = streamed(task := lk.reacher(0.8))
+    for begun, run in zip(first, last, strict=True):
+        assert same(run, lk.learn(task, **run.settings))
+        assert begun.value == pytest.approx(run.value[:, :21], rel=1e-5)
+
+
+def test_the_kept_samples_stay_within_their_limit(monkeypatch):
+    monkeypatch.setattr(solver, "_kept", kept := {})
+    monkeypatch.setattr(solver, "KEPT_SAMPLES", 5000)
+    for seed in range(20):
+        list(stream(CHAIN, race.paced(CHAIN, 0.01, seeds=[seed], steps=1000), 1))
+        assert 0 < sum(len(samples) for samples, _ in kept.values()) <= 6000
+
+
+def test_a_solved_task_is_no_heavier_to_send_to_a_worker():
+    task = random_mdp(0, 0.5, 150)
+    lk.learn(task, "gradientdice", steps=1, seeds=1)
+    before = len(pickle.dumps(task))
+    lk.solve(task, ridge=0.1)
+    assert len(pickle.dumps(task)) < 1.05 * before
 
 
 def test_best_follows_its_criterion_and_ranks_divergence_last():

@@ -26,7 +26,7 @@ def logged_task(
         `actions`, `rewards`, `terminations` and `truncations`; or a dict, data frame, HDF5 file or
         npz file of `observations`, `actions`, `rewards`, `terminals` and, if you have them,
         `timeouts`, `next_observations`, `episode_id`, `step` and `env_id`. Its arrays are flat, or
-        [steps, environments]. The common libraries' names for these work too.
+        [steps, environments], or [episodes, steps]. The common libraries' names work too.
     policy: a table [S, A] of probabilities indexed by the ids, or a function from a batch of
         observations to a batch of sampled actions, or of probabilities over discrete actions.
     horizon: the time limit, if it is part of the task. Without it, a truncated episode is one that

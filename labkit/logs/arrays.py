@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from labkit._util import checks
 
@@ -30,8 +31,9 @@ class Stored:
     def __init__(self, file: Any, key: str) -> None:
         self._file, self._key = file, key
         with file.zip.open(f"{key}.npy") as member:
-            np.lib.format.read_magic(member)
-            self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(member)
+            first = npy.read_magic(member) == (1, 0)  # later versions have a longer length field
+            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+            self.shape, _, self.dtype = read(member)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return self._file[self._key]

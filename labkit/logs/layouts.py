@@ -172,8 +172,10 @@ def from_flat(source: Any) -> tuple[Sheet, dict[str, np.ndarray]]:
     for role, values in bounds.items():
         if len(values) != length:
             if role == "episode_ends":  # each episode's last row, or the row after it
-                values = np.diff(values + (values[-1] == length - 1), prepend=0)
-            columns |= _from_lengths(checks.numeric(role, values), shape)
+                values = np.diff(values + (values[-1:] == length - 1), prepend=0)
+            if ((lengths := checks.numeric(role, values)) < 0).any():
+                raise ValueError(f"{role} gives episode {np.argmax(lengths < 0)} a negative length")
+            columns |= _from_lengths(lengths, shape)
     others = {
         key: np.ravel(value)
         for key, value in given.items()

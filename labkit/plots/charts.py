@@ -170,7 +170,7 @@ class Note:
         box = {"facecolor": PAPER, "alpha": 0.8, "linewidth": 0, "pad": 1}
         side = "top" if self.y > 0.5 else "bottom"
         words = axes.text(self.x, self.y, self.text, transform=axes.transAxes, parse_math=False)
-        words.set(ha=self.align, va=side, color=INK, bbox=box, zorder=5)
+        words.set(ha=self.align, va=side, color=INK, bbox=box, zorder=0 if self.lasting else 5)
         return [words]
 
 
@@ -327,7 +327,7 @@ def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
     columns = min(len(charts), 3)
     rows = math.ceil(len(charts) / columns)
     height = ROW_HEIGHT * (1 + 0.7 * (rows - 1)) * charts[0].height
-    picture = Picture((WIDTH, height), DPI, facecolor=PAPER, layout="constrained")
+    picture = Picture((WIDTH, height), DPI, facecolor=PAPER, frameon=True, layout="constrained")
     grid = picture.add_gridspec(rows, columns, width_ratios=[c.width for c in charts[:columns]])
     all_axes = [picture.add_subplot(grid[i]) for i in range(len(charts))]
     for chart, axes in zip(charts, all_axes, strict=True):

@@ -34,10 +34,11 @@ def learn(
     """Learn the density ratio from samples. A setting left as None suits the task and the method.
 
     method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case.
-    features: "tabular", "linear", "neural" (two 64×64 networks); on a finite task an array
-        [S*A, k]; on a log a function from observations, actions and perhaps steps to [n, k].
+    features: "tabular", "linear", "neural" (two 64×64 networks), or on Reacher "tailored"; on a
+        finite task an array [S*A, k]; on a log a function from observations, actions and perhaps
+        steps to [n, k].
     lr, decay: step t has size lr / (1 + t/1000)^decay.
-    critic_lr: the rate of the critic and of η; lr by default.
+    critic_lr: the rate of the critic and of η. With linear features it follows an lr that is given.
     lam: λ, the weight on E[τ] = 1: 1, or less on a log with terminations. DualDICE ignores it.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.

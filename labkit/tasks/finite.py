@@ -19,6 +19,7 @@ from labkit.tasks.flow import Design
 from labkit.tasks.state_flow import StateFlow
 
 MOST_STATES = 5000
+KEPT_PAIRS = 100  # a design holds pairs × pairs sums, so a larger task keeps none
 FOR_THE_TOTAL = "For an episode's total reward, pass gamma=0.999999."
 
 
@@ -166,9 +167,10 @@ class FiniteTask(Task):
     def design(self, features: Any) -> Design:
         if not isinstance(features := self.chosen(features), str):
             return Design(self.flow, sparse.csr_array(features))
-        if features not in self._kept:
-            self._kept[features] = self._named_design(features)
-        return self._kept[features]
+        kept = self._kept if self.policy.size <= KEPT_PAIRS else {}
+        if features not in kept:
+            kept[features] = self._named_design(features)
+        return kept[features]
 
     def _named_design(self, name: str) -> Design:
         if name == "tabular":

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,11 @@ from labkit.tasks.base import Task
 SLICE_WORK = 8_000_000  # weights touched between two looks at the stop signal: tens of ms
 TEAM = 16  # seeds in one call: after each, a thread may wait milliseconds for the interpreter
 SLICE_SAMPLES = 2**15  # drawn at a time, so that memory does not grow with the run
+KEPT_SAMPLES = 2**21  # 25 MB
+
+# Drawing costs nearly as much as stepping, and a panel meets the same samples at nearly every
+# setting. By the tables, the stream's state and a count: the samples, and the state after them.
+_kept: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
 
 def _pack(matrix: Any) -> tuple[int, np.ndarray, np.ndarray]:
@@ -48,16 +53,6 @@ def _laid_out(rows: np.ndarray, packed: bool) -> np.ndarray:
     return aligned(padded.reshape(count, -1, LANES, size).swapaxes(2, 3)).reshape(count, -1, LANES)
 
 
-@lru_cache(maxsize=64)
-def _kept(tables: bytes, words: bytes, count: int) -> list[np.ndarray]:
-    """Room for these samples, and for the stream's state after them.
-
-    Drawing costs nearly as much as stepping, and a panel meets the same samples at nearly every
-    setting.
-    """
-    return []
-
-
 class CompiledSolver(LinearSolver):
     def __init__(self, task: Task, features: Any) -> None:
         super().__init__(task, features)
@@ -70,14 +65,16 @@ class CompiledSolver(LinearSolver):
 
     @cached_property
     def _digest(self) -> bytes:
-        return hashlib.sha256(b"".join(table.data for table in self.sampler)).digest()
+        return b"".join(hashlib.sha256(table.data).digest() for table in self.sampler)
 
     def _draw(self, words: np.ndarray, count: int, keep: bool) -> np.ndarray:
         if not keep or count > SLICE_SAMPLES:
             return draw(*self.sampler, words, count)
-        if not (kept := _kept(self._digest, words.tobytes(), count)):
-            kept[:] = draw(*self.sampler, words, count), words.copy()
-        samples, words[:] = kept
+        if (found := _kept.get(key := (self._digest, words.tobytes(), count))) is None:
+            if sum(size for *_, size in list(_kept)) > KEPT_SAMPLES:
+                _kept.clear()
+            found = _kept[key] = draw(*self.sampler, words, count), words.copy()
+        samples, words[:] = found
         return samples
 
     def paths(
@@ -116,7 +113,7 @@ class CompiledSolver(LinearSolver):
         shown = aligned(thetas) if projected else thetas
         olds = aligned(thetas) if shared.batch_size > 1 else thetas
 
-        work = runs * self.work(shared)
+        work = runs * max(map(self.work, lanes))
         length, total = min(SLICE_WORK // work, SLICE_SAMPLES // shared.batch_size) or 1, 0.0
         team = min(TEAM, SLICE_WORK // (work * min(length, shared.steps))) or 1
         for begin in range(0, shared.steps, length):
