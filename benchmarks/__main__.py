@@ -9,6 +9,7 @@ PARTS = (
     "panels",
     "kernels",
     "networks",
+    "rival",
     "logs",
     "tables",
     "estimates",

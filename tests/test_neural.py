@@ -30,6 +30,7 @@ def copy_of(networks):
 @pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice", "bestdice"])
 def test_training_follows_autograd_and_torchs_optimisers(method, recipe):
     given = {"features": "neural", "recipe": recipe, "steps": 8, "batch_size": 16, "lam": 0.7}
+    given["ridge"] = 0.02
     rates, paper = (0.05, 0.1) if recipe == "paper" else (0.001, 0.002), recipe == "paper"
     settings = resolve(CHAIN, method, given | {"lr": rates[0], "critic_lr": rates[1]})
     solver = training.NeuralSolver(CHAIN)
@@ -48,7 +49,11 @@ def test_training_follows_autograd_and_torchs_optimisers(method, recipe):
         z, rewards = nets[0](x[rows[0]])[:, 0], torch.tensor(CHAIN.rewards.ravel()[rows[0]])
         tau = z**2 if method in ("gendice", "bestdice") else z
         critic = nets[1](x[torch.tensor(rows)])[..., 0]
-        reference.objective(method, tau, *critic, eta, 0.5, 0.7, rewards).mean().backward()
+        sizes = [sum(layer.weight.square().sum() for layer in net[::2]) for net in nets]
+        ridges = 0.02 / 2 * (sizes[0] - (0 if paper else 3) * sizes[1])
+        (
+            reference.objective(method, tau, *critic, eta, 0.5, 0.7, rewards).mean() + ridges
+        ).backward()
         for optimiser, lr in zip(
             optimisers, [*rates, rates[1] * (1 if paper else 10)], strict=True
         ):

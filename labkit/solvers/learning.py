@@ -40,7 +40,7 @@ def learn(
     lr, decay: step t has size lr / (1 + t/1000)^decay.
     critic_lr: the rate of the critic and of η. With linear features it follows an lr that is given.
     lam: λ, the weight on E[τ] = 1: 1, or less on a log with terminations. DualDICE ignores it.
-    ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights.
+    ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights. The default recipe gives the critic 3ξ.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
     nonlinearity: "square", "exp", "softplus" or "none", applied to the model's output to give τ.
         GenDICE and BestDICE use "square" by default, and the others "none".

@@ -33,7 +33,7 @@ WAVES = WHITENED | {
     "ridge": 3e-4,  # gives a better ratio than a log's usual ridge, which suits the value
     "paces": {"gendice": (1 / 8, 1), "bestdice": (1 / 32, 1), "dualdice": (1 / 32, 512)},
 }
-NETWORKS = {"lr": 5e-4, "critic_pace": 3}
+NETWORKS = {"lr": 1e-3, "critic_pace": 3, "ridge": 3e-4}
 REMEDY = (
     "Restore it with `git checkout -- data` in a clone, or by reinstalling gradientdice-lab; "
     "`make data` builds a new one."

@@ -13,6 +13,7 @@ class Recipe:
     annealed: bool  # the rates fall linearly to zero over the run
     averaged: bool  # τ is read from a running average of the weights
     eta_pace: float  # η's rate ÷ critic_lr: a lone number moves far less per step than a network
+    critic_ridge: float  # the ridge on the critic ÷ ξ
     defaults: Mapping[str, Any]  # critic_pace is critic_lr ÷ lr
 
 
@@ -24,6 +25,7 @@ RECIPES = {
         annealed=True,
         averaged=True,
         eta_pace=10,
+        critic_ridge=3,
         defaults={"lr": 2e-3, "steps": 8000, "batch_size": 128, "critic_pace": 2},
     ),
     "paper": Recipe(
@@ -33,6 +35,7 @@ RECIPES = {
         annealed=False,
         averaged=False,
         eta_pace=1,
+        critic_ridge=0,
         defaults={"lr": 0.01, "steps": 1000, "batch_size": 128},
     ),
 }

@@ -151,6 +151,7 @@ class Team:
             d_eta += self._accumulate(min(self.rows_at_once, settings.batch_size - begin))
         if settings.ridge:
             self.ratio.add_ridge(settings.ridge)
+            self.critic.add_ridge(-self.recipe.critic_ridge * settings.ridge)  # it ascends
         scale = float(step_sizes(self.step, self.step + 1, settings.decay)[0])
         if self.recipe.annealed:
             scale *= 1 - self.step / settings.steps
