@@ -15,11 +15,12 @@ from tests.jupyterlab import Lab, jupyterlab
 ROUNDS, PRESSES = 3, 15  # the panels and the baseline take turns, as a machine's pace drifts
 KEYS = ["ArrowLeft"] * 4 + ["ArrowRight"] * 3
 QUIET = 0.6  # seconds after a press in which Playwright asks nothing, as it would take a core
-TARGETS = {  # what, which picture, and the most that it may take
-    "boyan_panel": [("chain panel, final picture", 0, 0.2)],
-    "reacher_panel": [("Reacher panel, first result", 0, 0.3), ("Reacher panel, final", STAGES, 1)],
-    "map_panel": [("12 × 8 map at 10 seeds", 0, 1)],
-    "neural_panel": [("neural panel, the new run's first picture", 0, 1)],
+TARGETS = {  # by panel and slider: what, which picture, and the most that it may take
+    ("boyan_panel", "γ"): [("chain panel, final picture", 0, 0.2)],
+    ("reacher_panel", "γ"): [("Reacher panel, first result", 0, 0.3), ("its final", STAGES, 1)],
+    ("reacher_panel", "rate"): [("the same on its rate, first", 0, 0.3), ("its final", STAGES, 1)],
+    ("map_panel", "γ"): [("12 × 8 map at 10 seeds", 0, 1)],
+    ("neural_panel", "γ"): [("neural panel, the new run's first picture", 0, 1)],
 }
 
 INTERACT = """
@@ -51,12 +52,12 @@ WATCH = """() => {
 }"""
 
 
-def latencies(lab: Lab, name: str, cell: str, pictures: int = 1) -> np.ndarray:
-    """The milliseconds from each press on the γ slider to each picture that follows it."""
+def latencies(lab: Lab, name: str, cell: str, slider: str, pictures: int) -> np.ndarray:
+    """The milliseconds from each press on the slider to each picture that follows it."""
     lab.run(f"{name}.ipynb", cell)
     lab.page.locator(".jp-OutputArea img").first.wait_for()
     lab.page.evaluate(WATCH)
-    lab.slider("γ").focus()
+    lab.slider(slider).focus()
     found = []
     for key in itertools.islice(itertools.cycle(KEYS), PRESSES + 1):
         lab.page.keyboard.press(key)
@@ -69,13 +70,14 @@ def latencies(lab: Lab, name: str, cell: str, pictures: int = 1) -> np.ndarray:
 
 
 def main() -> None:
-    times = defaultdict(list)
+    times: dict[object, list[np.ndarray]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
         for turn in range(ROUNDS):
-            times["interact"].extend(latencies(lab, f"interact_{turn}", INTERACT))
-            for panel, targets in TARGETS.items():
+            times["interact"].extend(latencies(lab, f"interact_{turn}", INTERACT, "γ", 1))
+            for (panel, slider), targets in TARGETS.items():
                 cell = f"import labkit as lk\nlk.ui.{panel}()"
-                times[panel].extend(latencies(lab, f"{panel}_{turn}", cell, targets[-1][1] + 1))
+                name, pictures = f"{panel}_{slider}_{turn}", targets[-1][1] + 1
+                times[panel, slider].extend(latencies(lab, name, cell, slider, pictures))
     baseline = float(np.median(times["interact"]))
     row("`interact` drawing a plain two-axes figure, with nothing to compute", baseline, " ms")
     for panel, targets in TARGETS.items():

@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,12 @@ def copy_notebooks(folder: Path, solutions: bool) -> tuple[int, int]:
 
 def compile_kernels() -> None:
     """Fill numba's cache with what the first panels need."""
-    chain = lk.boyan_chain()
-    for task, features in ((chain, "tabular"), (lk.reacher(), "linear"), (chain, "linear")):
-        for method in THE_THREE:
-            lk.learn(task, method, features, steps=1, seeds=1)
-    lk.sweep(chain, THE_THREE, ["tabular", "linear"], lr=[0.1, 0.2], steps=1, progress=False)
+    chain, briefly = lk.boyan_chain(), partial(lk.sweep, steps=1, seeds=1, progress=False)
+    for task, features in ((chain, "tabular"), (lk.reacher(), "tailored"), (chain, "linear")):
+        for methods in (THE_THREE, *THE_THREE):
+            briefly(task, methods, features)
+    for methods in (THE_THREE, *THE_THREE):  # in packs
+        briefly(chain, methods, ["tabular", "linear"], lr=[0.1, 0.2, 0.3])
 
 
 def _joined(arguments: list[str], own: set[str]) -> list[str]:

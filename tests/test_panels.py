@@ -196,12 +196,12 @@ def test_training_streams_restarts_stops_and_leaves_no_thread(monkeypatch):
     until(lambda: not workers())
 
 
-def test_a_picture_does_not_depend_on_what_was_drawn_before():
-    panel = lk.ui.boyan_panel(lr=0.25)
-    for lr in (1, 1 / 64, 0.25):  # every seed diverges, then none, then some
+@pytest.mark.parametrize("name", ["boyan_panel", "reacher_panel"])
+def test_a_picture_does_not_depend_on_what_was_drawn_before(name):
+    panel = getattr(lk.ui, name)(lr=0.25)
+    for lr in (1 / 64, 1 / 128, 1 / 4096, 0.25):  # Reacher's legend names the rates
         panel.controls["lr"].value = lr
         after_others = bytes(panel.wait().picture.value)
-        charts = panel.frame.charts
         with pytest.MonkeyPatch.context() as patched:
             patched.setattr(canvas, "_backgrounds", {})
-            assert canvas.render(charts) == after_others
+            assert canvas.render(panel.frame.charts) == after_others

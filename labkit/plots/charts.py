@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -333,22 +334,27 @@ def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
     for chart, axes in zip(charts, all_axes, strict=True):
         chart.draw_frame(axes)
     if entries := legend_of(charts):
-        lines = math.ceil(sum(len(label) + 7 for label, _ in entries) / 122)
-        legend = picture.legend(
-            [Line2D([], [], solid_capstyle="butt", **style._asdict()) for _, style in entries],
-            [label for label, _ in entries],
-            loc="outside lower center",
-            ncols=math.ceil(len(entries) / lines),
-            frameon=False,
-            labelcolor=INK,
-            columnspacing=1.2,
-            handlelength=2.4,
-            handletextpad=0.5,
-            borderpad=0,
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        add_legend(picture, entries)
     return picture, all_axes
+
+
+def add_legend(picture: Figure, entries: Sequence[tuple[str, Style]]) -> Legend:
+    lines = math.ceil(sum(len(label) + 7 for label, _ in entries) / 122)
+    legend = picture.legend(
+        [Line2D([], [], solid_capstyle="butt", **style._asdict()) for _, style in entries],
+        [label for label, _ in entries],
+        loc="outside lower center",
+        ncols=math.ceil(len(entries) / lines),
+        frameon=False,
+        labelcolor=INK,
+        columnspacing=1.2,
+        handlelength=2.4,
+        handletextpad=0.5,
+        borderpad=0,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return legend
 
 
 def figure(charts: Sequence[Chart], description: str) -> Picture:

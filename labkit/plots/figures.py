@@ -35,7 +35,6 @@ RATIO_TICKS = tuple((t, f"{t:g}".replace("-", "−")) for t in (-10, -1, 0, 1, 3
 RATIO = Axis("ratio τ", -1, 30, "symlog", RATIO_TICKS)
 UNWEIGHTED = "the log's own"
 MOST_BARS, MOST_DOTS = 60, 1200
-ROUNDING = 1e-18  # a squared error
 
 _yours: dict[str, Style] = {}
 
@@ -135,10 +134,9 @@ def error_chart(
     marks: list[Mark] = [*curves, level("naive: τ = 1", x, truth.naive_error / unit, NAIVE)]
     if limit is not None:
         marks.append(level("GradientDICE's limit", x, limit.ratio_error / unit, LIMIT))
-        if limit.ratio_error < ROUNDING and y.scale == "log":
-            marks.append(Note("↓ the limit's error is 0, but for rounding", lasting=True))
-        elif limit.ratio_error / unit < y.low:
-            marks.append(Note(f"↓ the limit's error is {short(limit.ratio_error, 2)}"))
+        if limit.ratio_error / unit < y.low:
+            error = short(limit.ratio_error, 2)
+            marks.append(Note(f"↓ the limit's error is {error}", lasting=error == "0"))
     return Chart(title, x, y, [*marks, *divergence_marks(runs, y)])
 
 

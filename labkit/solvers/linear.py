@@ -71,7 +71,7 @@ class LinearSolver(ABC):
         """About how many weights one step of one lane touches."""
         matrix, k = self.design.matrix, self.design.size
         width = max(1, matrix.nnz // matrix.shape[0]) if sparse.issparse(matrix) else k
-        whole = k if settings.ridge or settings.method.projected else 0
+        whole = k if settings.ridge or settings.method.projected or settings.batch_size > 1 else 0
         return settings.batch_size * 8 * width + whole
 
     def scratch(self, settings: Settings) -> int:

@@ -79,6 +79,37 @@ def state_occupancy(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.nd
     return occupancy
 
 
+def _truth(
+    chain: np.ndarray,
+    rewards: np.ndarray,
+    policy: np.ndarray,
+    start: np.ndarray,
+    sampling: np.ndarray,
+    gamma: float,
+) -> dict[str, Any]:
+    """The fields of a task that depend on γ."""
+    split = gamma == 1 and len(closed_classes(sparse.csr_array(chain > 0))[1]) > 1
+    if split and (words := absorbed(chain, start, (policy * rewards).sum(axis=1))):
+        raise ValueError(f"gamma = 1 needs a unique stationary distribution. {words}")
+    if not sampling.all():
+        missed = visited_states(chain, start, gamma)[:, None] & (policy > 0) & (sampling == 0)
+        if missed.any():
+            entry, (state, action) = checks.first("sampling", missed)
+            raise ValueError(
+                f"the policy visits state {state}, action {action}, but the data never does "
+                f"({entry} is 0), so no density ratio exists"
+            )
+    occupancy = state_occupancy(chain, start, gamma)[:, None] * policy
+    ratio = np.divide(occupancy, sampling, out=np.zeros_like(occupancy), where=sampling > 0)
+    value = float(np.sum(occupancy * rewards))
+    return {
+        "gamma": gamma,
+        "occupancy": occupancy,
+        "true_ratio": ratio.ravel(),
+        "true_value": value,
+    }
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FiniteTask(Task):
     """Made by `finite_task`. Pair `state * n_actions + action` is row i of every vector."""
@@ -146,13 +177,8 @@ class FiniteTask(Task):
 
     def discounted(self, gamma: float) -> "FiniteTask":
         """The same MDP under another discount."""
-        made = finite_task(
-            self.transitions, self.rewards, self.policy, self.start, gamma, self.sampling
-        )
-        truth = {
-            name: vars(made)[name] for name in ("gamma", "occupancy", "true_ratio", "true_value")
-        }
-        task = dataclasses.replace(self, **truth)
+        parts = self.chain, self.rewards, self.policy, self.start, self.sampling
+        task = dataclasses.replace(self, **_truth(*parts, checks.discount(gamma)))
         vars(task)["_kept"] = self._kept
         return task
 
@@ -231,29 +257,14 @@ def finite_task(
     sampling = checks.probabilities("sampling", sampling, "S A", sizes, joint=True)
 
     chain = np.einsum("sa,sat->st", policy, transitions)
-    split = gamma == 1 and len(closed_classes(sparse.csr_array(chain > 0))[1]) > 1
-    if split and (words := absorbed(chain, start, (policy * rewards).sum(axis=1))):
-        raise ValueError(f"gamma = 1 needs a unique stationary distribution. {words}")
-    if not sampling.all():
-        missed = visited_states(chain, start, gamma)[:, None] & (policy > 0) & (sampling == 0)
-        if missed.any():
-            entry, (state, action) = checks.first("sampling", missed)
-            raise ValueError(
-                f"the policy visits state {state}, action {action}, but the data never does "
-                f"({entry} is 0), so no density ratio exists"
-            )
-    occupancy = state_occupancy(chain, start, gamma)[:, None] * policy
-    ratio = np.divide(occupancy, sampling, out=np.zeros_like(occupancy), where=sampling > 0)
+    name = f"MDP with {sizes['S']} × {sizes['A']} pairs"
     return FiniteTask(
-        f"MDP with {sizes['S']} × {sizes['A']} pairs",
-        gamma,
-        transitions,
-        rewards,
-        policy,
-        start,
-        sampling,
-        chain,
-        occupancy,
-        ratio.ravel(),
-        float(np.sum(occupancy * rewards)),
+        name,
+        transitions=transitions,
+        rewards=rewards,
+        policy=policy,
+        start=start,
+        sampling=sampling,
+        chain=chain,
+        **_truth(chain, rewards, policy, start, sampling, gamma),
     )

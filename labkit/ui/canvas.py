@@ -3,7 +3,7 @@
 import struct
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from isal import isal_zlib as zlib
@@ -11,21 +11,50 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from labkit.plots.charts import Chart, Curve, empty_figure, legend_of
+from labkit.plots.charts import Chart, Curve, add_legend, empty_figure, legend_of
 
 KEPT = 8  # backgrounds of about 4 MB each. All panels share them, so a discarded one holds none
 
+
+class _Background(NamedTuple):
+    agg: Any
+    all_axes: list[Axes]
+    artists: dict[Any, list[Artist]]
+    legend_top: float  # in pixels from the foot, which is all that the axes' places depend on
+    pixels: Any
+
+
 _drawing = threading.Lock()  # matplotlib's text caches are shared by all figures
-_backgrounds: dict[Any, Any] = {}
+_backgrounds: dict[Any, _Background] = {}
 
 
-def _background(charts: Sequence[Chart]) -> Any:
-    key = (tuple(chart.frame() for chart in charts), legend_of(charts))
+def _drawn(charts: Sequence[Chart]) -> _Background:
+    figure, all_axes = empty_figure(charts)
+    agg: Any = FigureCanvasAgg(figure)
+    agg.draw()
+    top = figure.legends[0].get_window_extent().y1 if figure.legends else 0
+    return _Background(agg, all_axes, {}, top, agg.copy_from_bbox(figure.bbox))
+
+
+def _relabelled(old: _Background, charts: Sequence[Chart]) -> _Background:
+    """The same axes over another legend, as when a rate that it names has moved."""
+    agg, legend = old.agg, add_legend(old.agg.figure, legend_of(charts))
+    try:
+        if abs(legend.get_window_extent().y1 - old.legend_top) > 1e-6:
+            return _drawn(charts)
+        agg.restore_region(old.pixels)
+        np.asarray(agg.buffer_rgba())[-int(old.legend_top) - 2 :] = 255
+        agg.figure.draw_artist(legend)
+        return old._replace(pixels=agg.copy_from_bbox(agg.figure.bbox))
+    finally:
+        legend.remove()
+
+
+def _background(charts: Sequence[Chart]) -> _Background:
+    key = frames, entries = tuple(chart.frame() for chart in charts), legend_of(charts)
     if (background := _backgrounds.pop(key, None)) is None:
-        figure, all_axes = empty_figure(charts)
-        agg = FigureCanvasAgg(figure)
-        agg.draw()
-        background = agg, all_axes, agg.copy_from_bbox(figure.bbox), {}
+        alike = [each for (others, _), each in _backgrounds.items() if others == frames]
+        background = _relabelled(alike[-1], charts) if alike and entries else _drawn(charts)
     _backgrounds[key] = background
     if len(_backgrounds) > KEPT:
         del _backgrounds[next(iter(_backgrounds))]
@@ -61,7 +90,7 @@ def _draw_marks(chart: Chart, axes: Axes, kept: dict[Any, list[Artist]]) -> None
 
 def render(charts: Sequence[Chart]) -> bytes:
     with _drawing, np.errstate(all="ignore"):
-        agg, all_axes, empty, kept = _background(charts)
+        agg, all_axes, kept, _, empty = _background(charts)
         agg.restore_region(empty)
         for chart, axes in zip(charts, all_axes, strict=True):
             _draw_marks(chart, axes, kept)

@@ -19,111 +19,19 @@ from numba.extending import register_jitable
 from labkit import methods
 from labkit._util.compiling import cached
 from labkit.methods import NONLINEARITIES, Sample, Slopes
-from labkit.solvers.compiled import simd
-from labkit.solvers.compiled.simd import (
-    LANES,
-    get,
-    get_run,
-    pick,
-    prefetch,
-    put,
-    put_run,
-    total,
-    zero,
-)
+from labkit.solvers.compiled import products, simd
+from labkit.solvers.compiled.simd import get, pick, put
 
 DENSE, ANY_WIDTH = -1, 0  # a positive layout is that many entries in each sparse row
 AHEAD = 8  # samples; dense rows come from main memory, so they are asked for early
 
 # numba notices edits to this file alone, so the files compiled into it join the cache key.
 _SOURCES = hashlib.sha256(
-    b"".join(Path(str(module.__file__)).read_bytes() for module in (methods, simd))
+    b"".join(Path(str(module.__file__)).read_bytes() for module in (methods, products, simd))
 ).hexdigest()
 
 _inlined = register_jitable(forceinline=True)
 _vectorised = register_jitable(fastmath={"reassoc", "contract"})
-
-
-@_inlined
-def _sparse_dot(features: Any, row: Any, theta: Any, at: Any) -> Any:
-    columns, entries, width = features
-    begin = row * width
-    found = entries[begin] * get(theta, at + columns[begin])
-    for j in range(begin + uint64(1), begin + width):
-        found += entries[j] * get(theta, at + columns[j])
-    return found
-
-
-@_inlined
-def _sparse_add(features: Any, row: Any, theta: Any, at: Any, amount: Any) -> None:
-    columns, entries, width = features
-    for offset in range(width):
-        j = row * width + offset
-        put(theta, at + columns[j], get(theta, at + columns[j]) + amount * entries[j])
-
-
-@_inlined
-def _sparse_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
-    """The ratio's output at the data row, and the critic's at each of the three rows."""
-    return (
-        _sparse_dot(features, rows[0], theta, w),
-        _sparse_dot(features, rows[0], theta, kappa),
-        _sparse_dot(features, rows[1], theta, kappa),
-        _sparse_dot(features, rows[2], theta, kappa),
-    )
-
-
-@_inlined
-def _sparse_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
-    """Add to θ the gradient of each of those four outputs, times its entry in `by`."""
-    _sparse_add(features, rows[0], theta, w, by[0])
-    _sparse_add(features, rows[0], theta, kappa, by[1])
-    _sparse_add(features, rows[1], theta, kappa, by[2])
-    _sparse_add(features, rows[2], theta, kappa, by[3])
-
-
-# LLVM's own vectoriser leaves rows of fewer than 32 features to its scalar remainder loop.
-@_inlined
-def _dense_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
-    _, x, width = features
-    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
-    whole, z, f, f_next, f_first = width - width % uint64(LANES), zero(), zero(), zero(), zero()
-    for j in range(uint64(0), whole, uint64(LANES)):
-        z += get_run(x, here + j) * get_run(theta, w + j)
-        f += get_run(x, here + j) * get_run(theta, kappa + j)
-        f_next += get_run(x, following + j) * get_run(theta, kappa + j)
-        f_first += get_run(x, first + j) * get_run(theta, kappa + j)
-    a, b, c, d = total(z), total(f), total(f_next), total(f_first)
-    for j in range(whole, width):
-        a += x[here + j] * theta[w + j]
-        b += x[here + j] * theta[kappa + j]
-        c += x[following + j] * theta[kappa + j]
-        d += x[first + j] * theta[kappa + j]
-    return a, b, c, d
-
-
-@_inlined
-def _dense_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
-    _, x, width = features
-    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
-    whole = width - width % uint64(LANES)
-    for j in range(uint64(0), whole, uint64(LANES)):
-        mine = get_run(x, here + j)
-        up = by[1] * mine + by[2] * get_run(x, following + j) + by[3] * get_run(x, first + j)
-        put_run(theta, w + j, get_run(theta, w + j) + by[0] * mine)
-        put_run(theta, kappa + j, get_run(theta, kappa + j) + up)
-    for j in range(whole, width):
-        theta[w + j] += by[0] * x[here + j]
-        theta[kappa + j] += by[1] * x[here + j] + by[2] * x[following + j] + by[3] * x[first + j]
-
-
-@_inlined
-def _ask_early(features: Any, mass: Any, samples: Any, later: int) -> None:
-    _, entries, width = features
-    prefetch(mass, samples[later, 0])
-    for part in range(3):
-        for j in range(uint64(0), width + uint64(15), uint64(16)):
-            prefetch(entries, samples[later, part] * width + j)
 
 
 @_vectorised
@@ -204,8 +112,8 @@ def make_kernel(
     A `lean` kernel takes one run, or one pack, and one sample a step, and so sheds two loops.
     """
     output, sources, mixed = NONLINEARITIES[nonlinearity].apply, _SOURCES, slopes is None
-    outputs = _dense_outputs if layout == DENSE else _sparse_outputs
-    move = _dense_move if layout == DENSE else _sparse_move
+    outputs = products.dense_outputs if layout == DENSE else products.sparse_outputs
+    move = products.dense_move if layout == DENSE else products.sparse_move
 
     def kernel(
         rows: Any,  # the features' flat columns and entries, then each row's mass and reward
@@ -236,7 +144,9 @@ def make_kernel(
             step, left, mark, k = 0, batch, past, size // 2
             for drawn in range(len(samples)):
                 if layout == DENSE:
-                    _ask_early(features, mass, samples, min(drawn + AHEAD, len(samples) - 1))
+                    products.ask_early(
+                        features, mass, samples, min(drawn + AHEAD, len(samples) - 1)
+                    )
                 row, first = uint64(samples[drawn, 0]), uint64(samples[drawn, 2])
                 goes_on = 1.0 if samples[drawn, 1] < len(mass) else 0.0
                 three = row, uint64(samples[drawn, 1]) if goes_on else row, first

@@ -1,7 +1,8 @@
 """A numba type for eight floats side by side, so that one update's code steps eight settings.
 
 LLVM will not vectorise across settings by itself, because it cannot prove that the rows which a
-sample touches are distinct. Each lane is rounded exactly as a lone float would be.
+sample touches are distinct. Each lane is rounded exactly as a lone float would be. A pack can also
+hold eight neighbouring features of a dense row.
 """
 
 import operator
@@ -121,7 +122,7 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, PACK if array.ndim == 2 else types.float64), emit
 
 
-def _run_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def _span_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
     return builder.bitcast(
         first, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer()
@@ -129,23 +130,23 @@ def _run_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> An
 
 
 @_intrinsic
-def get_run(_: Any, vector: Any, index: Any) -> Any:
+def get_span(_: Any, vector: Any, index: Any) -> Any:
     """vector[index : index + LANES] as a pack, from either width of float."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.fpext(
-            builder.load(_run_at(context, builder, vector, *values), align=4), _VECTOR
+            builder.load(_span_at(context, builder, vector, *values), align=4), _VECTOR
         )
 
     return PACK(vector, types.intp), emit
 
 
 @_intrinsic
-def put_run(_: Any, vector: Any, index: Any, value: Any) -> Any:
+def put_span(_: Any, vector: Any, index: Any, value: Any) -> Any:
     """vector[index : index + LANES] = value, for float64."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _run_at(context, builder, vector, *values[:2]), align=8)
+        builder.store(values[2], _span_at(context, builder, vector, *values[:2]), align=8)
 
     return types.void(vector, types.intp, PACK), emit
 
