@@ -15,7 +15,7 @@ from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.plain import PlainSolver
 from labkit.solvers.settings import Settings
-from labkit.tasks.base import Task, Truth
+from labkit.tasks.base import Task
 
 if TYPE_CHECKING:
     from labkit.solvers.neural.training import NeuralSolver
@@ -92,12 +92,6 @@ def _split(items: Sequence[int], pieces: int) -> list[tuple[int, ...]]:
     ]
 
 
-def joined(truth: Truth, settings: Settings, parts: Iterable[Curves]) -> Run:
-    """The run whose seeds gave these curves, as far as they go."""
-    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-    return Run(truth, settings.arguments(), settings.marks()[: curves.value.shape[1]], *curves)
-
-
 def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[Run]:
     """The runs whose jobs all have a result, in the order of the requests."""
     runs = {}
@@ -106,5 +100,5 @@ def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[
         if any(part is None for part in parts):
             continue
         for place, settings, *pieces in zip(places, job.lanes, *parts, strict=True):
-            runs[place] = joined(job.solver.truth, settings, pieces)
+            runs[place] = settings.joined(job.solver.truth, pieces)
     return [runs[place] for place in sorted(runs)]

@@ -9,8 +9,9 @@ import numpy as np
 from labkit import methods
 from labkit._util import checks, devices
 from labkit.methods import NONLINEARITIES, THE_THREE, Method
+from labkit.results import Curves, Run
 from labkit.solvers.neural import recipes
-from labkit.tasks.base import Task
+from labkit.tasks.base import Task, Truth
 
 MOST_SEEDS, LARGEST_BATCH = 1_000_000, 1_000_000
 SOLVERS = ("compiled", "plain")
@@ -53,6 +54,11 @@ class Settings:
         if self.solver == "compiled":
             del arguments["solver"]
         return arguments
+
+    def joined(self, truth: Truth, parts: Iterable[Curves]) -> Run:
+        """The run whose seeds gave these curves, as far as they go."""
+        curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
+        return Run(truth, self.arguments(), self.marks()[: curves.value.shape[1]], *curves)
 
 
 def seed_list(seeds: Any) -> tuple[int, ...]:

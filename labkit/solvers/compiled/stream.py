@@ -8,7 +8,6 @@ import numpy as np
 from labkit._util.threads import Stop, run_all
 from labkit.results import Curves, Run
 from labkit.solvers.compiled.solver import CompiledSolver
-from labkit.solvers.jobs import joined
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
 
@@ -33,4 +32,4 @@ def stream(task: Task, requests: Sequence[Settings], stages: int) -> Iterator[li
     for stage in range(1, stages + 1):
         points = 1 + (len(shared.marks()) - 1) * stage // stages
         by_seed = run_all([partial(reach, seed, points) for seed in shared.seeds])
-        yield [joined(solver.truth, s, parts) for s, *parts in zip(requests, *by_seed, strict=True)]
+        yield [s.joined(solver.truth, parts) for s, *parts in zip(requests, *by_seed, strict=True)]

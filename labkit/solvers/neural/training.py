@@ -20,7 +20,6 @@ from labkit._util.threads import Stop, cores, run_all
 from labkit.methods import NONLINEARITIES, Sample
 from labkit.results import Curves, Run, flag_divergence
 from labkit.solvers import sampling
-from labkit.solvers.jobs import joined
 from labkit.solvers.linear import step_sizes
 from labkit.solvers.neural.batched import WIDTH, Networks, initial
 from labkit.solvers.neural.recipes import RECIPES
@@ -225,4 +224,4 @@ def stream(task: Task, settings: Settings) -> Iterator[Run]:
     )
     for mark in marks:
         run_all([partial(team.reach, int(mark)) for team in teams])
-        yield joined(task.truth, settings, (team.curves() for team in teams))
+        yield settings.joined(task.truth, (team.curves() for team in teams))
