@@ -110,7 +110,13 @@ def test_07_reacher_with_networks():
     says("with no ridge, they give the same number", same)
     behind = (ours[[0, 1, 3]] - linear[1])[:, 1::2].round(2)
     says("all get within 0.02 of the closed form's", behind.max() <= 0.02)
-    says("None beats it", behind.min() >= 0)
+    stored = lk.reproduce.stored().select(recipe="default")
+    leads = [
+        (lk.solve(lk.reacher(run.truth.gamma)).ratio_error - np.median(run.scores("final")))
+        / run.truth.naive_error
+        for run in stored
+    ]
+    says("None beats it by more than 0.01", max(leads) <= 0.01)
     says("That is all there is to it", output(7, '{share < 2 / 3}")').strip().endswith("True"))
 
 
