@@ -205,3 +205,8 @@ def test_a_picture_does_not_depend_on_what_was_drawn_before(name):
         with pytest.MonkeyPatch.context() as patched:
             patched.setattr(canvas, "_backgrounds", {})
             assert canvas.render(panel.frame.charts) == after_others
+
+
+@pytest.mark.parametrize(("ridge", "shown"), [(0, "0"), (0.003, "0.003")])
+def test_the_ridges_readout_shows_its_first_value(ridge, shown):
+    assert lk.ui.boyan_panel(ridge=ridge).controls["ridge"].readout_box.value == shown

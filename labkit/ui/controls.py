@@ -72,7 +72,8 @@ class Stops(widgets.SelectionSlider):
         self._listed = values
         # Its own readout can be typed into, but the front end never passes that on.
         super().__init__(options=self._with(value), value=value, readout=False, **_look(label))
-        self.readout_box = widgets.Text(self.label, continuous_update=False, tooltip=label)
+        self.readout_box = widgets.Text(continuous_update=False, tooltip=label)
+        self._echo()
         self.readout_box.observe(self._typed, "value")
         self.observe(self._echo, "value")
 
