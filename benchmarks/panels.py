@@ -17,8 +17,14 @@ KEYS = ["ArrowLeft"] * 4 + ["ArrowRight"] * 3
 QUIET = 0.6  # seconds after a press in which Playwright asks nothing, as it would take a core
 TARGETS = {  # by panel and slider: what, which picture, and the most that it may take
     ("boyan_panel", "γ"): [("chain panel, final picture", 0, 0.2)],
-    ("reacher_panel", "γ"): [("Reacher panel, first result", 0, 0.3), ("its final", STAGES, 1)],
-    ("reacher_panel", "rate"): [("the same on its rate, first", 0, 0.3), ("its final", STAGES, 1)],
+    ("reacher_panel", "γ"): [
+        ("Reacher panel, first result", 0, 0.3),
+        ("Reacher panel, final picture", STAGES, 1),
+    ],
+    ("reacher_panel", "rate"): [
+        ("Reacher panel on its rate slider, first result", 0, 0.3),
+        ("Reacher panel on its rate slider, final picture", STAGES, 1),
+    ],
     ("map_panel", "γ"): [("12 × 8 map at 10 seeds", 0, 1)],
     ("neural_panel", "γ"): [("neural panel, the new run's first picture", 0, 1)],
 }
