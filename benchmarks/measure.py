@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 
 
 def seconds(work: Callable[[], Any], repeats: int = 5) -> float:
@@ -43,11 +43,11 @@ def row(
     behind: str = "",
 ) -> None:
     bounds = [
-        f"{s} {float(short(float(b))):,g}{unit}"
+        f"{s} {float(format_value(float(b))):,g}{unit}"
         for s, b in (("≥", least), ("≤", most))
         if b is not None
     ]
     met = (least is None or value >= least) and (most is None or value <= most)
     verdict = "" if not bounds else "met" if met else "**missed**"
-    measured = f"{float(short(float(value))):,g}{unit}"
+    measured = f"{float(format_value(float(value))):,g}{unit}"
     print(f"| {what} | {measured} | {', '.join(bounds)} | {verdict} | {behind} |", flush=True)

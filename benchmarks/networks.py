@@ -20,7 +20,7 @@ def plain_loop(seeds: int, threads: int) -> None:
     torch.set_num_threads(threads)
     task = lk.reacher(0.9)
     inputs = torch.from_numpy(task.network_inputs(raw=False))
-    sampler = sampling.make_sampler(task.flow, 0.9)
+    sampler = sampling.make_sampler(task.mrp, 0.9)
     for seed in range(seeds):
         ratio, critic = (
             torch.nn.Sequential(
@@ -51,7 +51,7 @@ def trained(method: str, gamma: float) -> tuple[float, float, float, float]:
 def main() -> None:
     results = {
         (method, gamma): in_a_new_process(trained, method, gamma)
-        for method in (*methods.THE_THREE, "bestdice")
+        for method in (*methods.PAPER_METHODS, "bestdice")
         for gamma in (0.9, 1)
     }
     for gamma, most_ratio, most_value in ((0.9, 0.45, 5), (1, 0.7, 10)):

@@ -6,7 +6,7 @@ import numpy as np
 
 import labkit as lk
 from benchmarks.measure import row, seconds
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from tools.reacher_data import reference, rollouts
 
 SEEDS = range(100, 115)  # the defaults were tuned on 1000–1007
@@ -32,7 +32,7 @@ def main() -> None:
         behind = f"random features {generic.ratio_error / task.naive_error:.2f}"
         row(f"{at} the limit's ratio error ÷ naive", least, "", most=most, behind=behind)
         row(f"{at} its value error", 100 * abs(limit.value / task.true_value - 1), "%", most=4)
-        runs = [lk.learn(task, method, seeds=SEEDS) for method in THE_THREE]
+        runs = [lk.learn(task, method, seeds=SEEDS) for method in PAPER_METHODS]
         ratios = [np.median(run.scores("final")) / task.naive_error for run in runs]
         values = [100 * np.median(run.value_error[:, -1]) for run in runs]
         lost = sum(run.diverged.sum() for run in runs)

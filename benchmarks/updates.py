@@ -18,7 +18,7 @@ CHAIN = lk.boyan_chain(0.5)
 
 def autograd_loop(steps: int) -> None:
     """GradientDICE one sample at a time, as it is usually run: linear layers and optimisers."""
-    flow, rng, one_hot = CHAIN.flow, np.random.default_rng(0), torch.eye(26)
+    flow, rng, one_hot = CHAIN.mrp, np.random.default_rng(0), torch.eye(26)
     onward, eta = flow.successors.toarray(), torch.zeros(1, requires_grad=True)
     ratio, critic = (torch.nn.Linear(26, 1, bias=False) for _ in range(2))
     down = torch.optim.SGD(ratio.parameters(), 1 / 32)
@@ -50,7 +50,7 @@ def traced_peak(**given: Any) -> int:
 
 def main() -> None:
     loop = seconds(lambda: autograd_loop(2000)) / 2000
-    each = seconds(lambda: [lk.learn(CHAIN, m) for m in methods.THE_THREE], 15) / 90 / 30_000
+    each = seconds(lambda: [lk.learn(CHAIN, m) for m in methods.PAPER_METHODS], 15) / 90 / 30_000
     behind = f"{each * 1e9:.1f} ns against {loop * 1e6:.0f} µs an update"
     row("chain updates per second ÷ the PyTorch loop's", loop / each, least=20_000, behind=behind)
     whole = seconds(lk.paper.protocol, 3)

@@ -12,7 +12,7 @@ import labkit as lk
 from labkit._util import files
 from labkit._util.display import printable
 from labkit.exercises import SOLUTIONS
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 
 FIRST = "00_start_here.ipynb"
 
@@ -36,9 +36,9 @@ def compile_kernels() -> None:
     """Fill numba's cache with what the first panels need."""
     chain, briefly = lk.boyan_chain(), partial(lk.sweep, steps=1, seeds=1, progress=False)
     for task, features in ((chain, "tabular"), (lk.reacher(), "tailored"), (chain, "linear")):
-        for methods in (THE_THREE, *THE_THREE):
+        for methods in (PAPER_METHODS, *PAPER_METHODS):
             briefly(task, methods, features)
-    for methods in (THE_THREE, *THE_THREE):  # in packs
+    for methods in (PAPER_METHODS, *PAPER_METHODS):  # in packs
         briefly(chain, methods, ["tabular", "linear"], lr=[0.1, 0.2, 0.3])
 
 

@@ -176,7 +176,7 @@ METHODS = {
         ),
     )
 }
-THE_THREE = ("gradientdice", "gendice", "dualdice")
+PAPER_METHODS = ("gradientdice", "gendice", "dualdice")
 
 
 def find(method: str | Method, uncompiled: bool = False) -> Method:

@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from labkit._util import checks
+from labkit._util.arrays import dense
 from labkit._util.compiling import cached
-from labkit._util.lazy import dense
 from labkit._util.threads import run_all
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import step_sizes
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task, checked
 from labkit.tasks.finite import FiniteTask
-from labkit.tasks.flow import Moments
+from labkit.tasks.mrp import Moments
 
 __all__ = ["expected_update", "largest_stable_rate"]
 
@@ -24,7 +24,7 @@ NEGLIGIBLE = 1e-10
 
 
 def _moments(task: Task, features: Any) -> Moments:
-    return checked(task).design(features).moments(task.gamma)
+    return checked(task).feature_matrix(features).moments(task.gamma)
 
 
 def loss_terms(task: FiniteTask, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +63,7 @@ def _follow(G: np.ndarray, g: np.ndarray, theta: np.ndarray, sizes: np.ndarray) 
 
 def mean_path(G: np.ndarray, g: np.ndarray, start: np.ndarray, settings: Settings) -> np.ndarray:
     """The exact mean of θ over all sample streams, at each of the settings' marks."""
-    marks = settings.marks()
+    marks = settings.checkpoints()
     path = np.tile(start, (len(marks), 1))
     for i in range(1, len(marks)):
         path[i] = path[i - 1]
@@ -109,12 +109,12 @@ def duality_gap(G: np.ndarray, g: np.ndarray, theta: np.ndarray, radius: float) 
 
 def best_projection(task: FiniteTask, features: Any) -> np.ndarray:
     """The ratio with the least error that these features can express."""
-    matrix, root = dense(task.design(features).matrix), np.sqrt(task.evaluation_weights)
+    matrix, root = dense(task.feature_matrix(features).matrix), np.sqrt(task.evaluation_weights)
     return matrix @ np.linalg.lstsq(root[:, None] * matrix, root * task.true_ratio)[0]
 
 
 def proposition_1_assumptions(task: FiniteTask, features: Any) -> dict[str, bool]:
-    matrix, (A, C, v, *_) = dense(task.design(features).matrix), _moments(task, features)
+    matrix, (A, C, v, *_) = dense(task.feature_matrix(features).matrix), _moments(task, features)
     null = linalg.null_space(A.T @ np.linalg.solve(C, A), NEGLIGIBLE)
     return {
         "τ* is in the features' span": bool(

@@ -158,7 +158,7 @@ def test_05_reproducing_the_paper(seeds):
     table, linear = (
         np.array(
             [
-                [best[m, features, g, 1].scores("final").mean() for m in chain_grid.THE_THREE]
+                [best[m, features, g, 1].scores("final").mean() for m in chain_grid.PAPER_METHODS]
                 for g in chain_grid.GAMMAS
             ]
         )

@@ -95,7 +95,7 @@ def test_continuous_control_is_far_nearer_than_the_naive_estimate():
 
 def closed(episodes, policy, horizon=None, features=None):
     task = lk.logged_task(episodes, policy, 0.9, horizon)
-    study = Study(task, task.design(features), task.suited(task.chosen(features))["ridge"])
+    study = Study(task, task.feature_matrix(features), task.suited(task.chosen(features))["ridge"])
     return closed_form(study)["closed form"]
 
 
@@ -122,14 +122,16 @@ def falling(episodes, seed):
 @pytest.mark.parametrize(("horizon", "ridge"), [(None, 1e-9), (12, 1e-9), (None, 0.3), (12, 0.3)])
 def test_influences_on_a_continuous_log_match_refits_with_an_episode_left_out(horizon, ridge):
     task = lk.logged_task(falling(1500, 0), drifting_policy(), 0.9, horizon)
-    design = task.design(lambda s, a, steps: np.c_[s, a, s * a, s * s, steps * (horizon or 0)])
+    design = task.feature_matrix(
+        lambda s, a, steps: np.c_[s, a, s * a, s * s, steps * (horizon or 0)]
+    )
     found = closed_form(Study(task, design, ridge))["closed form"]
     moves = []
     for episode in range(12):
         kept, rows = np.arange(1500) != episode, task.rows
         shares = rows.padded(kept[rows.steps.episode]), kept @ rows.starts
         sampling, start = (each / each.sum() for each in shares)
-        fewer = replace(design, flow=replace(design.flow, sampling=sampling, start=start))
+        fewer = replace(design, flow=replace(design.mrp, sampling=sampling, start=start))
         moves.append(found.value - fewer.reward @ fitted_weights(fewer, 0.9, 1.0, ridge))
     assert found.influence[:12] == pytest.approx(moves, abs=0.02 * np.abs(moves).max())
 

@@ -9,7 +9,7 @@ from scipy import stats
 import labkit as lk
 from benchmarks import worlds
 from labkit.estimators import learned
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from tests.test_evaluate import BEHAVIOUR, LAKE, TARGET, WORLD, drifting_policy, falling
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")
@@ -25,7 +25,7 @@ def toy(name, gamma=0.99, episodes=1000):
 @pytest.mark.parametrize("name", ["FrozenLake", "Taxi"])
 def test_the_defaults_learn_at_gamma_point_ninety_nine(name):
     task, truth = toy(name)
-    runs = [lk.learn(task, method) for method in THE_THREE]
+    runs = [lk.learn(task, method) for method in PAPER_METHODS]
     assert not any(run.diverged.any() for run in runs)
     first, last = abs(runs[0].value[:, [0, -1]].mean(axis=0) - truth)
     assert last < first / 3
@@ -33,7 +33,7 @@ def test_the_defaults_learn_at_gamma_point_ninety_nine(name):
 
 def test_the_defaults_do_not_diverge_on_a_continuous_log_with_terminations():
     task = lk.logged_task(falling(500, 0), drifting_policy(), 0.99)
-    assert not any(lk.learn(task, method).diverged.any() for method in THE_THREE)
+    assert not any(lk.learn(task, method).diverged.any() for method in PAPER_METHODS)
 
 
 @pytest.mark.parametrize("name", ["FrozenLake", "Taxi", "drifting"])
@@ -44,7 +44,7 @@ def test_the_judge_ranks_runs_as_the_truth_does(name):
     else:
         task, truth = toy(name, episodes=3000)
     rates = task.defaults["lr"] * 4.0 ** np.arange(-4, 2)
-    grid = lk.sweep(task, THE_THREE, lr=rates, seeds=2, progress=False)
+    grid = lk.sweep(task, PAPER_METHODS, lr=rates, seeds=2, progress=False)
     sound = [run for run in grid if not run.diverged.any()]
     errors = {run: abs(run.value - truth).mean() for run in sound}
     judged = [run.scores().mean() for run in sound]

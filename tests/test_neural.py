@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import labkit as lk
-from labkit._util.threads import Stop
+from labkit._util.threads import StopSignal
 from labkit.solvers import sampling
 from labkit.solvers.neural import training
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from tests import reference
 from tests.test_sweeps import same
 
@@ -32,7 +32,7 @@ def test_training_follows_autograd_and_torchs_optimisers(method, recipe):
     given = {"features": "neural", "recipe": recipe, "steps": 8, "batch_size": 16, "lam": 0.7}
     given["ridge"] = 0.02
     rates, paper = (0.05, 0.1) if recipe == "paper" else (0.001, 0.002), recipe == "paper"
-    settings = resolve(CHAIN, method, given | {"lr": rates[0], "critic_lr": rates[1]})
+    settings = make_settings(CHAIN, method, given | {"lr": rates[0], "critic_lr": rates[1]})
     solver = training.NeuralSolver(CHAIN)
     team = training.Team(solver, settings, [3, 4])
     nets, x = [copy_of(team.ratio), copy_of(team.critic)], torch.tensor(solver.inputs(settings))
@@ -60,7 +60,7 @@ def test_training_follows_autograd_and_torchs_optimisers(method, recipe):
             optimiser.param_groups[0]["lr"] = lr * (1 if paper else 1 - step / 8)
             optimiser.step()
             optimiser.zero_grad()
-    team.reach(8, Stop())
+    team.reach(8, StopSignal())
     for net, mine, start in zip(nets, (team.ratio, team.critic), before, strict=True):
         wanted, found = (each(x).detach() - start for each in (net, copy_of(mine)))
         assert (found - wanted).abs().max() < 0.01 * wanted.abs().max()
@@ -87,11 +87,11 @@ def test_the_reference_never_enters_training():
 
 
 def test_a_diverging_seed_is_flagged_and_harms_no_other():
-    settings = resolve(CHAIN, "gendice", {"features": "neural", "steps": 30, "points": 2})
+    settings = make_settings(CHAIN, "gendice", {"features": "neural", "steps": 30, "points": 2})
     team = training.Team(training.NeuralSolver(CHAIN), settings, [0, 1, 2])
     with torch.inference_mode():
         team.critic.layers.second[1] = torch.inf
-    team.reach(30, Stop())
+    team.reach(30, StopSignal())
     errors, _, ratios = team.curves()
     assert np.isinf(errors[:, -1]).tolist() == [False, True, False]
     alone = lk.learn(CHAIN, "gendice", "neural", steps=30, seeds=[0, 2])
@@ -101,7 +101,7 @@ def test_a_diverging_seed_is_flagged_and_harms_no_other():
 
 def test_a_stream_ends_on_learns_run_and_torchs_threads_are_restored():
     given, threads = {"features": "neural", "steps": 40, "seeds": 3}, torch.get_num_threads()
-    *earlier, last = training.stream(CHAIN, resolve(CHAIN, "gradientdice", given))
+    *earlier, last = training.stream(CHAIN, make_settings(CHAIN, "gradientdice", given))
     assert [len(run.steps) for run in earlier] == list(range(1, 21))
     assert same(last, lk.learn(CHAIN, "gradientdice", **given))
     assert torch.get_num_threads() == threads

@@ -92,9 +92,9 @@ def test_the_code_rebuilds_the_picture_and_the_exports_hold_it(name, short_train
         by = "auc" if name == "map_panel" else "final"
         unit = run.truth.naive_error if "÷" in panel.status.value else 1
         shown = (
-            run.outcome(run.value[:, -1])
+            run.format_mean(run.value[:, -1])
             if name == "logged"
-            else run.outcome(run.scores(by) / unit, 2)
+            else run.format_mean(run.scores(by) / unit, 2)
         )
         assert shown in panel.status.value
     for ending, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("csv", b"\xef\xbb\xbfchart,")):

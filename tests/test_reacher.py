@@ -13,10 +13,10 @@ import labkit as lk
 from labkit._util import files
 from labkit.lessons import baselines, network_grid
 from labkit.logs.actor import unpack
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
 from labkit.solvers.neural import training
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import stored
 from labkit.ui.panels.arm import joints
 from tests.reference import random_mdp
@@ -68,7 +68,7 @@ def test_the_reference_reweights_held_out_rewards_to_the_true_value(gamma):
 )
 def test_the_limit_is_sharp_and_gradientdice_reaches_it(gamma, most):
     task = lk.reacher(gamma)
-    limit, runs = lk.solve(task), [lk.learn(task, method) for method in THE_THREE]
+    limit, runs = lk.solve(task), [lk.learn(task, method) for method in PAPER_METHODS]
     assert limit.ratio_error <= most * task.naive_error
     assert limit.value == pytest.approx(task.true_value, rel=0.04)
     assert np.median(runs[0].scores("final")) < limit.ratio_error + 0.08 * task.naive_error
@@ -225,14 +225,14 @@ def test_the_stored_grid_is_what_the_code_gives_now():
 
 
 @pytest.mark.parametrize("gamma", network_grid.GAMMAS)
-@pytest.mark.parametrize("method", [*THE_THREE, "bestdice"])
+@pytest.mark.parametrize("method", [*PAPER_METHODS, "bestdice"])
 def test_the_stored_grid_has_todays_default_recipe(method, gamma):
     """If this fails, run `make reproduce`. Later points drift apart between processors."""
     (run,) = network_grid.stored().select(gamma=gamma, method=method, recipe="default")
     task, given = lk.reacher(gamma), {"features": "neural", "seeds": network_grid.SEEDS}
-    assert run.settings == resolve(task, method, given).arguments()
+    assert run.settings == make_settings(task, method, given).arguments()
     _, begun, *_ = itertools.islice(
-        training.stream(task, resolve(task, method, given | {"seeds": 1})), 2
+        training.stream(task, make_settings(task, method, given | {"seeds": 1})), 2
     )
     assert begun.ratio_error[0] == pytest.approx(run.ratio_error[0, :2], rel=0.01)
     assert begun.value[0] == pytest.approx(run.value[0, :2], rel=0.02)

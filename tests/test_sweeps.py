@@ -10,7 +10,7 @@ import threadpoolctl
 
 import labkit as lk
 from labkit._util.threads import serial_blas
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from labkit.solvers import sweeps
 from labkit.solvers.compiled import solver
 from labkit.solvers.compiled.stream import stream
@@ -38,7 +38,7 @@ def test_each_run_of_a_sweep_has_exactly_learns_numbers(method):
 def test_the_three_methods_stepped_together_have_exactly_learns_numbers(lr, batch_size):
     shared = {"lr": lr, "batch_size": batch_size, "steps": 300, "seeds": 35, "decay": 0.5}
     for task in (CHAIN, lk.reacher()):
-        grid = lk.sweep(task, THE_THREE, ridge=0.01, points=4, **shared)
+        grid = lk.sweep(task, PAPER_METHODS, ridge=0.01, points=4, **shared)
         assert len(grid) == 3 * len(lr)
         assert all(same(run, lk.learn(task, **run.settings)) for run in grid)
 

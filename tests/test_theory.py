@@ -6,7 +6,7 @@ from scipy import linalg, optimize
 
 import labkit as lk
 from labkit import theory
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from tests import reference
 from tests.reference import hats, matrices, mdps, quick
 
@@ -104,7 +104,7 @@ def test_the_duality_gap_matches_a_general_optimiser(ridge):
 def test_proposition_2_the_gap_falls_about_as_one_over_root_n():
     task, n = lk.boyan_chain(0.5), np.array([10_000, 30_000, 100_000, 300_000])
     radius = 2 * np.linalg.norm(task.true_ratio)
-    settings = resolve(task, "projected", {"radius": radius, "steps": n[-1], "seeds": 8})
+    settings = make_settings(task, "projected", {"radius": radius, "steps": n[-1], "seeds": 8})
     thetas = theory.sampled_paths(task, settings, np.r_[0, n])[:, 1:]
     gaps = theory.duality_gap(*theory.expected_update(task), thetas, radius).mean(axis=0)
     assert -0.7 < np.polyfit(np.log(n), np.log(gaps), 1)[0] < -0.45

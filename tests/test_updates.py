@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import labkit as lk
 from labkit import methods, theory
-from labkit._util.threads import Stop
+from labkit._util.threads import StopSignal
 from labkit.solvers import sampling
 from labkit.solvers.compiled.solver import CompiledSolver
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from tests import reference
 from tests.reference import hats, matrices, mdps, quick, random_mdp
 
@@ -56,11 +56,11 @@ def test_the_kernel_follows_an_autograd_loop(name, output, features):
     X = {"linear": hats(), "tabular": np.eye(26), "dense": rng.normal(size=(26, 5)) / 2}[features]
     given = {"features": X if features == "dense" else features, "nonlinearity": output}
     given |= {"lr": 0.1, "critic_lr": 0.2, "lam": 0.6, "ridge": 0.3, "decay": 0.8, "radius": 2.0}
-    settings = resolve(task, name, given | {"steps": 12, "batch_size": 4})
+    settings = make_settings(task, name, given | {"steps": 12, "batch_size": 4})
     batch, k = np.array([[5, 3, 9], [1, 1, 1], [5, 0, 3], [24, 23, 5]]), X.shape[1]
     start = rng.normal(size=2 * k + 1)
     solver = CompiledSolver(task, settings.features)
-    found = solver.paths([settings], [0], Stop(), start=start, batch=batch)[0, 0, -1]
+    found = solver.paths([settings], [0], StopSignal(), start=start, batch=batch)[0, 0, -1]
 
     theta, rows, iterates = torch.tensor(start), torch.tensor(X[batch]), []
     sizes = (1 + np.arange(12) / 1000) ** -0.8
@@ -93,7 +93,7 @@ def test_samples_have_the_tasks_distribution(task):
     P, start, d = matrices(task)
     words = sampling.state_of(sampling.stream(1))
     row, following, first = sampling.draw(
-        *sampling.make_sampler(task.flow, task.gamma), words, 100_000
+        *sampling.make_sampler(task.mrp, task.gamma), words, 100_000
     ).T
     for other, chances in ((following, d[:, None] * P), (first, np.outer(d, start))):
         counts = np.zeros(P.shape)
@@ -104,7 +104,7 @@ def test_samples_have_the_tasks_distribution(task):
 def test_the_compiled_generator_is_numpys():
     rng = sampling.stream(7)
     words = sampling.state_of(rng)
-    sampling.draw(*sampling.make_sampler(lk.boyan_chain().flow, 0.9), words, 100)
+    sampling.draw(*sampling.make_sampler(lk.boyan_chain().mrp, 0.9), words, 100)
     rng.bit_generator.random_raw(300)
     assert (words == sampling.state_of(rng)).all()
 
@@ -121,7 +121,9 @@ def test_the_mean_over_seeds_follows_the_expected_update(task, features, decay):
     X = hats() if features == "linear" else np.eye(task.policy.size)
     A, C, v, first = reference.moments(task, X)
     given = {"features": features, "lam": 0.7, "ridge": 0.02, "lr": 0.05, "decay": decay}
-    settings = resolve(task, "gradientdice", given | {"steps": 600, "seeds": 2000, "points": 2})
+    settings = make_settings(
+        task, "gradientdice", given | {"steps": 600, "seeds": 2000, "points": 2}
+    )
     thetas, k = theory.sampled_paths(task, settings), X.shape[1]
     kappa, w, eta = np.split(thetas[:, 0].mean(axis=0), [k, 2 * k])
     for size in 0.05 / (1 + np.arange(600) / 1000) ** decay:
@@ -137,7 +139,7 @@ def test_the_mean_over_seeds_follows_the_expected_update(task, features, decay):
 
 
 def test_seeds_are_unrelated_streams():
-    sampler = sampling.make_sampler(lk.boyan_chain().flow, 0.9)
+    sampler = sampling.make_sampler(lk.boyan_chain().mrp, 0.9)
     rows = [
         sampling.draw(*sampler, sampling.state_of(sampling.stream(seed)), 2000)[:, 0].tobytes()
         for seed in range(4)

@@ -17,7 +17,7 @@ def unattended() -> bool:
     return os.environ.get("LABKIT_UNATTENDED") == "1"
 
 
-def short(value: Any, digits: int = 3) -> str:
+def format_value(value: Any, digits: int = 3) -> str:
     """Few enough digits to be the same under any BLAS."""
     if value is None:
         return "unknown"
@@ -58,14 +58,19 @@ class Table(Printable):
     rows: Sequence[Sequence[Any]]
 
     def __repr__(self) -> str:
-        cells = [[printable(short(v)) for v in row] for row in (self.header, *self.rows) if row]
+        cells = [
+            [printable(format_value(v)) for v in row] for row in (self.header, *self.rows) if row
+        ]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
         return "\n".join([printable(self.title), *lines]).strip()
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: Sequence[Any]) -> str:
-            cells = (f'<{tag} style="text-align:left">{html.escape(short(v))}</{tag}>' for v in row)
+            cells = (
+                f'<{tag} style="text-align:left">{html.escape(format_value(v))}</{tag}>'
+                for v in row
+            )
             return f"<tr>{''.join(cells)}</tr>"
 
         head = f"<thead>{line('th', self.header)}</thead>" if self.header else ""
@@ -76,7 +81,7 @@ class Table(Printable):
         )
 
 
-class Tabular(Printable):
+class Summarised(Printable):
     """Shows `summary`, a title and named figures, as a table."""
 
     def summary(self) -> tuple[str, dict[str, Any]]:

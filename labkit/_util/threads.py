@@ -22,14 +22,14 @@ from labkit._util import interrupts
 T = TypeVar("T")
 
 
-class Abandoned(Exception):
+class Cancelled(Exception):
     """Raised inside work whose result nobody wants any more."""
 
 
-class Stop:
+class StopSignal:
     """A signal that work checks between slices. It also fires when its parent does."""
 
-    def __init__(self, parent: "Stop | None" = None) -> None:
+    def __init__(self, parent: "StopSignal | None" = None) -> None:
         self._parent = parent
         self._when = math.inf
 
@@ -44,13 +44,13 @@ class Stop:
 
     def check(self) -> None:
         if time.monotonic() >= self._when:
-            raise Abandoned
+            raise Cancelled
         if self._parent is not None:
             self._parent.check()
 
 
 # A panel sets this, so the public calls that it makes can be abandoned without an extra argument.
-current_stop: ContextVar[Stop | None] = ContextVar("current_stop", default=None)
+current_stop: ContextVar[StopSignal | None] = ContextVar("current_stop", default=None)
 
 
 @cache
@@ -105,9 +105,9 @@ def _result(future: Future[T]) -> T:
     return future.result()
 
 
-def run_all(jobs: Sequence[Callable[[Stop], T]]) -> list[T]:
+def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
     """Each job's result, in order. An error or an interrupt stops the others."""
-    stop = Stop(current_stop.get())
+    stop = StopSignal(current_stop.get())
     with serial_blas(), ThreadPoolExecutor(cores(), "labkit") as pool:
         try:
             with interrupts.deferred():  # the pool would lose track of a thread that is starting

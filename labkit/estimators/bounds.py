@@ -17,12 +17,12 @@ def possible_returns(task: LoggedTask) -> np.ndarray:
         for kind in (steps.following >= 0, steps.following < 0)
     )
     tail = task.gamma ** (task.horizon - 1) if task.horizon else 0
-    longest = (task.steps_in_return - tail) * usual + tail * last
+    longest = (task.effective_horizon - tail) * usual + tail * last
     return np.quantile([last, longest] if (steps.following >= 0).any() else last, [0, 1])
 
 
 def possible_values(task: LoggedTask) -> np.ndarray:
     """The least and the most reward per step."""
-    if task.per_step or not task.terminations.any():
+    if task.is_average_reward or not task.terminations.any():
         return np.quantile(task.rows.steps.rewards, [0, 1])
-    return possible_returns(task) / task.steps_in_return
+    return possible_returns(task) / task.effective_horizon

@@ -10,12 +10,12 @@ from labkit.estimators.study import Estimate, Study
 from labkit.methods import Sample, gradientdice
 from labkit.solvers.exact import limit_weights
 from labkit.solvers.tables import fit_table
-from labkit.tasks.flow import Design, Moments
+from labkit.tasks.mrp import Design, Moments
 
 
 def _table(design: Design, gamma: float) -> tuple[np.ndarray, ...]:
     """The ratio's weights; and each row's influence as a logged step, and as a first pair."""
-    flow, fit = design.flow, fit_table(design, gamma)
+    flow, fit = design.mrp, fit_table(design, gamma)
     ratio, worth = design.matrix @ fit.weights, design.matrix @ fit.worth
     value, mass = flow.sampling @ (ratio * flow.rewards), flow.restart_and_mass(gamma)[1]
     surprise = flow.rewards - value * mass + gamma * flow.successors @ worth - worth
@@ -25,7 +25,7 @@ def _table(design: Design, gamma: float) -> tuple[np.ndarray, ...]:
 def _linear(study: Study) -> tuple[np.ndarray, ...]:
     """The same, from Gθ + g = 0: a row's update moves θ by −G⁻¹ times that update."""
     design, gamma, moments, weights = study.design, study.task.gamma, study.moments, study.weights
-    flow, k, (G, _) = design.flow, design.size, moments.expected_update(1.0, study.ridge)
+    flow, k, (G, _) = design.mrp, design.size, moments.expected_update(1.0, study.ridge)
     critic = np.linalg.solve(moments.C, moments.first - moments.A @ weights)
     pull = -np.linalg.solve(G.T, np.r_[np.zeros(k), moments.reward, 0])
     vectors = np.column_stack([weights, critic, pull[:k], pull[k:-1]])

@@ -53,7 +53,7 @@ def compare(
             raise
     reports, influences, slack = {}, {}, {}
     for name in policies:
-        scale = (task := tasks.pop(name)).steps_in_return
+        scale = (task := tasks.pop(name)).effective_horizon
         reports[name], found = assess(task, features, None, level, seed, progress)
         influences[name] = scale * np.asarray(found.chosen.influence)
         slack[name] = scale * _beyond_luck(found, level)

@@ -10,7 +10,7 @@ from labkit.estimators.study import Estimate, Study
 
 
 def doubly_robust(study: Study) -> dict[str, Estimate]:
-    task, flow, critics = study.task, study.design.flow, study.critics
+    task, flow, critics = study.task, study.design.mrp, study.critics
     if critics is None:
         return {}
     ratio, (restart, mass) = np.maximum(study.ratio, 0), flow.restart_and_mass(task.gamma)
@@ -18,11 +18,15 @@ def doubly_robust(study: Study) -> dict[str, Estimate]:
     ratio /= np.mean(ratio * mass[logged]) or 1
     for i, worth in enumerate(critics.worth, 1):
         first = flow.start @ worth
-        onward = flow.successors @ worth + task.per_step * restart * first
+        onward = flow.successors @ worth + task.is_average_reward * restart * first
         errors = (flow.rewards - task.offset + task.gamma * onward - worth)[logged]
         correction = np.mean(ratio * errors)
-        share = ratio @ restart[logged] / len(ratio) if task.per_step else 1 / task.steps_in_return
+        share = (
+            ratio @ restart[logged] / len(ratio)
+            if task.is_average_reward
+            else 1 / task.effective_horizon
+        )
         influence = study.influence(ratio * (errors - correction * mass[logged]), share * worth)
-        value = task.offset + correction + (0 if task.per_step else share * first)
+        value = task.offset + correction + (0 if task.is_average_reward else share * first)
         found[f"doubly robust, network {i}"] = Estimate(float(value), influence)
     return found

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 from labkit.estimators.study import Study
 from labkit.estimators.table_coverage import THIN, THIN_SHARE
 from labkit.tasks.logged import LoggedTask
@@ -30,7 +30,7 @@ def concentration(ratio: np.ndarray, task: LoggedTask) -> list[str]:
     if effective < max(FEW_ROWS, episodes / 10):
         found.append(
             f"A few rows carry the weight: {len(ratio):,} logged steps count for about "
-            f"{short(effective, 2)}."
+            f"{format_value(effective, 2)}."
         )
     if not rewards.any():
         found.append("No logged step has a reward, so the data cannot show what the policy earns.")

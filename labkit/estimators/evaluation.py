@@ -47,7 +47,7 @@ def _on_a_log(study: Study) -> tuple[Findings, dict[str, Any]]:
     uneven = doubts.concentration(ratio, task)
     naive = task.gamma ** np.arange(len(steps.mean_rewards)) @ steps.mean_rewards
     return found, {
-        "naive_return": float(steps.rewards.mean() if task.per_step else naive),
+        "naive_return": float(steps.rewards.mean() if task.is_average_reward else naive),
         "weights": ratio,
         "effective_sample_size": doubts.effective_size(ratio),
         "warnings": [*rows.cautions, *warnings, *unchecked, *uneven],
@@ -61,7 +61,7 @@ def _on_a_model(task: Task) -> tuple[Findings, dict[str, Any]]:
     found, ratio = tables.on_a_model(task), task.true_ratio
     assert ratio is not None
     return found, {
-        "naive_return": task.steps_in_return * task.naive_value,
+        "naive_return": task.effective_horizon * task.naive_value,
         "weights": ratio,
         "effective_sample_size": len(ratio) / float(task.evaluation_weights @ ratio**2),
         "warnings": found.warnings,
@@ -75,7 +75,7 @@ def assess(
     task: Task, features: Any, ridge: float | None, level: float, seed: int, progress: bool
 ) -> tuple[Report, Findings]:
     """`evaluate`, and the findings behind its report."""
-    features, scale = _features(checked(task), features), task.steps_in_return
+    features, scale = _features(checked(task), features), task.effective_horizon
     ridge = None if ridge is None else checks.number("ridge", ridge)
     level, seed = checks.number("level", level, 0.01, 0.9999), checks.count("seed", seed, 0, 2**64)
     if ridge and features == "tabular":
@@ -88,7 +88,7 @@ def assess(
                 study = learned.learned_study(task, ridge, level, seed, progress)
             else:
                 ridge = task.suited(features)["ridge"] if ridge is None else ridge
-                study = Study(task, task.design(features), ridge, level)
+                study = Study(task, task.feature_matrix(features), ridge, level)
             (found, fields), possible = _on_a_log(study), possible_values(task)
 
     def as_return(value: float) -> float:
@@ -100,7 +100,7 @@ def assess(
     low, high = np.array(found.interval) - excess + abs(excess) * np.array([-1, 1])
     report = Report(
         title=f"The policy on {task.name}, γ = {task.gamma:g}",
-        quantity="reward per step" if task.per_step else "expected return",
+        quantity="reward per step" if task.is_average_reward else "expected return",
         expected_return=as_return(value),
         interval=(as_return(low), as_return(high)),
         level=level,

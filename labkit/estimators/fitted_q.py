@@ -5,7 +5,9 @@ from labkit.estimators.study import Estimate, Study
 
 def fitted_q(study: Study) -> dict[str, Estimate]:
     task, critics = study.task, study.critics
-    if critics is None or task.per_step:  # a reward per step has no action values to read it from
+    if (
+        critics is None or task.is_average_reward
+    ):  # a reward per step has no action values to read it from
         return {}
-    values = task.offset + critics.worth @ study.design.flow.start / task.steps_in_return
+    values = task.offset + critics.worth @ study.design.mrp.start / task.effective_horizon
     return {f"fitted Q, network {i}": Estimate(float(v)) for i, v in enumerate(values, 1)}

@@ -27,17 +27,17 @@ def learned_study(
 
         from labkit.estimators import q_networks
 
-    rows, flow = task.rows, task.flow
+    rows, flow = task.rows, task.mrp
     assert isinstance(rows, PairRows)
     steps, of_pairs = rows.steps, learned.standard_inputs(rows.scales)
     rewards, ends = steps.rewards - task.offset, task.terminations.mean()
-    discount = AVERAGING if task.per_step else task.gamma
-    lasting = 1 / (1 - AVERAGING) if task.per_step else task.steps_in_return
+    discount = AVERAGING if task.is_average_reward else task.gamma
+    lasting = 1 / (1 - AVERAGING) if task.is_average_reward else task.effective_horizon
     span = max(1, min(lasting / 3, 1 / ends if ends else np.inf))
     unit = span * (np.sqrt(np.mean(rewards**2)) or 1)
     low, high = lasting / unit * min(rewards.min(), 0), lasting / unit * max(rewards.max(), 0)
     # Only the reward per step looks past an episode's end, to the next one's start.
-    episodic = flow if task.per_step else replace(flow, ending=0 * flow.ending)
+    episodic = flow if task.is_average_reward else replace(flow, ending=0 * flow.ending)
     inputs = task.designs.matrix(of_pairs).whole()
     problem = q_networks.Problem(
         inputs,

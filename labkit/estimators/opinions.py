@@ -41,7 +41,7 @@ def on_pairs(study: Study) -> Findings:
     size = task.rows.steps.rewards.std() / 2 if task.offset else abs(middle.value)
     warnings = []
     if spread > max(BAD * size, np.linalg.norm(influence), 1e-9 * abs(middle.value)):
-        ends = task.steps_in_return * np.clip([values.min(), values.max()], *possible)
+        ends = task.effective_horizon * np.clip([values.min(), values.max()], *possible)
         low, high = (in_digits(end, tuple(ends)) for end in ends)
         warnings.append(
             f"The estimators disagree badly: they range from {low} to {high}. The log may say too "

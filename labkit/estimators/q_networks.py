@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from labkit._util.devices import serial_torch
 from labkit._util.display import unattended
-from labkit._util.threads import Stop, current_stop, run_all
+from labkit._util.threads import StopSignal, current_stop, run_all
 from labkit.features.learned import Layer
 from labkit.solvers import sampling
 
@@ -55,7 +55,7 @@ class Team:
         weights, biases = self.layers[-1]
         return torch.baddbmm(biases, x, weights)[..., 0]
 
-    def reach(self, mark: int, stop: Stop) -> None:
+    def reach(self, mark: int, stop: StopSignal) -> None:
         """Temporal-difference steps, with no target network, under a cosine decay."""
         inputs, rewards, sampler, discount, bounds = self.problem
         with serial_torch(), torch.inference_mode(False):

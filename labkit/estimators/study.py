@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.solvers.exact import limit_weights
-from labkit.tasks.flow import Design, Moments
 from labkit.tasks.logged import LoggedTask
+from labkit.tasks.mrp import Design, Moments
 
 
 class Critics(NamedTuple):
@@ -48,7 +48,7 @@ class Study:
     def influence(self, as_step: np.ndarray, as_first: np.ndarray) -> np.ndarray:
         """Each episode's, from each row's part in the mean over steps and over first pairs."""
         rows, episode = self.task.rows, self.task.rows.steps.episode
-        as_step, firsts = as_step[: len(episode)], as_first - self.design.flow.start @ as_first
+        as_step, firsts = as_step[: len(episode)], as_first - self.design.mrp.start @ as_first
         of_steps = np.bincount(episode, as_step - as_step.mean(), len(rows.steps.firsts))
         return of_steps / len(episode) + rows.starts @ firsts / (rows.starts.sum() or 1)
 

@@ -30,9 +30,9 @@ def span(task: LoggedTask, value: float, lost: float, earned: float) -> np.ndarr
     """The least and the most that the value could be, if no reward is past the logged ones."""
     if lost < 1e-9:
         return np.array([value, value])
-    if task.per_step:
+    if task.is_average_reward:
         return (1 - lost) * value + lost * possible_values(task)
-    return (earned + lost * possible_returns(task)) / task.steps_in_return
+    return (earned + lost * possible_returns(task)) / task.effective_horizon
 
 
 def gaps(rows: TableRows, ratio: np.ndarray, lost: float) -> list[str]:

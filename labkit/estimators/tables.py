@@ -25,7 +25,7 @@ PER_STEP = f" At γ = 1 the answer is the reward per step. {FOR_THE_TOTAL}"
 def on_a_model(task: Task) -> Findings:
     assert isinstance(task, FiniteTask)
     value, warnings = task.true_value, []
-    if task.per_step and task.rewards.any() and not task.rewards[task.occupancy > 0].any():
+    if task.is_average_reward and task.rewards.any() and not task.rewards[task.occupancy > 0].any():
         warnings.append(absorbed(task.chain, task.start, (task.policy * task.rewards).sum(axis=1)))
     exact = Estimate(value, weights=task.true_ratio)
     return Findings({"exact": exact}, exact, (value, value), [w for w in warnings if w], EXACT)
@@ -40,7 +40,7 @@ def on_a_table(study: Study) -> Findings:
     lost, earned = table_coverage.until_missing(rows, task.gamma)
     warnings = table_coverage.gaps(rows, ratio, lost)
     if (
-        task.per_step
+        task.is_average_reward
         and rows.steps.rewards.any()
         and ratio @ abs(rows.steps.rewards) < 1e-9 * abs(rows.steps.rewards).sum()
     ):
@@ -54,4 +54,4 @@ def on_a_table(study: Study) -> Findings:
     low, high = interval(found, study.level)
     bounds = float(low + min(least, 0)), float(high + max(most, 0))
     note = WITH_MISSING if lost > table_coverage.UNSEEN_SHARE else SAMPLING_ONLY
-    return Findings(estimates, found, bounds, warnings, note + PER_STEP * task.per_step)
+    return Findings(estimates, found, bounds, warnings, note + PER_STEP * task.is_average_reward)

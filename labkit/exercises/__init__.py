@@ -7,9 +7,9 @@ from typing import Any
 
 from labkit._util import checks
 from labkit._util.display import Printable
+from labkit._util.tracebacks import describe_error
 from labkit.exercises.catalogue import EXERCISES
 from labkit.exercises.kinds import Malformed, Praise, Unfinished
-from labkit.solvers.blame import plain_failure
 
 __all__ = ["check", "solution"]
 
@@ -52,7 +52,7 @@ def check(exercise: str, answer: Any) -> Feedback:
         if blank or isinstance(error, Unfinished | NotImplementedError):
             ask = f'lk.exercises.solution("{name}")'
             return Feedback("unfinished", f"Replace each ... and run the cell again. Stuck? {ask}")
-        return Feedback("wrong", f"It stopped with {plain_failure(error)}")
+        return Feedback("wrong", f"It stopped with {describe_error(error)}")
     return Feedback("right" if not hint or isinstance(hint, Praise) else "wrong", hint)
 
 

@@ -44,9 +44,9 @@ def least_squares_q(task: Task, features: str) -> float:
     Q = ρ/(1−γ) + Xq, where Xq averages 0 over first pairs. Solving for ρ and q together keeps the
     system regular up to γ = 1, where it is the average-reward form.
     """
-    design = task.design(features)
+    design = task.feature_matrix(features)
     with serial_blas():
-        moments, first = design.moments(task.gamma), design.total(task.flow.start)
+        moments, first = design.moments(task.gamma), design.total(task.mrp.start)
         system = np.block([[moments.A.T, moments.v[:, None]], [first, 0]])
         return float(linalg.lstsq(system, np.r_[moments.reward, 0])[0][-1])
 

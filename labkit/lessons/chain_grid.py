@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from labkit._util import checks
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Picture
 from labkit.results import CRITERIA, Run, Sweep
-from labkit.solvers.settings import resolve
-from labkit.solvers.sweeps import local_sweep, run_here, sweep
+from labkit.solvers.settings import make_settings
+from labkit.solvers.sweeps import run_requests, silent_sweep, sweep
 from labkit.tasks.boyan import boyan_chain
 
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
@@ -31,7 +31,7 @@ def _grid(run: Callable[..., Sweep], methods: Any, features: Any, **settings: An
 
 def protocol(decay: float = 0.0) -> Sweep:
     """3 methods × 2 feature sets × 6 γ × the rate and ridge grid × seeds 0–29: 9,720 runs."""
-    return _grid(sweep, THE_THREE, FEATURES, decay=decay)
+    return _grid(sweep, PAPER_METHODS, FEATURES, decay=decay)
 
 
 Key = tuple[str, str, float, float]  # method, features, γ, λ
@@ -50,8 +50,8 @@ def winners(grid: Sweep, by: str, decay: float) -> dict[Key, Run]:
     for (method, _, gamma, _), runs in groups.items():
         settings = {**Sweep(tuple(runs)).best(by).settings, "seeds": JUDGING_SEEDS}
         del settings["method"]
-        requests.append((tasks[gamma], resolve(tasks[gamma], method, settings)))
-    return dict(zip(groups, run_here(requests), strict=True))
+        requests.append((tasks[gamma], make_settings(tasks[gamma], method, settings)))
+    return dict(zip(groups, run_requests(requests), strict=True))
 
 
 def protocol_winners(grid: Sweep, by: str, decay: float) -> dict[Key, Run]:
@@ -60,7 +60,7 @@ def protocol_winners(grid: Sweep, by: str, decay: float) -> dict[Key, Run]:
             f"grid must be a sweep such as lk.paper.protocol(), not {type(grid).__name__}"
         )
     found = winners(grid, checks.choice("by", by, CRITERIA), checks.number("decay", decay))
-    for key in ((m, f, g, 1.0) for m in THE_THREE for f in FEATURES for g in GAMMAS):
+    for key in ((m, f, g, 1.0) for m in PAPER_METHODS for f in FEATURES for g in GAMMAS):
         if key not in found:
             raise ValueError(
                 f"grid is not the whole protocol: it lacks (method, features, γ, λ) = {key}"
@@ -70,7 +70,7 @@ def protocol_winners(grid: Sweep, by: str, decay: float) -> dict[Key, Run]:
 
 @lru_cache(maxsize=2)
 def other_lambdas(decay: float) -> Sweep:
-    return _grid(local_sweep, THE_THREE[:2], "tabular", lam=OTHER_LAMBDAS, decay=decay)
+    return _grid(silent_sweep, PAPER_METHODS[:2], "tabular", lam=OTHER_LAMBDAS, decay=decay)
 
 
 def figure(grid: Sweep, features: str, *, by: str = "auc", decay: float = 0.0) -> Picture:
@@ -81,7 +81,7 @@ def figure(grid: Sweep, features: str, *, by: str = "auc", decay: float = 0.0) -
     )
     charts = []
     for gamma in GAMMAS:
-        runs = [best[method, features, gamma, 1.0] for method in THE_THREE]
+        runs = [best[method, features, gamma, 1.0] for method in PAPER_METHODS]
         chart = figures.error_chart(runs[0].truth, runs, runs[0].steps[-1], deviation=True)
         charts.append(replace(chart, title=f"γ = {gamma:g}"))
     about = f"Ratio error against steps with {features} features at six γ, each method at its best."

@@ -14,13 +14,13 @@ from tqdm import tqdm
 from labkit._util import checks, files
 from labkit._util.display import Table
 from labkit.lessons import baselines
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Picture
 from labkit.results import Run, Sweep, loading
 from labkit.solvers.learning import learn
 from labkit.solvers.neural.recipes import RECIPES
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import reacher
 
 FILE_NAME = "reacher_networks.npz"
@@ -33,10 +33,10 @@ Request = tuple[float, str, dict[str, Any]]  # γ, the method, and the rest of `
 
 def grid() -> list[Request]:
     """The authors' recipe over their grid, and the default recipe as it stands."""
-    ways: list[tuple[str, dict[str, Any]]] = [(m, {}) for m in (*THE_THREE, "bestdice")]
+    ways: list[tuple[str, dict[str, Any]]] = [(m, {}) for m in (*PAPER_METHODS, "bestdice")]
     ways += [
         (method, {"recipe": "paper", "lr": lr, "lam": lam, "points": 11})
-        for method in THE_THREE
+        for method in PAPER_METHODS
         for lr in PAPER_RATES
         for lam in (PAPER_LAMBDAS[1:] if method == "dualdice" else PAPER_LAMBDAS)
     ]
@@ -53,7 +53,7 @@ def run(path: Path, requests: Sequence[Request]) -> None:
     runs = []
     for gamma, method, given in tqdm(requests, desc="settings", unit="setting"):
         task = reacher(gamma)
-        if (key := json.dumps([gamma, resolve(task, method, given).arguments()])) not in done:
+        if (key := json.dumps([gamma, make_settings(task, method, given).arguments()])) not in done:
             whole = learn(task, method, **given)
             truth = replace(whole.truth, ratio=task.true_ratio[KEPT_ROWS])
             done[key] = replace(whole, truth=truth, ratio=whole.ratio[:, KEPT_ROWS].astype("f4"))

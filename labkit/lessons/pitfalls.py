@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from labkit._util.threads import Stop, current_stop
+from labkit._util.threads import StopSignal, current_stop
 from labkit.methods import METHODS, NONLINEARITIES, Sample
 from labkit.solvers.compiled.solver import CompiledSolver
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.finite import FiniteTask, finite_task
 
 # Every (pair, successor, first pair) of the one-state example. They are equally likely, so a batch
@@ -56,8 +56,11 @@ def path(
     """z and τ, each [steps + 1, 2], from z = `start` with the critic and η of the bad point."""
     task, batch = one_state(), TRIPLES if exact else None
     given = {"lr": lr, "steps": steps, "points": steps + 1, "batch_size": 8 if exact else 1}
-    settings, theta = resolve(task, method, given), np.array([0, 0, *start, BAD_ETA], dtype=float)
-    stop = Stop(current_stop.get())
+    settings, theta = (
+        make_settings(task, method, given),
+        np.array([0, 0, *start, BAD_ETA], dtype=float),
+    )
+    stop = StopSignal(current_stop.get())
     z = CompiledSolver(task, "tabular").paths([settings], [0], stop, start=theta, batch=batch)
     z = np.where(abs(z) < 1e30, z, np.nan)[0, 0, :, 2:4]
     return z, NONLINEARITIES[settings.nonlinearity].apply(z)[0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labkit._util.display import Table, short
+from labkit._util.display import Table, format_value
 from labkit.lessons.chain_grid import (
     GAMMAS,
     OTHER_LAMBDAS,
@@ -14,7 +14,7 @@ from labkit.lessons.chain_grid import (
     protocol_winners,
     winners,
 )
-from labkit.methods import THE_THREE
+from labkit.methods import PAPER_METHODS
 from labkit.results import Run, Sweep
 
 RESAMPLES = 2000
@@ -54,7 +54,7 @@ class Comparison(NamedTuple):
         return "large" if self.high < 1 / LITTLE or self.low > LITTLE else "unsure"
 
     def interval(self) -> str:
-        return "–".join(f"{b:.2f}" if b < 10 else short(b, 2) for b in (self.low, self.high))
+        return "–".join(f"{b:.2f}" if b < 10 else format_value(b, 2) for b in (self.low, self.high))
 
 
 def compare(ours: Run, theirs: Run, measure: str) -> Comparison:
@@ -126,7 +126,7 @@ def verdicts(grid: Sweep, by: str, decay: float) -> list[Verdict]:
         found.append(Verdict(claim.words, claim.said, comparisons, outcomes, verdict))
 
     others = winners(other_lambdas(decay), by, decay)
-    for method in THE_THREE[:2]:
+    for method in PAPER_METHODS[:2]:
         comparisons = []
         for gamma in GAMMAS:
             usual = best[method, "tabular", gamma, 1.0]

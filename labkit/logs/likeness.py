@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import spatial
 
-from labkit._util.lazy import chunks
+from labkit._util.arrays import chunks
 
 SAMPLE, MANY = 4096, 2**16  # rows that a costly test looks at, and a cheap one
 MOST_COLUMNS, MOST_COMPARED = 64, 2000

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.lazy import chunks
+from labkit._util.arrays import chunks
 from labkit.features.scales import encoded
 from labkit.logs import arrays
 from labkit.logs.actor import GaussianActor

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.lazy import chunks
+from labkit._util.arrays import chunks
 from labkit.logs.likeness import SAMPLE, Likeness
 from labkit.logs.steps import is_whole
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit._util.lazy import chunks
+from labkit._util.arrays import chunks
 
 
 class Steps(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Note, Picture, Style, figure
 from labkit.results import Limit, Run, Sweep
 from labkit.tasks.base import Truth
@@ -135,7 +135,7 @@ def error_chart(
     if limit is not None:
         marks.append(level("GradientDICE's limit", x, limit.ratio_error / unit, LIMIT))
         if limit.ratio_error / unit < y.low:
-            error = short(limit.ratio_error, 2)
+            error = format_value(limit.ratio_error, 2)
             marks.append(Note(f"↓ the limit's error is {error}", lasting=error == "0"))
     return Chart(title, x, y, [*marks, *divergence_marks(runs, y)])
 

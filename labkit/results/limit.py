@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labkit._util.display import Tabular
+from labkit._util.display import Summarised
 from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Task, Truth
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Limit(Tabular):
+class Limit(Summarised):
     """Where linear GradientDICE ends up."""
 
     task: Task

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit import storage
-from labkit._util.display import Tabular, printable, short
+from labkit._util.display import Summarised, format_value, printable
 from labkit.results.ratio_function import RatioFunction
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def in_digits(value: float, interval: tuple[float, float]) -> str:
     """The value, as finely as shows the interval's width to two digits."""
     width = interval[1] - interval[0]
     if not (1e-9 * abs(value) + 1e-12 < width < math.inf and math.isfinite(value)):
-        return short(value, 6)
+        return format_value(value, 6)
     decimals = max(0, 1 - math.floor(math.log10(width / 2)))
     return f"{round(value, decimals) + 0:,.{decimals}f}"
 
@@ -31,7 +31,7 @@ def span(interval: tuple[float, float]) -> str:
     return " to ".join(in_digits(end, interval) for end in interval)
 
 
-class Cautioned(Tabular):
+class Cautioned(Summarised):
     """A table with warnings and a note below it, and in a notebook a picture."""
 
     warnings: Sequence[str]
@@ -80,7 +80,7 @@ class Report(Cautioned):
     def summary(self) -> tuple[str, dict[str, Any]]:
         returns = {self.quantity: self.expected_return, "truth": self.true_return}
         figures = {n: in_digits(v, self.interval) for n, v in returns.items() if v is not None}
-        size = float(short(self.effective_sample_size, 2))
+        size = float(format_value(self.effective_sample_size, 2))
         return self.title, {
             **figures,
             f"{100 * self.level:g}% interval": span(self.interval),

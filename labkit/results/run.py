@@ -10,7 +10,7 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import Tabular, short
+from labkit._util.display import Summarised, format_value
 from labkit.methods import METHODS
 from labkit.tasks.base import Truth
 
@@ -36,7 +36,7 @@ def flag_divergence(ratios: np.ndarray, errors: np.ndarray, values: np.ndarray) 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run(Tabular):
+class Run(Summarised):
     """One method at one setting, over several seeds.
 
     A seed has diverged once a measured ratio is not finite or is past ±10⁶. From then on its
@@ -86,12 +86,12 @@ class Run(Tabular):
             return self.ratio_error[:, -1]
         return np.trapezoid(self.ratio_error, self.steps) / self.steps[-1]
 
-    def outcome(self, figures: np.ndarray, digits: int = 3) -> str:
+    def format_mean(self, figures: np.ndarray, digits: int = 3) -> str:
         """The mean of one figure per seed, in words that own up to any divergence."""
         lost, seeds = int(self.diverged.sum()), len(self.diverged)
         if lost == seeds:
             return f"{lost} of {seeds} diverged"
-        mean = short(float(figures[~self.diverged].mean()), digits)
+        mean = format_value(float(figures[~self.diverged].mean()), digits)
         return f"{lost} of {seeds} diverged, the rest {mean}" if lost else mean
 
     def summary(self) -> tuple[str, dict[str, Any]]:
@@ -99,11 +99,11 @@ class Run(Tabular):
         return f"{self.label} on {truth.name}, γ = {truth.gamma:g}", {
             "seeds × steps": f"{len(self.ratio)} × {self.steps[-1]:,}",
             "learning rate, λ, ridge": ", ".join(
-                short(self.settings[name]) for name in ("lr", "lam", "ridge")
+                format_value(self.settings[name]) for name in ("lr", "lam", "ridge")
             ),
-            f"final {truth.error_name}": self.outcome(self.ratio_error[:, -1]),
+            f"final {truth.error_name}": self.format_mean(self.ratio_error[:, -1]),
             f"naive {truth.error_name}": truth.naive_error,
-            "estimated value": self.outcome(self.value[:, -1]),
+            "estimated value": self.format_mean(self.value[:, -1]),
             **truth.target,
         }
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import Tabular, short
+from labkit._util.display import Summarised, format_value
 from labkit.methods import Method
 from labkit.results.run import CRITERIA, Run, index_of
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep(Tabular):
+class Sweep(Summarised):
     """A run for each setting. `complete` is False if an interrupt cut the sweep short."""
 
     runs: tuple[Run, ...]
@@ -115,9 +115,9 @@ class Sweep(Tabular):
             for by in CRITERIA:
                 best = self.best(by)
                 setting = ", ".join(
-                    f"{n} = {short(best.describe().get(n, 'none'))}" for n in self.varied()
+                    f"{n} = {format_value(best.describe().get(n, 'none'))}" for n in self.varied()
                 )
-                figures[f"best by {by}"] = f"{best.outcome(best.scores(by))}  ({setting})"
+                figures[f"best by {by}"] = f"{best.format_mean(best.scores(by))}  ({setting})"
         return title, figures
 
     def plot(self, by: str = "auc") -> "Figure":

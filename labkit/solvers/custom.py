@@ -12,8 +12,8 @@ from numba import njit, typeof, types
 from numba.core.errors import NumbaError
 
 from labkit._util import checks, interrupts
+from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.methods import NONLINEARITIES, Method, Sample, Slopes
-from labkit.solvers.blame import Mistake, compiler_failure, plain_failure
 from labkit.solvers.compiled.simd import PACK
 
 _ORDER = ", ".join(Slopes._fields)
@@ -48,14 +48,14 @@ def _try_in_python(function: Callable[[Sample], Any], name: str) -> None:
     except Exception as error:
         fields = f". It takes one sample s, which has s.{', s.'.join(Sample._fields)}."
         about_the_sample = isinstance(error, AttributeError) and error.obj is _PROBE
-        raise Mistake(
-            f"{name} failed with {plain_failure(error)}{fields * about_the_sample}"
+        raise MethodError(
+            f"{name} failed with {describe_error(error)}{fields * about_the_sample}"
         ) from None
     if not isinstance(slopes, tuple) or len(slopes) != len(Slopes._fields):
-        raise Mistake(f"{name} must return lk.Slopes({_ORDER}), but returned {slopes!r}")
+        raise MethodError(f"{name} must return lk.Slopes({_ORDER}), but returned {slopes!r}")
     for field, slope in zip(Slopes._fields, slopes, strict=True):
         if not isinstance(slope, numbers.Real):
-            raise Mistake(f"{name}: the slope for {field} must be one number, not {slope!r}")
+            raise MethodError(f"{name}: the slope for {field} must be one number, not {slope!r}")
 
 
 def _compile(slopes: Any, name: str) -> tuple[Any, bool]:
@@ -64,13 +64,13 @@ def _compile(slopes: Any, name: str) -> tuple[Any, bool]:
     try:
         compiled.compile((typeof(_PROBE),))
     except Exception as error:  # numba's own overloads fail with errors of any type
-        reason = compiler_failure(error, slopes.__code__)
-        raise Mistake(
+        reason = describe_compiler_error(error, slopes.__code__)
+        raise MethodError(
             f"{name} runs in Python but cannot be compiled: {reason}. "
             "Keep to arithmetic, `if`, and scalar functions of `math` or NumPy."
         ) from None
     if isinstance(compiled.nopython_signatures[0].return_type, types.Optional):
-        raise Mistake(f"{name} must return lk.Slopes({_ORDER}) on every branch of its `if`")
+        raise MethodError(f"{name} must return lk.Slopes({_ORDER}) on every branch of its `if`")
     lanes = [
         types.float64 if field in ("gamma", "mass", "reward") else PACK for field in Sample._fields
     ]
@@ -107,7 +107,7 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     try:
         with interrupts.deferred():  # numba imports much of itself at its first compilation
             compiled, arithmetic = _compile(slopes, name)
-    except Mistake:
+    except MethodError:
         if "print" in calls:
             return as_written
         raise

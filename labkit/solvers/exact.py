@@ -10,7 +10,7 @@ from labkit._util.threads import serial_blas
 from labkit.results import Limit, RatioFunction
 from labkit.solvers.tables import NoUniqueLimit, fit_table
 from labkit.tasks.base import Task, checked
-from labkit.tasks.flow import Design, Moments
+from labkit.tasks.mrp import Design, Moments
 
 SINGULAR = 1e-12  # a reciprocal condition number below this leaves too few correct digits
 LARGE_TABLE = 300  # pairs, past which a sparse solve is the quicker
@@ -80,7 +80,7 @@ def solve(
     """
     features, lam = checked(task).chosen(features), checks.number("lam (λ)", lam)
     ridge = checks.number("ridge", task.suited(features)["ridge"] if ridge is None else ridge)
-    design = task.design(features)
+    design = task.feature_matrix(features)
     with serial_blas():
         weights = fitted_weights(design, task.gamma, lam, ridge)
         ratio, value = design.outputs(task.evaluation_rows, weights), design.reward @ weights

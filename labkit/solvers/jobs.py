@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.threads import Stop, cores, serial_blas
+from labkit._util.threads import StopSignal, cores, serial_blas
 from labkit.results import Curves, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
@@ -32,7 +32,7 @@ class Job:
     seeds: tuple[int, ...]
     places: tuple[int, ...]  # of the lanes among the requests
 
-    def __call__(self, stop: Stop) -> list[Curves]:
+    def __call__(self, stop: StopSignal) -> list[Curves]:
         with serial_blas():
             return self.solver.run(self.lanes, self.seeds, stop)
 

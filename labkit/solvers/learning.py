@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from labkit._util.threads import Stop, current_stop, run_all
+from labkit._util.threads import StopSignal, current_stop, run_all
 from labkit.methods import Method
 from labkit.results import Run
 from labkit.solvers.jobs import gather, plan
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.base import Task, checked
 
 
@@ -52,7 +52,7 @@ def learn(
         numbers slowly. It runs your method as Python, so `print` and a debugger work inside it.
     """
     given = {name: value for name, value in locals().items() if name not in ("task", "method")}
-    jobs = plan([(checked(task), settings := resolve(task, method, given))])
+    jobs = plan([(checked(task), settings := make_settings(task, method, given))])
     if settings.solver == "plain":  # on this thread, where printing and debuggers work
-        return gather(jobs, [job(Stop(current_stop.get())) for job in jobs])[0]
+        return gather(jobs, [job(StopSignal(current_stop.get())) for job in jobs])[0]
     return gather(jobs, run_all(jobs))[0]

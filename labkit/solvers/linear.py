@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from labkit._util.lazy import chunks
-from labkit._util.threads import Stop
+from labkit._util.arrays import chunks
+from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES
 from labkit.results import Curves, flag_divergence
 from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
-from labkit.tasks.flow import Design
+from labkit.tasks.mrp import Design
 
 
 def step_sizes(begin: int, end: int, decay: float) -> np.ndarray:
@@ -32,7 +32,7 @@ def first_weights(
     if design.features is None:
         thetas[:, :-1] = rng.uniform(-1, 1, 2 * k) * np.sqrt(2 / k)
     else:
-        naive = design.flow.naive_ratio(gamma)
+        naive = design.mrp.naive_ratio(gamma)
         outputs = [NONLINEARITIES[s.nonlinearity].inverse(naive) for s in lanes]
         thetas[:, k:-1] = np.outer(outputs, design.features.constant)
     for theta, s in zip(thetas, lanes, strict=True):
@@ -49,7 +49,7 @@ class LinearSolver(ABC):
     """
 
     def __init__(self, task: Task, features: Any) -> None:
-        self.task, self.features, self.design = task, features, task.design(features)
+        self.task, self.features, self.design = task, features, task.feature_matrix(features)
         self.truth = task.truth  # on a log this fits networks, which must not happen in every job
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,7 +57,7 @@ class LinearSolver(ABC):
 
     @cached_property
     def sampler(self) -> Sampler:
-        return make_sampler(self.task.flow, self.task.gamma)
+        return make_sampler(self.task.mrp, self.task.gamma)
 
     @cached_property
     def _evaluation(self) -> Any:
@@ -65,7 +65,7 @@ class LinearSolver(ABC):
 
     @cached_property
     def _reward_weights(self) -> np.ndarray:
-        return self.task.flow.sampling * self.task.flow.rewards
+        return self.task.mrp.sampling * self.task.mrp.rewards
 
     def work(self, settings: Settings) -> int:
         """About how many weights one step of one lane touches."""
@@ -79,7 +79,9 @@ class LinearSolver(ABC):
         return 8 * settings.points * (2 * self.design.size + 4 * len(self.task.evaluation_rows))
 
     @abstractmethod
-    def paths(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> np.ndarray:
+    def paths(
+        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> np.ndarray:
         """θ = (κ, w, η) at each mark, as [seeds, lanes, marks, 2k + 1]."""
 
     def _ratios(self, matrix: Any, weights: np.ndarray, nonlinearity: str) -> np.ndarray:
@@ -115,7 +117,9 @@ class LinearSolver(ABC):
             values = self._values(weights, nonlinearity, ratios)
             return flag_divergence(ratios, self.task.score(ratios, values), values)
 
-    def run(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> list[Curves]:
+    def run(
+        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> list[Curves]:
         """Each lane's curves over these seeds."""
         curves = []
         for path, s in zip(self.paths(lanes, seeds, stop).swapaxes(0, 1), lanes, strict=True):

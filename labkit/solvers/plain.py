@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.lazy import dense
-from labkit._util.threads import Stop
+from labkit._util.arrays import dense
+from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers import sampling
 from labkit.solvers.linear import LinearSolver, first_weights
-from labkit.solvers.settings import Settings, resolve
+from labkit.solvers.settings import Settings, make_settings
 from labkit.tasks.base import Task, checked
 
 
@@ -54,9 +54,9 @@ def iterates(
 
 
 class PlainSolver(LinearSolver):
-    def _samples(self, words: np.ndarray, stop: Stop) -> Iterator[tuple[Any, ...]]:
+    def _samples(self, words: np.ndarray, stop: StopSignal) -> Iterator[tuple[Any, ...]]:
         """The features of the data pair, its successor and a first pair; its mass and reward."""
-        flow, count = self.task.flow, max(1, 2**14 // self.design.size)
+        flow, count = self.task.mrp, max(1, 2**14 // self.design.size)
         _, mass = flow.restart_and_mass(self.task.gamma)
         while True:
             stop.check()
@@ -66,10 +66,12 @@ class PlainSolver(LinearSolver):
             x = x.astype(float) * exists[..., None]
             yield from zip(*x, mass[rows[0]], flow.rewards[rows[0]], strict=True)
 
-    def paths(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> np.ndarray:
+    def paths(
+        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> np.ndarray:
         found = np.full((len(seeds), len(lanes), lanes[0].points, 2 * self.design.size + 1), np.nan)
         for (i, seed), (j, settings) in itertools.product(enumerate(seeds), enumerate(lanes)):
-            rng, marks = sampling.stream(seed), {t: n for n, t in enumerate(settings.marks())}
+            rng, marks = sampling.stream(seed), {t: n for n, t in enumerate(settings.checkpoints())}
             (start,) = first_weights(self.design, self.task.gamma, [settings], rng)
             drawn = self._samples(sampling.state_of(rng), stop)
             with np.errstate(all="ignore"), contextlib.suppress(OverflowError):  # it has diverged
@@ -98,9 +100,9 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> Samp
     """
     count, features = checks.count("count", count), checked(task).chosen(features)
     checks.memory(f"{count:,} samples", 36 * count, "Ask for fewer.")
-    settings = resolve(task, "gradientdice", {"features": features, "seeds": [seed]})
-    sampler, rng = sampling.make_sampler(task.flow, task.gamma), sampling.stream(*settings.seeds)
-    (theta,) = first_weights(task.design(features), task.gamma, [settings], rng)
+    settings = make_settings(task, "gradientdice", {"features": features, "seeds": [seed]})
+    sampler, rng = sampling.make_sampler(task.mrp, task.gamma), sampling.stream(*settings.seeds)
+    (theta,) = first_weights(task.feature_matrix(features), task.gamma, [settings], rng)
     kappa, w = theta[:-1].reshape(2, -1)
     triples = sampling.draw(*sampler, sampling.state_of(rng), count)
     return Samples(kappa, w, triples.astype(np.int64))

@@ -11,7 +11,7 @@ from numba import uint64
 from numba.extending import register_jitable
 
 from labkit._util.compiling import cached
-from labkit.tasks.flow import Flow
+from labkit.tasks.mrp import Flow
 
 
 class Sampler(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from labkit import methods
 from labkit._util import checks, devices
-from labkit.methods import NONLINEARITIES, THE_THREE, Method
+from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method
 from labkit.results import Curves, Run
 from labkit.solvers.neural import recipes
 from labkit.tasks.base import Task, Truth
@@ -40,9 +40,9 @@ class Settings:
     @property
     def of_the_three(self) -> bool:
         """Whether this is GradientDICE, GenDICE or DualDICE, with its own nonlinearity."""
-        return self.method.name in THE_THREE and self.nonlinearity == self.method.nonlinearity
+        return self.method.name in PAPER_METHODS and self.nonlinearity == self.method.nonlinearity
 
-    def marks(self) -> np.ndarray:
+    def checkpoints(self) -> np.ndarray:
         """The steps at which a run is measured."""
         return np.linspace(0, self.steps, self.points).round().astype(np.int64)
 
@@ -58,7 +58,7 @@ class Settings:
     def joined(self, truth: Truth, parts: Iterable[Curves]) -> Run:
         """The run whose seeds gave these curves, as far as they go."""
         curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-        return Run(truth, self.arguments(), self.marks()[: curves.value.shape[1]], *curves)
+        return Run(truth, self.arguments(), self.checkpoints()[: curves.value.shape[1]], *curves)
 
 
 def seed_list(seeds: Any) -> tuple[int, ...]:
@@ -104,7 +104,7 @@ def _defaults(task: Task, method: Method, features: Any, recipe: str | None) -> 
     return found | {"lr": pace * found["lr"], "critic_lr": critic_pace * pace * found["lr"]}
 
 
-def resolve(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
+def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
     """Fill in what is None from the method's and the task's defaults, and check everything."""
     solver = checks.choice("solver", given.get("solver") or "compiled", SOLVERS)
     method = methods.find(method, uncompiled=solver == "plain")

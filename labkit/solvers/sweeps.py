@@ -11,11 +11,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from labkit._util.display import unattended
-from labkit._util.threads import Stop, current_stop, run_all, serial_blas
+from labkit._util.threads import StopSignal, current_stop, run_all, serial_blas
 from labkit.methods import Method, find_all
 from labkit.results import Curves, Sweep
 from labkit.solvers.jobs import Job, gather, plan, refuse_past_limit
-from labkit.solvers.settings import MOST_SEEDS, Settings, resolve
+from labkit.solvers.settings import MOST_SEEDS, Settings, make_settings
 from labkit.tasks.base import Task, checked
 
 MOST_SETTINGS = 100_000
@@ -45,23 +45,23 @@ def _crossed(task: Any, method: Any, settings: dict[str, Any]) -> list[tuple[Tas
         raise ValueError(f"too large: {count:,} settings, and the limit is {MOST_SETTINGS:,}")
     requests = []
     for each, way, *values in itertools.product(tasks, methods, *options.values()):
-        requests.append((each, resolve(each, way, dict(zip(options, values, strict=True)))))
+        requests.append((each, make_settings(each, way, dict(zip(options, values, strict=True)))))
         if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
             refuse_past_limit(requests, copies=count)
     return requests
 
 
-def run_here(requests: Sequence[tuple[Task, Settings]]) -> Sweep:
+def run_requests(requests: Sequence[tuple[Task, Settings]]) -> Sweep:
     jobs = plan(requests)
     return Sweep(tuple(gather(jobs, run_all(jobs))))
 
 
-def local_sweep(task: Any, method: Any, **settings: Any) -> Sweep:
+def silent_sweep(task: Any, method: Any, **settings: Any) -> Sweep:
     """`sweep` for a panel: on this process's threads, and silent."""
-    return run_here(_crossed(task, method, settings))
+    return run_requests(_crossed(task, method, settings))
 
 
-def _numbered(number: int, job: Job, stop: Stop) -> tuple[int, list[Curves]]:
+def _numbered(number: int, job: Job, stop: StopSignal) -> tuple[int, list[Curves]]:
     return number, job(stop)
 
 
@@ -82,7 +82,7 @@ def sweep(
     """
     jobs = plan(_crossed(task, method, {"features": features, **settings}))
     results: list[list[Curves] | None] = [None] * len(jobs)
-    stop = Stop(current_stop.get())
+    stop = StopSignal(current_stop.get())
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
     streams = backend.supports_return_generator  # "multiprocessing" gives all results at the end
     parallel = joblib.Parallel(

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import gmres, spsolve
 
 from labkit.tasks.finite import closed_classes
-from labkit.tasks.flow import Design
+from labkit.tasks.mrp import Design
 from labkit.tasks.state_flow import StateFlow
 
 SMALL, ITERATIONS = 500, 100  # unknowns that are factorised at once; and GMRES's between restarts
@@ -39,7 +39,7 @@ def solved(system: sparse.sparray, target: np.ndarray) -> np.ndarray:
 
 def fit_table(design: Design, gamma: float) -> TableFit:
     """One system in the states' occupancy and the inflow, which stays regular up to γ = 1."""
-    flow, X = design.flow, design.matrix
+    flow, X = design.mrp, design.matrix
     assert isinstance(flow, StateFlow)
     share = flow.sampling @ X
     per_share = np.divide(1, share, out=np.zeros_like(share), where=share > 0)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.display import Tabular
-from labkit._util.lazy import dense
-from labkit.tasks.flow import Design, Flow
+from labkit._util.arrays import dense
+from labkit._util.display import Summarised
+from labkit.tasks.mrp import Design, Flow
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +37,12 @@ class Truth:
         return {"checked value": self.checked_value}
 
 
-class Task(Tabular, ABC):
+class Task(Summarised, ABC):
     """A policy to evaluate, and the data to evaluate it from."""
 
     name: str
     gamma: float
-    flow: Flow
+    mrp: Flow
     evaluation_rows: np.ndarray  # the flow's rows on which a ratio is reported
     evaluation_weights: np.ndarray  # their weights in the ratio error; they sum to 1
     true_ratio: np.ndarray | None
@@ -69,7 +69,7 @@ class Task(Tabular, ABC):
         """A user's features, checked to be of the kind that this task takes."""
 
     @abstractmethod
-    def design(self, features: Any) -> Design:
+    def feature_matrix(self, features: Any) -> Design:
         """The named or given features on this task's rows."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Task(Tabular, ABC):
         """X, [rows, k], which `lk.samples` indexes. With "neural", the networks' inputs."""
         if isinstance(features := self.chosen(features, "neural"), str) and features == "neural":
             return self.network_inputs(raw=False).copy()
-        matrix = self.design(features).matrix
+        matrix = self.feature_matrix(features).matrix
         checks.memory("every row's features", 8 * math.prod(matrix.shape), "Use a smaller task.")
         return np.array(dense(matrix))
 
@@ -108,11 +108,11 @@ class Task(Tabular, ABC):
         return self.error(ratios)
 
     @property
-    def per_step(self) -> bool:
+    def is_average_reward(self) -> bool:
         return self.gamma == 1 and self.horizon is None
 
     @property
-    def steps_in_return(self) -> float:
+    def effective_horizon(self) -> float:
         """Σ γᵗ, which turns a value into a return."""
         if self.gamma == 1:
             return self.horizon or 1
@@ -121,7 +121,7 @@ class Task(Tabular, ABC):
     @property
     def true_return(self) -> float | None:
         """The expected discounted return; at γ = 1 with no horizon, the reward per step."""
-        return None if self.true_value is None else self.true_value * self.steps_in_return
+        return None if self.true_value is None else self.true_value * self.effective_horizon
 
     @cached_property
     def naive_error(self) -> float:
@@ -131,7 +131,7 @@ class Task(Tabular, ABC):
     @cached_property
     def naive_value(self) -> float:
         """The data's mean reward, which is the value that τ ≡ 1 gives."""
-        return float(np.sum(self.flow.sampling * self.flow.rewards))
+        return float(np.sum(self.mrp.sampling * self.mrp.rewards))
 
     @cached_property
     def truth(self) -> Truth:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from labkit._util.lazy import LazyRows
+from labkit._util.arrays import LazyMatrix
 from labkit.features import basis, inputs
 from labkit.features.maps import Family, FeatureMap, Features
 from labkit.features.own import own_features
 from labkit.features.waves import random_waves
-from labkit.tasks.flow import Design, Flow
+from labkit.tasks.mrp import Design, Flow
 from labkit.tasks.pair_rows import PairRows
 from labkit.tasks.rows import Rows
 from labkit.tasks.table_rows import TableRows
@@ -36,19 +36,19 @@ class Designs:
     _kept: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
-    def flow(self) -> Flow:
-        return self.rows.flow()
+    def mrp(self) -> Flow:
+        return self.rows.mrp()
 
     def matrix(self, of: FeatureMap) -> Any:
         """The map on every row: sparse, or made when it is asked for."""
         rows = self.rows
         if sparse.issparse(probe := of(rows.pairs(np.arange(1)))):
             return of(rows.pairs(np.arange(len(rows))))
-        return LazyRows((len(rows), probe.size), lambda some: of(rows.pairs(some)))
+        return LazyMatrix((len(rows), probe.size), lambda some: of(rows.pairs(some)))
 
     def fitted(self, features: Features) -> Design:
         matrix = self.matrix(features.of)
-        return Design(self.flow, matrix, features, is_table=sparse.issparse(matrix))
+        return Design(self.mrp, matrix, features, is_table=sparse.issparse(matrix))
 
     def of(self, features: str | Callable[..., Any]) -> Design:
         if callable(features):  # not kept, since what a function reads may change between calls

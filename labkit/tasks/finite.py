@@ -15,7 +15,7 @@ from labkit._util import checks
 from labkit.features.basis import table
 from labkit.features.maps import checked_pairs
 from labkit.tasks.base import Task
-from labkit.tasks.flow import Design
+from labkit.tasks.mrp import Design
 from labkit.tasks.state_flow import StateFlow
 
 MOST_STATES = 5000
@@ -154,7 +154,7 @@ class FiniteTask(Task):
         return {}
 
     @property
-    def flow(self) -> StateFlow:  # type: ignore[override]
+    def mrp(self) -> StateFlow:  # type: ignore[override]
         if "flow" not in self._kept:
             self._kept["flow"] = self._flow()
         return self._kept["flow"]
@@ -190,9 +190,9 @@ class FiniteTask(Task):
     def own_features(self, features: Any) -> np.ndarray:
         return checks.array("features", features, "S*A k", {"S*A": self.policy.size})
 
-    def design(self, features: Any) -> Design:
+    def feature_matrix(self, features: Any) -> Design:
         if not isinstance(features := self.chosen(features), str):
-            return Design(self.flow, sparse.csr_array(features))
+            return Design(self.mrp, sparse.csr_array(features))
         kept = self._kept if self.policy.size <= KEPT_PAIRS else {}
         if features not in kept:
             kept[features] = self._named_design(features)
@@ -200,9 +200,9 @@ class FiniteTask(Task):
 
     def _named_design(self, name: str) -> Design:
         if name == "tabular":
-            return Design(self.flow, table(self.policy.size), is_table=bool(self.sampling.all()))
+            return Design(self.mrp, table(self.policy.size), is_table=bool(self.sampling.all()))
         if name in self.named_features:
-            return Design(self.flow, self.named_features[name])
+            return Design(self.mrp, self.named_features[name])
         raise ValueError(
             f'features="{name}" is not defined on this task: pass "tabular", or your own '
             f"features as an array [S*A, k] with S*A = {self.policy.size}"

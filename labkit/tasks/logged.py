@@ -11,7 +11,7 @@ from labkit._util import checks
 from labkit.features.maps import FeatureMap
 from labkit.tasks.base import Task
 from labkit.tasks.designs import Designs
-from labkit.tasks.flow import Design, Flow
+from labkit.tasks.mrp import Design, Flow
 from labkit.tasks.rows import Rows
 
 MOST_REPORTED = 50_000  # rows on which a run's ratio is kept
@@ -43,7 +43,7 @@ class LoggedTask(Task):
         if self.horizon is None or reached == self.horizon:
             return
         cut = 1 - np.sum(steps.following < 0) / len(steps.firsts)
-        seen = np.sum(gamma ** np.arange(reached)) / self.steps_in_return
+        seen = np.sum(gamma ** np.arange(reached)) / self.effective_horizon
         if cut * (1 - seen) > UNSEEN_SHARE:
             raise ValueError(
                 f"horizon = {self.horizon:,} is longer than the logged episodes, which are cut "
@@ -53,8 +53,8 @@ class LoggedTask(Task):
             )
 
     @property
-    def flow(self) -> Flow:  # type: ignore[override]
-        return self.designs.flow
+    def mrp(self) -> Flow:  # type: ignore[override]
+        return self.designs.mrp
 
     @cached_property
     def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
@@ -77,14 +77,14 @@ class LoggedTask(Task):
     @cached_property
     def offset(self) -> float:
         """The mean reward, if every policy collects a reward at every step; and otherwise 0."""
-        return self.naive_value if self.per_step or not self.terminations.any() else 0.0
+        return self.naive_value if self.is_average_reward or not self.terminations.any() else 0.0
 
     def at(self, gamma: float) -> "LoggedTask":
         return LoggedTask(self.designs, gamma, self._check)
 
     def suited(self, features: Any) -> Mapping[str, Any]:
         """At λ = 1 a termination's mass, up to 1/(1−γ), would make any useful rate diverge."""
-        stiffness = self.flow.sampling @ self.flow.restart_and_mass(self.gamma)[1] ** 2
+        stiffness = self.mrp.sampling @ self.mrp.restart_and_mass(self.gamma)[1] ** 2
         return {**self.designs.suited(features), "lam": 2.0 ** -round(np.log2(stiffness))}
 
     def own_features(self, features: Any) -> Any:
@@ -95,7 +95,7 @@ class LoggedTask(Task):
             )
         return features
 
-    def design(self, features: Any) -> Design:
+    def feature_matrix(self, features: Any) -> Design:
         return self.designs.of(self.chosen(features))
 
     def ratio_function(self, design: Any, weights: np.ndarray) -> Callable[..., np.ndarray]:
@@ -111,6 +111,6 @@ class LoggedTask(Task):
         return f"{self.name.capitalize()}, γ = {self.gamma:g}", {
             "read as": self.rows.reading,
             "horizon": self.horizon or "none",
-            "features": self.design(None).words,
+            "features": self.feature_matrix(None).words,
             "naive value": self.naive_value,
         }

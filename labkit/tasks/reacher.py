@@ -16,8 +16,8 @@ from labkit.logs.episodes import read
 from labkit.tasks.base import Task
 from labkit.tasks.designs import WHITENED, Designs, on_pairs
 from labkit.tasks.discreteness import make_rows
-from labkit.tasks.flow import Design
 from labkit.tasks.logged import LoggedTask
+from labkit.tasks.mrp import Design
 from labkit.tasks.pair_rows import PairRows
 
 FILE_NAME, FILE_KIND, FORMAT_VERSION = "reacher.npz", "Reacher data", 1
@@ -106,8 +106,8 @@ class Reacher(LoggedTask):
     def suited(self, features: Any) -> Mapping[str, Any]:
         return NETWORKS if features == "neural" else self.designs.suited(features)
 
-    def design(self, features: Any) -> Design:
-        design = super().design(features)
+    def feature_matrix(self, features: Any) -> Design:
+        design = super().feature_matrix(features)
         design.matrix.whole()  # the sliders come back to every row
         return design
 

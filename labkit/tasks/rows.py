@@ -11,7 +11,7 @@ from scipy import sparse, spatial
 from labkit.features.maps import Pairs, checked_pairs
 from labkit.logs import arrays
 from labkit.logs.steps import Steps
-from labkit.tasks.flow import Flow
+from labkit.tasks.mrp import Flow
 
 SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
 
@@ -67,7 +67,7 @@ class Rows(ABC):
         vector[: len(self.steps.t)] = logged
         return vector
 
-    def flow(self) -> Flow:
+    def mrp(self) -> Flow:
         """A state that the log lacks ends the episode."""
         steps, count, start = self.steps, len(self.steps.t), self.starts.mean(axis=0)
         ending = 1 - self.moves.sum(axis=1)[:count]

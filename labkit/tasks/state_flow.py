@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from labkit.tasks.flow import Flow
+from labkit.tasks.mrp import Flow
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,13 +121,13 @@ class TableRows(Rows):
         shape = self.arrivals.shape[::-1]
         return sparse.csr_array((chances[pairs], (state[pairs], len(self.pair) + pairs)), shape)
 
-    def flow(self) -> StateFlow:
+    def mrp(self) -> StateFlow:
         acts = self.acts()
         known = acts.sum(axis=1) > 0
         begin = self.begins.sum(axis=0) * known
         begin = begin if begin.any() else known
         return StateFlow(
-            **vars(super().flow()),
+            **vars(super().mrp()),
             arrivals=self.arrivals @ sparse.diags_array(1.0 * known),
             acts=acts,
             begin=begin / begin.sum(),

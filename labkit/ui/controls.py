@@ -11,7 +11,7 @@ import traitlets
 
 from labkit import methods
 from labkit._util import checks
-from labkit.methods import THE_THREE, Method
+from labkit.methods import PAPER_METHODS, Method
 
 Control = Callable[[str, Any], Any]
 
@@ -148,7 +148,7 @@ class MethodBoxes(widgets.HBox):
     def __init__(self, name: str, value: Any) -> None:
         given = [value] if isinstance(value, str | Method) or callable(value) else value
         chosen = methods.find_all(given)
-        offered = dict.fromkeys([*map(methods.find, THE_THREE), *chosen])
+        offered = dict.fromkeys([*map(methods.find, PAPER_METHODS), *chosen])
         self._boxes = {
             method.name if method in methods.METHODS.values() else method: widgets.Checkbox(
                 method in chosen, description=method.label, indent=False, layout={"width": "auto"}
@@ -179,5 +179,5 @@ RIDGE = stops(
 )
 FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))
-METHOD = menu("method", {name: methods.METHODS[name].label for name in THE_THREE})
+METHOD = menu("method", {name: methods.METHODS[name].label for name in PAPER_METHODS})
 CRITERION = menu("judge by", {"auc": "area under the curve", "final": "final error"})

@@ -17,7 +17,7 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from labkit._util.display import Printable, unattended
-from labkit.solvers.blame import plain_failure
+from labkit._util.tracebacks import describe_error
 from labkit.ui import code, export, frames, kernel
 from labkit.ui.controls import Control
 from labkit.ui.frames import Drawn, Frame
@@ -123,7 +123,7 @@ class Panel(Printable, widgets.VBox):
             self._still.update()
 
     def _fail(self, error: BaseException) -> None:
-        self._screen.blank(f"This setting could not be drawn. {plain_failure(error)}")
+        self._screen.blank(f"This setting could not be drawn. {describe_error(error)}")
 
     def wait(self) -> "Panel":
         """Return once the picture matches the controls."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from labkit._util.threads import Abandoned, Stop, current_stop, serial_blas
+from labkit._util.threads import Cancelled, StopSignal, current_stop, serial_blas
 
 # Work this young may finish although it is out of date. Without that, a dragged slider would
 # abandon every picture before it was drawn.
@@ -34,7 +34,7 @@ class Scheduler:
         self._lock = threading.RLock()
         self._steps: Iterator[None] | None = None  # what is left to do
         self._thread: threading.Thread | None = None
-        self._stop, self._began, self._halt_at = Stop(), 0.0, math.inf
+        self._stop, self._began, self._halt_at = StopSignal(), 0.0, math.inf
         self._stale = False
 
     def restart(self) -> None:
@@ -92,7 +92,7 @@ class Scheduler:
                 self._report("done" if self._steps is None else "stopped")
                 self._thread = None
                 return None
-            self._stop = Stop()
+            self._stop = StopSignal()
             self._stop.request(at=self._halt_at)
             current_stop.set(self._stop)
             return self._steps
@@ -103,7 +103,7 @@ class Scheduler:
                 next(steps)
         except StopIteration:
             self._steps = None
-        except Abandoned:  # in the middle of a step, so a resumption has to begin again
+        except Cancelled:  # in the middle of a step, so a resumption has to begin again
             self._steps = self._work()
         except BaseException as error:
             self._steps = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 from labkit.methods import find
 from labkit.ui.controls import Control, Player
 
@@ -63,6 +63,6 @@ def plain(value: Any) -> Any:
 
 def in_words(values: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{SYMBOLS.get(name, name.replace('_', ' '))} = {short(plain(value))}"
+        f"{SYMBOLS.get(name, name.replace('_', ' '))} = {format_value(plain(value))}"
         for name, value in values.items()
     )

@@ -82,7 +82,7 @@ def _rates_of(rates: Any, run: int) -> tuple[Any, ...]:
 
 @_inlined
 def _three_ratios(which: Any, z: Any) -> tuple[Any, Any]:
-    """τ and dτ/dz of the method at this place in THE_THREE, which can differ from lane to lane."""
+    """τ and dτ/dz of the method at this place in PAPER_METHODS, which can differ from lane to lane."""
     return pick(which, z, z * z, z), pick(which, 1.0, 2 * z, 1.0)
 
 

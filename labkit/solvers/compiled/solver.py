@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from labkit._util.threads import Stop
-from labkit.methods import THE_THREE
+from labkit._util.threads import StopSignal
+from labkit.methods import PAPER_METHODS
 from labkit.solvers.compiled import kernel
 from labkit.solvers.compiled.simd import LANES, aligned
 from labkit.solvers.linear import LinearSolver, first_weights, step_sizes
@@ -40,7 +40,7 @@ def _pack(matrix: Any) -> tuple[int, np.ndarray, np.ndarray]:
 
 
 def _rates(s: Settings) -> list[float]:
-    which = THE_THREE.index(s.method.name) if s.of_the_three else 0
+    which = PAPER_METHODS.index(s.method.name) if s.of_the_three else 0
     return [which, s.lr, s.critic_lr, s.lam, s.ridge, s.radius]
 
 
@@ -60,8 +60,8 @@ class CompiledSolver(LinearSolver):
 
     @cached_property
     def _rows(self) -> tuple[np.ndarray, ...]:
-        _, mass = self.task.flow.restart_and_mass(self.task.gamma)
-        return self.columns.ravel(), self.entries.ravel(), mass, self.task.flow.rewards
+        _, mass = self.task.mrp.restart_and_mass(self.task.gamma)
+        return self.columns.ravel(), self.entries.ravel(), mass, self.task.mrp.rewards
 
     @cached_property
     def _digest(self) -> bytes:
@@ -78,7 +78,7 @@ class CompiledSolver(LinearSolver):
         return samples
 
     def paths(
-        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop, **given: Any
+        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal, **given: Any
     ) -> np.ndarray:
         *_, whole = self.growing_paths(lanes, seeds, stop, stop.in_a_panel, **given)
         return whole
@@ -87,7 +87,7 @@ class CompiledSolver(LinearSolver):
         self,
         lanes: Sequence[Settings],
         seeds: Sequence[int],
-        stop: Stop,
+        stop: StopSignal,
         keep: bool,
         marks: np.ndarray | None = None,
         start: np.ndarray | None = None,
@@ -100,7 +100,7 @@ class CompiledSolver(LinearSolver):
         """
         rows, gamma = self._rows, self.task.gamma
         shared, projected = lanes[0], lanes[0].method.projected
-        marks = shared.marks() if marks is None else marks
+        marks = shared.checkpoints() if marks is None else marks
         update, packed, runs = self._kernel(lanes)
         (rates,) = _laid_out(np.array([[_rates(s) for s in lanes]]), packed)
         ridged, words = any(s.ridge for s in lanes), []

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from labkit._util.threads import Stop, run_all
+from labkit._util.threads import StopSignal, run_all
 from labkit.results import Curves, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.settings import Settings
@@ -19,10 +19,12 @@ def stream(task: Task, requests: Sequence[Settings], stages: int) -> Iterator[li
     """
     shared = requests[0]
     solver = CompiledSolver(task, shared.features)
-    growing = {seed: solver.growing_paths(requests, [seed], Stop(), True) for seed in shared.seeds}
+    growing = {
+        seed: solver.growing_paths(requests, [seed], StopSignal(), True) for seed in shared.seeds
+    }
     reached: dict[int, np.ndarray] = {}
 
-    def reach(seed: int, points: int, stop: Stop) -> list[Curves]:
+    def reach(seed: int, points: int, stop: StopSignal) -> list[Curves]:
         while seed not in reached or reached[seed].shape[2] < points:
             stop.check()
             reached[seed] = next(growing[seed])
@@ -30,6 +32,6 @@ def stream(task: Task, requests: Sequence[Settings], stages: int) -> Iterator[li
         return [solver.measure(path[:, :points], s.nonlinearity) for path, s in paths]
 
     for stage in range(1, stages + 1):
-        points = 1 + (len(shared.marks()) - 1) * stage // stages
+        points = 1 + (len(shared.checkpoints()) - 1) * stage // stages
         by_seed = run_all([partial(reach, seed, points) for seed in shared.seeds])
         yield [s.joined(solver.truth, parts) for s, *parts in zip(requests, *by_seed, strict=True)]

@@ -16,7 +16,7 @@ from numba.extending import is_jitted
 
 from labkit._util import checks
 from labkit._util.devices import serial_torch
-from labkit._util.threads import Stop, cores, run_all
+from labkit._util.threads import StopSignal, cores, run_all
 from labkit.methods import NONLINEARITIES, Sample
 from labkit.results import Curves, Run, flag_divergence
 from labkit.solvers import sampling
@@ -42,7 +42,7 @@ class NeuralSolver:
 
     @cached_property
     def sampler(self) -> sampling.Sampler:
-        return sampling.make_sampler(self.task.flow, self.task.gamma)
+        return sampling.make_sampler(self.task.mrp, self.task.gamma)
 
     def inputs(self, settings: Settings) -> np.ndarray:
         return self.task.network_inputs(RECIPES[str(settings.recipe)].raw_inputs)
@@ -57,12 +57,14 @@ class NeuralSolver:
             seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)
         ]
 
-    def run(self, lanes: Sequence[Settings], seeds: Sequence[int], stop: Stop) -> list[Curves]:
+    def run(
+        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> list[Curves]:
         """Each lane's curves over these seeds."""
         curves = []
         for settings in lanes:
             team = Team(self, settings, seeds)
-            for mark in settings.marks():
+            for mark in settings.checkpoints():
                 team.reach(int(mark), stop)
             curves.append(team.curves())
         return curves
@@ -75,7 +77,7 @@ class Team:
         task, recipe = solver.task, RECIPES[str(settings.recipe)]
         self.task, self.settings, self.recipe, self.sampler = task, settings, recipe, solver.sampler
         self.output = NONLINEARITIES[settings.nonlinearity]
-        self.mass = task.flow.restart_and_mass(task.gamma)[1]
+        self.mass = task.mrp.restart_and_mass(task.gamma)[1]
         self.step, self.eta = 0, np.zeros((len(seeds), 1))
         self.errors: list[np.ndarray] = []
         self.values: list[np.ndarray] = []
@@ -90,7 +92,7 @@ class Team:
         size = inputs.shape[1]
         self.rows_at_once = min(1024, max(1, SLICE_WORK // size))
         first = math.sqrt(max(1, WIDTH / size)) if recipe.normalised_start else 1.0
-        naive = self.output.inverse(task.flow.naive_ratio(task.gamma))
+        naive = self.output.inverse(task.mrp.naive_ratio(task.gamma))
         last, unit = (0.0, naive) if recipe.normalised_start else (1e-3, 0.0)
         with serial_torch():
             self.inputs = torch.from_numpy(inputs).to(settings.device)
@@ -103,7 +105,7 @@ class Team:
             )
             self.shown = self.ratio.weights.clone() if recipe.averaged else self.ratio.weights
 
-    def reach(self, mark: int, stop: Stop) -> None:
+    def reach(self, mark: int, stop: StopSignal) -> None:
         """Train until step `mark`, and measure there."""
         with serial_torch(), np.errstate(all="ignore"):  # divergence is a result
             while self.step < mark:
@@ -119,7 +121,7 @@ class Team:
 
     def _accumulate(self, count: int) -> np.ndarray:
         """Add `count` new samples' shares to both gradients, and return their share of η's."""
-        settings, flow, gamma = self.settings, self.task.flow, self.task.gamma
+        settings, flow, gamma = self.settings, self.task.mrp, self.task.gamma
         drawn = [sampling.draw(*self.sampler, words, count).T for words in self.words]
         rows = np.array(drawn, dtype=np.int64)  # [seeds, (data, successor, first), count]
         here, goes_on = rows[:, 0], rows[:, 1] < len(self.mass)
@@ -143,7 +145,7 @@ class Team:
         self.critic.backward(slopes[:, 1:4].flatten(1).contiguous(), critic_trace)
         return d[:, 4].sum(axis=1, keepdims=True)
 
-    def _update(self, stop: Stop) -> None:
+    def _update(self, stop: StopSignal) -> None:
         settings, d_eta = self.settings, np.zeros_like(self.eta)
         for begin in range(0, settings.batch_size, self.rows_at_once):
             stop.check()
@@ -162,7 +164,7 @@ class Team:
         if self.recipe.averaged:
             self.shown.lerp_(self.ratio.weights, (AVERAGE_POWER + 1) / (AVERAGE_POWER + self.step))
 
-    def _ratios(self, rows: np.ndarray, stop: Stop) -> np.ndarray:
+    def _ratios(self, rows: np.ndarray, stop: StopSignal) -> np.ndarray:
         """τ on these rows, as [seeds, rows]."""
         layers = self.ratio.split(self.shown)
         outputs = np.empty((len(self.eta), len(rows)))
@@ -176,9 +178,9 @@ class Team:
             outputs[:, part] = self.ratio.forward(x, layers)[0].cpu().numpy()
         return self.output.apply(outputs)[0]
 
-    def _measure(self, stop: Stop) -> None:
+    def _measure(self, stop: StopSignal) -> None:
         task = self.task
-        weights = task.flow.sampling * task.flow.rewards
+        weights = task.mrp.sampling * task.mrp.rewards
         rewarded = np.flatnonzero(weights)
         values = (self._ratios(rewarded, stop) * weights[rewarded]).sum(axis=1, keepdims=True)
         ratios = self._ratios(task.evaluation_rows, stop)
@@ -215,9 +217,9 @@ def stream(task: Task, settings: Settings) -> Iterator[Run]:
 
     Nothing runs between two yields. `threads.current_stop` abandons the work.
     """
-    solver, marks = NeuralSolver(task), settings.marks()
+    solver, marks = NeuralSolver(task), settings.checkpoints()
     weights = WIDTH * (solver.inputs(settings).shape[1] + WIDTH + 4)
-    each = 28 * weights + 32 * (len(marks) + len(task.evaluation_rows)) + 2 * len(task.flow.start)
+    each = 28 * weights + 32 * (len(marks) + len(task.evaluation_rows)) + 2 * len(task.mrp.start)
     checks.memory("training every seed at once", len(settings.seeds) * each, "Ask for fewer seeds.")
     teams = run_all(
         [lambda _, seeds=seeds: Team(solver, settings, seeds) for seeds in solver.teams(settings)]

@@ -71,7 +71,7 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
         f" with {next(shares)} of the weight (reference: {next(shares)})."
     )
     note = (
-        f"With {task.design(features).words}, the limit's ratio error ÷ naive is "
+        f"With {task.feature_matrix(features).words}, the limit's ratio error ÷ naive is "
         f"{limit.ratio_error / task.naive_error:.2f}."
     )
     return Frame(charts, headline, [note])

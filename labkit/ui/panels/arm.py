@@ -36,7 +36,7 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
     """
     task, seen = reacher(gamma), stored()[0]["observations"][episode, : step + 1]
     rows, t = np.arange(200 * HORIZON), np.arange(HORIZON)
-    ratios = task.design(None).outputs(rows, solve(task).weights).reshape(-1, HORIZON)
+    ratios = task.feature_matrix(None).outputs(rows, solve(task).weights).reshape(-1, HORIZON)
     mine, points = ratios[episode, : step + 1], joints(seen)
     arm: list[Mark] = [
         Curve("arm", points[-1, :, 0], points[-1, :, 1], ARM),

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from labkit._util.display import short
-from labkit.methods import THE_THREE, Method
+from labkit._util.display import format_value
+from labkit.methods import PAPER_METHODS, Method
 from labkit.plots import figures
-from labkit.solvers.settings import resolve
-from labkit.solvers.sweeps import run_here
+from labkit.solvers.settings import make_settings
+from labkit.solvers.sweeps import run_requests
 from labkit.tasks.base import Task
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
@@ -26,7 +26,7 @@ def best_rate(task: Task, method: str | Method, critic_speed: float, **settings:
         {"lr": lr, "critic_lr": lr * critic_speed, "seeds": TUNING_SEEDS, **settings}
         for lr in FAIR_RATES
     )
-    grid = run_here([(task, resolve(task, method, each)) for each in tried])
+    grid = run_requests([(task, make_settings(task, method, each)) for each in tried])
     return float(grid.best("auc").settings["lr"])
 
 
@@ -52,7 +52,7 @@ def boyan_panel(
     decay: float = 0.0,
     ridge: float = 0.0,
     features: str = "tabular",
-    methods: Sequence[str | Method] = THE_THREE,
+    methods: Sequence[str | Method] = PAPER_METHODS,
     best_rates: bool = False,
 ) -> Frame:
     """Left: each method's ratio error against steps on Boyan's Chain, as the mean of 30 seeds.
@@ -66,11 +66,11 @@ def boyan_panel(
     shared |= {"decay": decay, "steps": STEPS}
     rates = [best_rate(task, m, critic_speed, **shared) if best_rates else lr for m in methods]
     given = [{"lr": rate, "critic_lr": rate * critic_speed, **shared} for rate in rates]
-    runs = run_here(
-        [(task, resolve(task, *each)) for each in zip(methods, given, strict=True)]
+    runs = run_requests(
+        [(task, make_settings(task, *each)) for each in zip(methods, given, strict=True)]
     ).runs
     if best_rates and runs:
-        listed = ", ".join(f"{run.label} {short(run.settings['lr'])}" for run in runs)
+        listed = ", ".join(f"{run.label} {format_value(run.settings['lr'])}" for run in runs)
         notes.append(
             f"Rates with the least area under the curve, which need not end lowest: {listed}."
         )

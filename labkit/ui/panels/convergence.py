@@ -6,13 +6,13 @@ import numpy as np
 from scipy import linalg
 
 from labkit import theory
-from labkit._util.display import short
-from labkit._util.lazy import dense
+from labkit._util.arrays import dense
+from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Style
 from labkit.results import DIVERGED_PAST
-from labkit.solvers.settings import resolve
-from labkit.solvers.sweeps import local_sweep
+from labkit.solvers.settings import make_settings
+from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
@@ -31,12 +31,12 @@ WATCHED = 1  # the pair with the largest true ratio: state 0, long step
 def _features(task: FiniteTask, name: str) -> Any:
     if name != "repeated":
         return name
-    hats = dense(task.design("linear").matrix)
+    hats = dense(task.feature_matrix("linear").matrix)
     return np.column_stack([hats, hats[:, -1]])
 
 
 def _assumptions(task: FiniteTask, features: Any, ridge: float) -> str:
-    A, C, *_ = task.design(features).moments(task.gamma)
+    A, C, *_ = task.feature_matrix(features).moments(task.gamma)
     first, regular = (np.linalg.matrix_rank(m, theory.NEGLIGIBLE) == len(m) for m in (C, A))
     words = {True: "holds", False: "fails"}
     return f"Assumption 1 {words[bool(first)]}; Assumption 2 {words[bool(regular or ridge > 0)]}."
@@ -54,7 +54,7 @@ def stability_panel(
     G, _ = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
     eigenvalues, safe = linalg.eigvals(G), theory.largest_stable_rate(G)
     still = abs(eigenvalues) < theory.NEGLIGIBLE
-    grid = local_sweep(
+    grid = silent_sweep(
         task, "gradientdice", features=matrix, lam=lam, ridge=ridge, lr=RATES, seeds=10, points=4
     )
     lost = np.array([run.diverged.mean() for run in grid])
@@ -85,9 +85,9 @@ def stability_panel(
         ),
     ]
     slowest = 0.0 if still.any() else float(eigenvalues.real.max())
-    sampled = f"from {short(float(RATES[(lost > 0).argmax()]), 2)}"
+    sampled = f"from {format_value(float(RATES[(lost > 0).argmax()]), 2)}"
     headline = (
-        f"Largest real part {short(slowest)}. The mean is stable up to rate {short(safe)}; "
+        f"Largest real part {format_value(slowest)}. The mean is stable up to rate {format_value(safe)}; "
         f"sampled runs diverge {sampled if lost.any() else 'at none of these rates'}."
     )
     notes = [_assumptions(task, matrix, ridge)]
@@ -122,12 +122,15 @@ def mean_path_panel(
     task = boyan_chain(gamma)
     matrix = _features(task, features)
     given = {"features": matrix, "lam": lam, "ridge": ridge, "lr": lr, "decay": decay}
-    settings, rows = resolve(task, "gradientdice", given), dense(task.design(matrix).matrix)
+    settings, rows = (
+        make_settings(task, "gradientdice", given),
+        dense(task.feature_matrix(matrix).matrix),
+    )
     G, g = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
     thetas, w, marks = (
         theory.sampled_paths(task, settings),
         slice(rows.shape[1], -1),
-        settings.marks(),
+        settings.checkpoints(),
     )
     exact = theory.mean_path(G, g, thetas[:, 0].mean(axis=0), settings)[:, w]
     goal = np.linalg.lstsq(G, -g, theory.NEGLIGIBLE)[0][w]
@@ -153,8 +156,10 @@ def mean_path_panel(
             "Squared distance from the limit", x, Axis("‖w − limit‖²", 1e-6, 1e4, "log"), distances
         ),
     ]
-    runs = f"{lost} of {len(ratios)} diverged" if lost else short(float(far[-1]), 2)
-    centre = short(float(far_exact[-1]), 2) if far_exact[-1] < DIVERGED_PAST**2 else "diverged"
+    runs = f"{lost} of {len(ratios)} diverged" if lost else format_value(float(far[-1]), 2)
+    centre = (
+        format_value(float(far_exact[-1]), 2) if far_exact[-1] < DIVERGED_PAST**2 else "diverged"
+    )
     headline = f"Final squared distance of the sampled runs: {runs}. Of the exact mean: {centre}."
     notes = [_assumptions(task, matrix, ridge)]
     if np.linalg.matrix_rank(G[:, w], theory.NEGLIGIBLE) < len(goal):

@@ -7,7 +7,7 @@ from labkit.methods import NONLINEARITIES
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve
 from labkit.results import Run, flag_divergence
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
@@ -18,14 +18,14 @@ from labkit.ui.panels import race
 
 def watched(task: FiniteTask, method: str, **given: object) -> tuple[Run, np.ndarray]:
     """A tabular run, and its whole ratio at every mark: [seeds, marks, pairs]."""
-    settings = resolve(task, method, given)
+    settings = make_settings(task, method, given)
     outputs = theory.sampled_paths(task, settings)[..., task.policy.size : -1]
     with np.errstate(all="ignore"):
         ratios = NONLINEARITIES[settings.nonlinearity].apply(outputs)[0]
         values = ratios @ (task.sampling * task.rewards).ravel()
         curves = flag_divergence(ratios, task.error(ratios), values)
     ratios = np.where(np.isinf(curves.ratio_error)[..., None], np.nan, ratios)
-    return Run(task.truth, settings.arguments(), settings.marks(), *curves), ratios
+    return Run(task.truth, settings.arguments(), settings.checkpoints(), *curves), ratios
 
 
 @panel_of(nonlinearity=controls.NONLINEARITY, gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
@@ -76,5 +76,5 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
             [figures.level("truth", x, 1, figures.TRUTH), *means],
         ),
     ]
-    note = f"DualDICE's final mean ratio: {runs[1].outcome(ratios[1][:, -1].mean(axis=-1), 2)}."
+    note = f"DualDICE's final mean ratio: {runs[1].format_mean(ratios[1][:, -1].mean(axis=-1), 2)}."
     return Frame(charts, race.final_errors(task, runs), [note])

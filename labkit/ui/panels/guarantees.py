@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from labkit import theory
-from labkit._util.display import short
-from labkit._util.lazy import dense
+from labkit._util.arrays import dense
+from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Style, tick_label
 from labkit.solvers.exact import limit_weights, solve
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.frames import Frame
@@ -51,7 +51,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
     flat = ["Every multiple has zero loss, so nothing picks τ*."] * bool(
         (flow + penalty).max() < 1e-12
     )
-    headline = f"At c = {multiple:g}: flow term {short(flow[-1])}, λ term {short(penalty[-1])}."
+    headline = f"At c = {multiple:g}: flow term {format_value(flow[-1])}, λ term {format_value(penalty[-1])}."
     return Frame(charts, headline, flat)
 
 
@@ -69,8 +69,8 @@ def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular"
     task, ridges = boyan_chain(1), np.geomspace(1e-7, 1, 29)
     matrix: Any = features
     if features == "augmented":
-        matrix = np.column_stack([dense(task.design("linear").matrix), task.true_ratio])
-    design = task.design(matrix)
+        matrix = np.column_stack([dense(task.feature_matrix("linear").matrix), task.true_ratio])
+    design = task.feature_matrix(matrix)
     moments = design.moments(1)
     errors = task.error(np.array([design.matrix @ limit_weights(moments, lam, r) for r in ridges]))
     limit, best = solve(task, matrix, lam=lam, ridge=ridge), theory.best_projection(task, matrix)
@@ -93,9 +93,7 @@ def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular"
     ]
     assumed = theory.proposition_1_assumptions(task, matrix)
     notes = [f"{words}: {'yes' if holds else 'no'}." for words, holds in assumed.items()]
-    headline = (
-        f"The limit's error is {short(limit.ratio_error)}; the best projection's is {short(least)}."
-    )
+    headline = f"The limit's error is {format_value(limit.ratio_error)}; the best projection's is {format_value(least)}."
     return Frame(charts, headline, notes)
 
 
@@ -119,9 +117,9 @@ def gap_panel(
     radius = room * max(np.linalg.norm(saddle[k:-1]), np.linalg.norm(np.r_[saddle[:k], saddle[-1]]))
     given = {"features": features, "lr": lr, "radius": radius, "steps": GAP_STEPS, "seeds": 6}
     n = np.geomspace(100, GAP_STEPS, 34).round().astype(np.int64)
-    thetas = theory.sampled_paths(task, resolve(task, "projected", given), np.r_[0, n])[:, 1:]
+    thetas = theory.sampled_paths(task, make_settings(task, "projected", given), np.r_[0, n])[:, 1:]
     gaps, late = theory.duality_gap(G, g, thetas, radius), n >= FIT_FROM
-    errors = task.error(thetas[..., k:-1] @ dense(task.design(features).matrix).T)
+    errors = task.error(thetas[..., k:-1] @ dense(task.feature_matrix(features).matrix).T)
     slope, height = np.polyfit(np.log(n[late]), np.log(gaps.mean(axis=0)[late]), 1)
 
     x, style = Axis("steps n", 100, GAP_STEPS, "log"), figures.style_of("projected").line()

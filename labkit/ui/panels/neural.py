@@ -8,7 +8,7 @@ from labkit import methods
 from labkit.plots import figures
 from labkit.results import Run
 from labkit.solvers.neural import recipes
-from labkit.solvers.settings import resolve
+from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import reacher
 from labkit.ui import controls
 from labkit.ui.code import call
@@ -17,13 +17,13 @@ from labkit.ui.mechanism import panel_of
 from labkit.ui.panels import race
 
 SEEDS, POINTS = 2, 41
-OFFERED = {name: methods.METHODS[name].label for name in (*methods.THE_THREE, "bestdice")}
+OFFERED = {name: methods.METHODS[name].label for name in (*methods.PAPER_METHODS, "bestdice")}
 
 
 def _own_rates(values: Mapping[str, Any]) -> dict[str, float]:
     """The recipe's rates, at the sliders' nearest steps."""
     given = {"features": "neural", "recipe": values["recipe"]}
-    usual = resolve(reacher(), "gradientdice", given).arguments()
+    usual = make_settings(reacher(), "gradientdice", given).arguments()
     return {name: 10 ** round(math.log10(usual[name]), 1) for name in ("lr", "critic_lr")}
 
 
@@ -61,7 +61,7 @@ def neural_panel(
     """
     task = reacher(gamma)
     given = {"lr": lr, "critic_lr": critic_lr, "lam": lam, "recipe": recipe}
-    settings = resolve(
+    settings = make_settings(
         task, method, {"features": "neural", "seeds": SEEDS, "points": POINTS} | given
     )
     from labkit.solvers.neural import training  # `resolve` has checked that torch is there
@@ -74,8 +74,8 @@ def neural_panel(
             figures.ratio_chart(run.truth, figures.learned([run])),
         ]
         notes = [
-            f"Ratio error ÷ naive: {run.outcome(run.scores('final') / task.naive_error, 2)}.",
-            f"Value: {run.outcome(run.value[:, -1])}, where the truth is {task.true_value:.3f}.",
+            f"Ratio error ÷ naive: {run.format_mean(run.scores('final') / task.naive_error, 2)}.",
+            f"Value: {run.format_mean(run.value[:, -1])}, where the truth is {task.true_value:.3f}.",
             *[race.NO_LAMBDA] * (method == "dualdice"),
         ]
         state = (

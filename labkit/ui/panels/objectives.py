@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 from labkit.lessons import pitfalls
 from labkit.methods import METHODS, NONLINEARITIES
 from labkit.plots import figures
@@ -132,7 +132,7 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
         here, *_ = ratios = [pitfalls.path(method, (d, d), lr, steps)[1] for d in distances]
         paths.append(Curve(label, np.arange(STEPS + 1), here[: STEPS + 1, 0], style.line()))
         times.append(Curve(label, distances, [pitfalls.escape_time(r) for r in ratios], style))
-        said.append(f"{label} {short(pitfalls.escape_time(here), 4)}")
+        said.append(f"{label} {format_value(pitfalls.escape_time(here), 4)}")
     x = figures.steps_axis(STEPS)
     y = Axis("steps until τ reaches ½", 0, 500).fitted(*(curve.y for curve in times), most=4)
     charts = [

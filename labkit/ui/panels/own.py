@@ -34,7 +34,7 @@ def _against_checked(
     shared = {"lam": lam * unit, "ridge": ridge}
     requests = race.paced(task, lr, seeds=seeds, points=race.POINTS, **shared)
     (limit, notes), report = race.limit_and_notes(task, **shared), checked_report(task)
-    x, scale = figures.steps_axis(requests[0].steps), task.steps_in_return
+    x, scale = figures.steps_axis(requests[0].steps), task.effective_horizon
     goal = replace(
         figures.level("checked estimate", x, report.expected_return, CHECKED),
         band=tuple(np.repeat([report.interval], 2, axis=0).T),
@@ -56,7 +56,7 @@ def _against_checked(
         return [Chart("The estimate while learning", x, fitted, marks, width=1.3), weights]
 
     def headline(runs: Sequence[Run]) -> str:
-        ends = (f"{run.label} {run.outcome(scale * run.value[:, -1])}" for run in runs)
+        ends = (f"{run.label} {run.format_mean(scale * run.value[:, -1])}" for run in runs)
         return f"γ = {task.gamma:g}. Final {report.quantity}: {'; '.join(ends)}."
 
     notes += [f"λ is the slider's ÷ {1 / unit:,.0f}, which suits this log at this γ."] * (unit < 1)
@@ -93,7 +93,7 @@ def panel(
     task = task.at(gamma)
     if isinstance(task, LoggedTask) and task.true_ratio is None:
         return _against_checked(task, made, lr, seeds, lam=lam, ridge=ridge)
-    rewards, weights = task.flow.rewards, task.flow.sampling
+    rewards, weights = task.mrp.rewards, task.mrp.sampling
     spread = float(np.sqrt(weights @ (rewards - task.naive_value) ** 2))
     reach = min(spread, 2 * abs(task.naive_value)) or spread or abs(task.naive_value) or 1
     values = Axis("reward per step", task.naive_value - reach, task.naive_value + reach)

@@ -9,7 +9,7 @@ from labkit.lessons import chain_grid, scoreboard
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Cells, Chart, Curve, Mark, Shaded, Shades
 from labkit.results import Sweep
-from labkit.solvers.sweeps import local_sweep
+from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.code import call
@@ -34,7 +34,7 @@ def map_panel(
     with the best setting starred and those that diverge crossed out.
     """
     settings = {"features": features, "lam": LAMBDAS.tolist(), "lr": RATES.tolist(), "seeds": 10}
-    grid = local_sweep(boyan_chain(gamma), method, **settings)
+    grid = silent_sweep(boyan_chain(gamma), method, **settings)
     scores = np.array([run.scores(by).mean() for run in grid]).reshape(len(LAMBDAS), len(RATES))
     best, (rows, columns) = grid.best(by), np.nonzero(np.isinf(scores))
     lr, lam = best.settings["lr"], best.settings["lam"]
@@ -62,7 +62,7 @@ def map_panel(
     chart = Chart(best.label, x, y, marks, _shades(scores[np.isfinite(scores)]))
     setting = f"learning rate 1/{1 / lr:g}" + f" and λ = {lam:g}" * has_lambda
     headline = (
-        f"γ = {gamma:g}. Best: {best.outcome(best.scores(by), 2)} at {setting}. "
+        f"γ = {gamma:g}. Best: {best.format_mean(best.scores(by), 2)} at {setting}. "
         f"Diverged: {len(rows)} of {scores.size} settings."
     )
     notes = [] if has_lambda else [race.NO_LAMBDA.replace("that slider", "that axis")]

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from labkit._util.display import short
-from labkit.methods import THE_THREE
+from labkit._util.display import format_value
+from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve
 from labkit.results import Limit, Run
 from labkit.solvers.compiled.stream import stream
 from labkit.solvers.exact import solve
-from labkit.solvers.settings import Settings, resolve
+from labkit.solvers.settings import Settings, make_settings
 from labkit.solvers.tables import NoUniqueLimit
 from labkit.tasks.base import Task
 from labkit.ui.code import Call, call
@@ -44,10 +44,10 @@ def limit_and_notes(task: Task, **settings: Any) -> tuple[Limit | None, list[str
 
 def final_errors(task: Task, runs: Sequence[Run], relative: bool = False) -> str:
     unit = task.naive_error if relative else 1
-    errors = [f"{run.label} {run.outcome(run.ratio_error[:, -1] / unit, 2)}" for run in runs]
+    errors = [f"{run.label} {run.format_mean(run.ratio_error[:, -1] / unit, 2)}" for run in runs]
     if relative:
         return f"γ = {task.gamma:g}. Final {task.error_name} ÷ naive: {'; '.join(errors)}."
-    listed = "; ".join([*errors, f"naive {short(task.naive_error, 2)}"])
+    listed = "; ".join([*errors, f"naive {format_value(task.naive_error, 2)}"])
     return f"γ = {task.gamma:g}. Final {task.error_name}: {listed}."
 
 
@@ -62,13 +62,13 @@ def learn_calls(task: Call, methods: Sequence[Any], runs: Sequence[Run]) -> list
 
 def paced(task: Task, lr: float, **shared: Any) -> list[Settings]:
     """The three methods, with `lr` as GradientDICE's rate and the others' in proportion."""
-    usual = [resolve(task, method, shared) for method in THE_THREE]
+    usual = [make_settings(task, method, shared) for method in PAPER_METHODS]
     factor = lr / usual[0].lr
     return [replace(s, lr=factor * s.lr, critic_lr=factor * s.critic_lr) for s in usual]
 
 
 def _rate(rate: float) -> str:
-    return f"1/{1 / rate:.0f}" if 0 < rate < 0.2 else short(rate, 2)
+    return f"1/{1 / rate:.0f}" if 0 < rate < 0.2 else format_value(rate, 2)
 
 
 def _legend(requests: Sequence[Settings]) -> list[Curve]:
@@ -108,7 +108,7 @@ def growing(
             charts,
             headline(runs) if step == steps else f"{at} Learning…",
             [*notes, NO_LAMBDA],
-            learn_calls(made_task, THE_THREE, runs) if step == steps else (),
+            learn_calls(made_task, PAPER_METHODS, runs) if step == steps else (),
             step / steps,
             f"{at} Stopped at step {step:,} of {steps:,}.",
             rates,
@@ -131,9 +131,9 @@ def against_truth(
             figures.value_chart(truth, runs, limit, values),
         ]
 
-    said = f"Value: true {short(truth.value, 2)}, naive {short(truth.naive_value, 2)}"
+    said = f"Value: true {format_value(truth.value, 2)}, naive {format_value(truth.naive_value, 2)}"
     if limit:
-        said += f", limit {short(limit.value, 2)}"
+        said += f", limit {format_value(limit.value, 2)}"
     if limit and relative:
         said += f" (its error ÷ naive is {limit.ratio_error / truth.naive_error:.2f})"
     headline = partial(final_errors, task, relative=relative)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labkit._util.display import short
+from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Style
 from labkit.tasks.boyan import STATES, boyan_chain
@@ -53,7 +53,7 @@ def stepwise_ratios(p_short: float, horizon: int) -> tuple[np.ndarray, np.ndarra
     """
     shares = []
     for p in (0.5, p_short):
-        flow = boyan_chain(1, p).flow
+        flow = boyan_chain(1, p).mrp
         steps, onward = [flow.start], flow.successors.toarray()
         while len(steps) < horizon:
             steps.append(steps[-1] @ onward)
@@ -88,8 +88,8 @@ def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
         Chart("Exact variance of a weight", x, Axis("variance", 1e-3, 1e18, "log"), variances),
     ]
     headline = (
-        f"After {horizon} steps the variance is {short(float(of_product[-1]), 2)} for the product "
-        f"and {short(float(of_density[-1]), 2)} for the density ratio."
+        f"After {horizon} steps the variance is {format_value(float(of_product[-1]), 2)} for the product "
+        f"and {format_value(float(of_density[-1]), 2)} for the density ratio."
     )
     return Frame(
         charts, headline, ["Both have mean 1. The band is the density ratio's whole range."]
@@ -102,7 +102,7 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     Right: how far the guess is from the truth after each round.
     """
     task = boyan_chain(gamma)
-    flow, truth = task.flow, task.occupancy.ravel()
+    flow, truth = task.mrp, task.occupancy.ravel()
     guesses, onward = [flow.sampling], flow.successors.toarray()
     for _ in range(30):
         guesses.append((1 - gamma) * flow.start + gamma * guesses[-1] @ onward)
@@ -123,5 +123,5 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     ]
     return Frame(
         charts,
-        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {short(gaps[rounds], 2)}.",
+        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {format_value(gaps[rounds], 2)}.",
     )

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from labkit._util import checks
-from labkit._util.threads import Stop, run_all
+from labkit._util.threads import StopSignal, run_all
 
 CHUNK = 8192
 
 
 def dense(matrix: Any) -> np.ndarray:
-    if isinstance(matrix, LazyRows):
+    if isinstance(matrix, LazyMatrix):
         return matrix.whole()
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
@@ -23,7 +23,7 @@ def chunks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
 
 
-class LazyRows:
+class LazyMatrix:
     """A float32 matrix whose rows are made when asked for, so that a long log need not hold it."""
 
     def __init__(self, shape: tuple[int, int], make: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -35,7 +35,7 @@ class LazyRows:
             return self._held[rows]
         found = np.empty((len(rows), self.shape[1]), dtype=np.float32)
 
-        def fill(places: np.ndarray, _: Stop) -> None:
+        def fill(places: np.ndarray, _: StopSignal) -> None:
             found[places] = self._make(rows[places])
 
         pieces = np.array_split(np.arange(len(rows)), range(CHUNK // 4, len(rows), CHUNK // 4))

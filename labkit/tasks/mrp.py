@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from labkit._util.lazy import chunks, dense
+from labkit._util.arrays import chunks, dense
 from labkit.features.maps import Features
 
 
@@ -65,8 +65,8 @@ class Moments(NamedTuple):
 class Design:
     """Features on a flow's rows. The pass over the data is made once and serves every γ."""
 
-    flow: Flow
-    matrix: Any  # [rows, k]: a sparse array, or LazyRows
+    mrp: Flow
+    matrix: Any  # [rows, k]: a sparse array, or LazyMatrix
     features: Features | None = None  # on a log, the map that made the matrix
     is_table: bool = False  # each row has one feature, equal to 1, and the flow stays in the data
 
@@ -89,7 +89,7 @@ class Design:
 
     @cached_property
     def _sums(self) -> tuple[np.ndarray, ...]:
-        flow, k = self.flow, self.size
+        flow, k = self.mrp, self.size
         waits = np.unique(flow.wait[flow.ending > 0])
         gram, onward, ends = np.zeros((k, k)), np.zeros((k, k)), np.zeros((len(waits), k))
         mean, reward = np.zeros((2, k))
@@ -108,13 +108,13 @@ class Design:
     def reward(self) -> np.ndarray:
         """XᵀDr, which turns weights into a value."""
         if sparse.issparse(self.matrix):  # spares a large table its k × k sums
-            return (self.flow.sampling * self.flow.rewards) @ self.matrix
+            return (self.mrp.sampling * self.mrp.rewards) @ self.matrix
         return self._sums[-1]
 
     @cached_property
     def reward_of_square(self) -> np.ndarray:
         """XᵀD diag(r) X, the quadratic form that does so where τ is the output squared."""
-        weights, form = self.flow.sampling * self.flow.rewards, np.zeros((self.size, self.size))
+        weights, form = self.mrp.sampling * self.mrp.rewards, np.zeros((self.size, self.size))
         for rows in chunks(np.flatnonzero(weights)):
             here = self.matrix[rows]
             form += here.T @ (weights[rows, None] * here)

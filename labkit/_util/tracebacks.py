@@ -20,7 +20,7 @@ _CAUSES = {  # numba's words, and ours
 }
 
 
-class Mistake(ValueError):
+class MethodError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through the library."""
         return textwrap.wrap(f"ValueError: {self}", 100)
@@ -31,7 +31,7 @@ def _is_theirs(file: Path) -> bool:
     return not library and not any(map(file.is_relative_to, _NOT_THEIRS))
 
 
-def plain_failure(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """The error, and the last of the reader's lines on the way to it."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame for frame in frames if frame.line and _is_theirs(Path(frame.filename))]
@@ -39,7 +39,7 @@ def plain_failure(error: BaseException) -> str:
     return " ".join([f"{type(error).__name__}{where}: {error}", *getattr(error, "__notes__", ())])
 
 
-def compiler_failure(error: Exception, code: CodeType) -> str:
+def describe_compiler_error(error: Exception, code: CodeType) -> str:
     """numba's pages of complaint about this code, as the line that it stopped at and why."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     known = (m.expand(words) for cause, words in _CAUSES.items() if (m := re.search(cause, text)))
