@@ -3,9 +3,9 @@
 import numpy as np
 
 from labkit._util import checks
-from labkit.logs.layouts import FLAGS
-from labkit.logs.likeness import Likeness
-from labkit.logs.sheet import Sheet
+from labkit.ope.continuity import Likeness
+from labkit.ope.formats import FLAGS
+from labkit.ope.raw_log import Sheet
 
 MOST_ENVIRONMENTS, PROBES = 1024, 512
 UNFILLED = 20  # rows of zeros that close a log; fewer may be steps

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from labkit._util.arrays import chunks
-from labkit.logs.likeness import SAMPLE, Likeness
-from labkit.logs.steps import is_whole
+from labkit.ope.arrays import is_whole
+from labkit.ope.continuity import SAMPLE, Likeness
 
 
 def counted(last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

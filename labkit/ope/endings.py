@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from labkit.logs import doubts, strays
-from labkit.logs.sheet import Sheet, counted, since
-from labkit.logs.steps import is_whole
+from labkit.ope import diagnostics as doubts
+from labkit.ope import strays
+from labkit.ope.arrays import is_whole
+from labkit.ope.raw_log import Sheet, counted, since
 
 UNLIKELY = 20  # cut episodes that all end where the next one starts; fewer may be chance
 

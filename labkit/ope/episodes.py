@@ -3,14 +3,48 @@
 import reprlib
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from labkit._util import checks
-from labkit.logs import doubts, ends, layouts, order
-from labkit.logs.sheet import Sheet, counted
-from labkit.logs.steps import Steps
+from labkit.ope import diagnostics as doubts
+from labkit.ope import endings as ends
+from labkit.ope import formats as layouts
+from labkit.ope import ordering as order
+from labkit.ope.raw_log import Sheet, counted
+
+
+class Transitions(NamedTuple):
+    """N usable steps from E episodes. Each observation is held once, and steps point to it."""
+
+    observations: np.ndarray  # in the shape and type that the user's policy expects
+    observation_index: np.ndarray  # [N]
+    next_index: np.ndarray  # [N]; −1 after a termination, or at the horizon
+    actions: np.ndarray  # [N, action size]
+    rewards: np.ndarray  # [N]
+    t: np.ndarray  # [N], counted from the episode's start
+    episode: np.ndarray  # [N]
+    first_index: np.ndarray  # [E]
+    mean_rewards: np.ndarray  # at each t, over all E episodes
+    horizon: int | None
+    action_shape: tuple[int, ...]  # of one action, as it was logged
+    source_rows: (
+        np.ndarray
+    )  # each observation's row in the user's data, but for the cut episodes' last
+    layout: Any  # how a dict or tuple observation was joined into a row, or None
+    description: str  # how the log was read, in a line
+    warnings: list[str]
+
+    def place(self, name: str, index: int) -> str:
+        """Where an entry of `observations` stood in the user's data, for an error message."""
+        if index >= len(self.source_rows):
+            return (
+                f"the last of episode {self.episode[np.argmax(self.next_index == index)]}'s {name}"
+            )
+        episode = np.searchsorted(self.first_index, index, side="right") - 1
+        row = self.source_rows[index]
+        return f"{name}[{row}] (episode {episode}, step {index - self.first_index[episode]})"
 
 
 def _usable(sheet: Sheet, t: np.ndarray, blind: np.ndarray) -> np.ndarray:
@@ -44,7 +78,7 @@ def _reading(sheet: Sheet, last: np.ndarray, cut: np.ndarray) -> str:
     )
 
 
-def _steps(sheet: Sheet, horizon: int | None, cautions: list[str]) -> Steps:
+def _steps(sheet: Sheet, horizon: int | None, cautions: list[str]) -> Transitions:
     actions, rewards = (
         checks.finite(sheet.names.get(role, role), sheet[role], sheet["row"])
         for role in ("actions", "rewards")
@@ -61,26 +95,26 @@ def _steps(sheet: Sheet, horizon: int | None, cautions: list[str]) -> Steps:
     following = np.where(last, -1, np.arange(1, len(t) + 1))
     following[known] = len(t) + np.arange(known.sum())
     kept = _usable(sheet, t, cut & ~known)
-    return Steps(
+    return Transitions(
         observations=np.concatenate([seen, sheet.following[sheet["after"][known]]]),
-        here=np.flatnonzero(kept),
-        following=following[kept],
+        observation_index=np.flatnonzero(kept),
+        next_index=following[kept],
         actions=actions[kept],
         rewards=rewards[kept].astype(np.float64),
         t=t[kept],
         episode=episode[kept],
-        firsts=np.flatnonzero(t == 0),
+        first_index=np.flatnonzero(t == 0),
         mean_rewards=np.bincount(t, rewards) / last.sum(),
         horizon=horizon,
         action_shape=action_shape,
-        source=sheet["row"],
+        source_rows=sheet["row"],
         layout=sheet.layout,
-        reading=_reading(sheet, last, cut),
-        cautions=cautions,
+        description=_reading(sheet, last, cut),
+        warnings=cautions,
     )
 
 
-def read(episodes: Any, horizon: int | None, time_limit: int | None = None) -> Steps:
+def read_log(episodes: Any, horizon: int | None, time_limit: int | None = None) -> Transitions:
     if hasattr(episodes, "keys"):  # a dict, an open HDF5 or npz file, or a data frame
         sheet, others = layouts.from_flat(episodes)
     elif isinstance(episodes, Iterable) and not isinstance(episodes, str | bytes | PathLike):

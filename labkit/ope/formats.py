@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from labkit._util import checks
-from labkit.logs import arrays, names
-from labkit.logs.sheet import Sheet
+from labkit.ope import arrays
+from labkit.ope import columns as names
+from labkit.ope.raw_log import Sheet
 
 ENDINGS = ("terminals", "timeouts", "dones")
 FLAGS = (*ENDINGS, "episode_starts", "mask")
@@ -93,12 +94,12 @@ def from_episodes(episodes: Iterable[Any], horizon: int | None) -> Sheet:
             raise ValueError(
                 f"episodes[{index}] has {length:,} steps, which is past horizon = {horizon:,}"
             )
-        seen, layout = arrays.joined(label[SEEN[0]], found[SEEN[0]], 1, in_parts)
+        seen, layout = arrays.join_observations(label[SEEN[0]], found[SEEN[0]], 1, in_parts)
         last = seen[length:]
         if len(seen) != length + 1:
             _sized(label[SEEN[0]], seen, length, ", or one more for the last one")
             if SEEN[1] in found:
-                last = arrays.joined(label[SEEN[1]], found[SEEN[1]], 1, in_parts)[0][-1:]
+                last = arrays.join_observations(label[SEEN[1]], found[SEEN[1]], 1, in_parts)[0][-1:]
         part = {"observations": seen[:length], "next_observations": last}
         for role in found.keys() & {"actions", "rewards", *FLAGS}:
             value = rewards if role == "rewards" else found[role]
@@ -155,7 +156,9 @@ def from_flat(source: Any) -> tuple[Sheet, dict[str, np.ndarray]]:
     for role, key in keys.items():
         if role in SEEN:
             as_parts, as_rows = _in_parts(given[key], rewards)
-            array, layouts[role] = arrays.joined(key, given[key], axes, as_parts and not as_rows)
+            array, layouts[role] = arrays.join_observations(
+                key, given[key], axes, as_parts and not as_rows
+            )
         else:
             array = np.asarray(given[key]) if role in LABELS else arrays.numbers(key, given[key])
         if axes == 2 and role == SEEN[0] and sorted(np.subtract(array.shape[:2], shape)) == [0, 1]:

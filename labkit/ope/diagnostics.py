@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from labkit.logs import names
-from labkit.logs.likeness import CLEAR, SAMPLE, SURE, mostly, separation
-from labkit.logs.sheet import Sheet, counted
+from labkit.ope import columns as names
+from labkit.ope.continuity import CLEAR, SAMPLE, SURE, mostly, separation
+from labkit.ope.raw_log import Sheet, counted
 
 FEW = 20
 LONGEST_LIMIT, MOST_ENVIRONMENTS = 5000, 64

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from labkit.logs.likeness import SURE
-from labkit.logs.sheet import Sheet, counted, since
+from labkit.ope.continuity import SURE
+from labkit.ope.raw_log import Sheet, counted, since
 
 
 def _spent_on_resets(sheet: Sheet, ends: np.ndarray) -> bool:

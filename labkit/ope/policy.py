@@ -11,10 +11,10 @@ import numpy as np
 from labkit._util import checks
 from labkit._util.arrays import chunks
 from labkit.features.scales import encoded
-from labkit.logs import arrays
 from labkit.logs.actor import GaussianActor
-from labkit.logs.policy_tables import first_id
-from labkit.logs.steps import Steps, is_whole
+from labkit.ope import arrays
+from labkit.ope.arrays import is_whole
+from labkit.ope.episodes import Transitions
 
 SEED = 20_200_129  # not 0, from which the user may have logged the data
 BATCH, SMALL_BATCH = 2**15, 61  # the latter is a prime, unlike most sizes of observations
@@ -24,7 +24,7 @@ OUTSIDE_BY, OUTSIDE_SHARE = 0.1, 0.01  # of the logged range, and of the policy'
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
+def seeded_global_generators() -> Iterator[None]:
     """Makes draws repeat if the policy uses NumPy's or torch's global generator."""
     with ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
@@ -35,7 +35,7 @@ def seeded() -> Iterator[None]:
         yield
 
 
-def _forms(steps: Steps) -> list[Callable[[np.ndarray], Any]]:
+def _forms(steps: Transitions) -> list[Callable[[np.ndarray], Any]]:
     """The shapes in which a policy may want a batch, from the likeliest."""
     forms: list[Callable[[np.ndarray], Any]] = [lambda batch: batch]
     if steps.layout is not None:
@@ -45,14 +45,16 @@ def _forms(steps: Steps) -> list[Callable[[np.ndarray], Any]]:
     return forms
 
 
-class Policy:
+class PolicyFunction:
     """A user's function, once a few calls have shown how to ask it and what it gives."""
 
-    def __init__(self, function: Callable[..., Any], steps: Steps) -> None:
+    def __init__(self, function: Callable[..., Any], steps: Transitions) -> None:
         self._function, self._steps, self._batch = function, steps, BATCH
-        self.ids: np.ndarray | None = None  # the action of each column, if it gives probabilities
-        self.cautions: list[str] = []
-        self.restart()
+        self.action_ids: np.ndarray | None = (
+            None  # the action of each column, if it gives probabilities
+        )
+        self.warnings: list[str] = []
+        self.reseed()
         seen = steps.observations
         if isinstance(function, GaussianActor):
             self._means = np.vstack([function.mean(seen[r]) for r in chunks(np.arange(len(seen)))])
@@ -75,16 +77,16 @@ class Policy:
             raise errors[0]
         if width != steps.actions.shape[1]:
             first = first_id("actions", steps, width, "the policy's probabilities")
-            self.ids = first + np.arange(width)
+            self.action_ids = first + np.arange(width)
         elif self._shares_draws(rows):
             self._batch = max(SMALL_BATCH, len(seen) // REPEATED_CALLS)
-            self.cautions.append(
+            self.warnings.append(
                 "The policy shares one random draw across a whole batch, as an ε-greedy DQN's "
                 "predict does, so its actions are not independent and the interval is too narrow. "
                 "Draw for each row apart, or return the actions' probabilities."
             )
 
-    def restart(self) -> None:
+    def reseed(self) -> None:
         self._rng = np.random.default_rng(0)
 
     def _shares_draws(self, rows: np.ndarray) -> bool:
@@ -129,13 +131,16 @@ class Policy:
             return means + self._function.std * self._rng.standard_normal(means.shape)
         order = self._rng.permutation(len(rows))
         found = np.empty(
-            (len(rows), self._steps.actions.shape[1] if self.ids is None else len(self.ids))
+            (
+                len(rows),
+                self._steps.actions.shape[1] if self.action_ids is None else len(self.action_ids),
+            )
         )
         for part in np.array_split(order, len(rows) // self._batch + 1) if len(rows) else ():
             found[part] = self._ask(observations, rows[part])
         return found
 
-    def mean_and_noise(
+    def mean_and_std(
         self, observations: np.ndarray, choices: np.ndarray | None, kind: np.dtype
     ) -> tuple[np.ndarray, Any]:
         """The mean action at each observation, or the choices' chances; and its usual deviation."""
@@ -149,18 +154,18 @@ class Policy:
                 draws = np.array([self(observations, rows) for _ in range(MEAN_DRAWS)])
                 mean, spread = draws.mean(axis=0), (draws - draws[0]).var(axis=0, ddof=1)
             else:
-                if self.ids is None:
+                if self.action_ids is None:
                     taken = (encoded(self(observations, rows), choices) for _ in range(MEAN_DRAWS))
                     mean = sum(taken) / MEAN_DRAWS
                 else:
-                    mean = self(observations, rows)[:, np.searchsorted(self.ids, choices)]
+                    mean = self(observations, rows)[:, np.searchsorted(self.action_ids, choices)]
                 spread = mean * (1 - mean)
             means.append(mean.astype(kind if choices is None else np.float32))
             variance += spread.sum(axis=0)
         return np.vstack(means), np.sqrt(variance / len(observations))
 
 
-def outside(
+def unlogged_action_warnings(
     logged: np.ndarray, drawn: np.ndarray, shares: np.ndarray, choices: np.ndarray | None
 ) -> list[str]:
     """A warning, if many of the policy's actions are unlike any that was logged."""
@@ -177,3 +182,55 @@ def outside(
         " Check that the policy and the log number, scale and clip actions alike."
     )
     return [words] if share > OUTSIDE_SHARE else []
+
+
+def first_id(name: str, steps: Transitions, size: int, what: str) -> int:
+    """The id of a table's first row or column: 0, or 1 if the logged ids fit only that way."""
+    ids = getattr(steps, name)
+    if ids.size != len(ids):
+        raise ValueError(
+            f"{name} has rows of shape {ids.shape[1:]}, but a policy table needs one id in each, "
+            "so this cannot be a table over these states. Pass the policy as a function."
+        )
+    ids = ids.ravel()
+    first = int(ids.min() >= 1 and ids.max() == size)
+    if (bad := (ids < 0) | (ids >= size + first) | (ids % 1 != 0)).any():
+        place = steps.place(
+            name, steps.observation_index[bad][0] if name == "actions" else int(bad.argmax())
+        )
+        raise ValueError(
+            f"{place} is {ids[bad.argmax()]}, but {what} can only be over whole ids from 0 to "
+            f"{size - 1}, or from 1 to {size}"
+        )
+    return first
+
+
+def check_policy_table(policy: Any, steps: Transitions) -> tuple[np.ndarray, list[str]]:
+    """A table indexed by these logged ids, and any doubts. Unused rows may hold anything."""
+    table, states = checks.numeric("policy", policy).astype(np.float64), steps.observations.ravel()
+    if table.ndim != 2 or not table.size:
+        raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
+    what = f"a policy table of shape {table.shape}, read as [states, actions],"
+    row, column = (
+        first_id(name, steps, size, what)
+        for name, size in zip(("observations", "actions"), table.shape, strict=True)
+    )
+    unused = np.ones(len(table), dtype=bool)
+    unused[states.astype(np.int64) - row] = False
+    logarithms = table[~unused].max() <= 0 and table[~unused].min() < 0
+    table[unused] = 0 if logarithms else 1 / table.shape[1]  # so that no error blames them
+    table = checks.probabilities("policy", table, "S A", {})
+    cautions = []
+    if len(table) == len(steps.source_rows) > 2 * (states.max() + 1.0):
+        cautions.append(
+            f"The policy table has {len(table):,} rows, one for each logged step, but the states' "
+            f"ids stop at {states.max():g}, so it cannot be a table over these states. It was "
+            "read as one: give a row for each state, or a function that returns probabilities."
+        )
+    if row != column and states.min() >= 1 and steps.actions.min() >= 1:
+        one, other = ("states", "actions") if row else ("actions", "states")
+        cautions.append(
+            f"The {one}' ids start at 1. The {other}' may too, but were read as starting at 0 "
+            "in the policy table. Subtract 1 from the ids that start at 1."
+        )
+    return np.pad(table, ((row, 0), (column, 0))), cautions

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from labkit._util import checks
+from labkit._util.arrays import chunks
 
 MOST_STEPS, MOST_NUMBERS, MOST_IN_A_ROW = 10_000_000, 500_000_000, 4000
 
@@ -93,7 +94,7 @@ class Part(NamedTuple):
     dtype: np.dtype
 
 
-def joined(name: str, value: Any, axes: int, in_parts: bool) -> tuple[np.ndarray, Any]:
+def join_observations(name: str, value: Any, axes: int, in_parts: bool) -> tuple[np.ndarray, Any]:
     """Observations as one array, and their layout: None, or a dict or tuple of `Part`s.
 
     `axes` counts the leading axes. `in_parts` says that a tuple holds parts, and not rows.
@@ -142,3 +143,12 @@ def entries(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield f"{prefix}{key}", value
         if is_nested(value) and not prefix:
             yield from entries(value, f"{key}/")
+
+
+def is_whole(array: np.ndarray) -> bool:
+    """Floats so large that they have no room for a fraction do not count."""
+    if array.dtype.kind != "f":
+        return True
+    parts = (array[rows] for rows in chunks(np.arange(len(array))))
+    largest = 2 / np.finfo(array.dtype).eps
+    return not any(((abs(part - part.round()) > 0) | (abs(part) > largest)).any() for part in parts)

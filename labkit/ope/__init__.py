@@ -1,0 +1,1 @@
+"""Off-policy evaluation (OPE) on users' own logs."""
