@@ -6,7 +6,7 @@ import pytest
 
 import labkit as lk
 from benchmarks import worlds
-from labkit.logs.episodes import read
+from labkit.ope.episodes import read_log
 from tests.test_log_forms import numbered, plain
 from tests.test_logs import answer, without
 
@@ -60,7 +60,7 @@ def test_time_limits_taken_for_terminations():
 def test_terminations_taken_for_time_limits(episodes):
     log = plain(episodes)
     log |= {"timeouts": log["terminals"] | log["timeouts"], "terminals": 0 * log["terminals"]}
-    assert "look like terminations" in read(log, None).cautions[0]
+    assert "look like terminations" in read_log(log, None).warnings[0]
 
 
 def test_resets_with_no_flag():
@@ -69,7 +69,7 @@ def test_resets_with_no_flag():
         answer(log, POLICY)
     assert answer(log, POLICY, time_limit=30) == BLIND
     for column, role in (("episode_id", "episode_id"), ("step", "step")):
-        words = read(log | {"bloc": ROWS[column]}, None).cautions[-1]
+        words = read_log(log | {"bloc": ROWS[column]}, None).warnings[-1]
         assert "column bloc was not used" in words and f"name it {role}" in words
 
 
@@ -80,7 +80,7 @@ def test_resets_with_no_flag_after_any_number_of_steps():
     log["terminals"] = (log["step"] == lengths[log["episode_id"]]) & (log["episode_id"] % 3 == 0)
     kept = log["step"] <= lengths[log["episode_id"]]
     log = {name: log[name][kept] for name in ("observations", "actions", "rewards", "terminals")}
-    assert "reset with no flag" in read(log, None).cautions[0]
+    assert "reset with no flag" in read_log(log, None).warnings[0]
 
 
 def test_flags_with_no_reset():
@@ -109,15 +109,18 @@ def test_flags_that_mark_the_next_episodes_first_row():
     episodes = rollouts("CartPole-v1", 60)
     log, late = plain(episodes, "terminals", "timeouts", "next_observations"), numbered(episodes)
     late = (late["step"] == 0) & (late["episode_id"] > 0)
-    assert "name that column episode_starts" in read(log | {"dones": late}, None).cautions[0]
-    steps = read(log | {"episode_starts": late}, None)
-    assert steps.firsts.tolist() == read(episodes, None).firsts.tolist() and not steps.cautions
+    assert "name that column episode_starts" in read_log(log | {"dones": late}, None).warnings[0]
+    steps = read_log(log | {"episode_starts": late}, None)
+    assert (
+        steps.first_index.tolist() == read_log(episodes, None).first_index.tolist()
+        and not steps.warnings
+    )
 
 
 def test_interleaved_rows_with_nothing_to_sort_them_by():
     log = plain(EPISODES, "next_observations")
     log = {name: column[:9000].reshape(6, -1).T.ravel() for name, column in log.items()}
-    assert any("6 environments" in words for words in read(log, None).cautions)
+    assert any("6 environments" in words for words in read_log(log, None).warnings)
 
 
 def test_missing_rows_cut_their_episodes():
@@ -182,6 +185,6 @@ def test_clean_logs_raise_no_alarm(make):
             plain(episodes),
             plain(episodes, "next_observations"),
         ):
-            steps = read(log, None)
-            assert not steps.cautions
-            assert steps.reading.startswith(f"{len(episodes)} episodes: {ended} ended")
+            steps = read_log(log, None)
+            assert not steps.warnings
+            assert steps.description.startswith(f"{len(episodes)} episodes: {ended} ended")

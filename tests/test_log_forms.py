@@ -203,7 +203,11 @@ def vector_log(name, mode, steps=600, count=4):
 def test_vector_environments(name, mode):
     def steps(log):
         found = lk.logged_task(log, lambda seen: np.zeros((len(seen), 1)), 0.9).rows.steps
-        return found.t.tolist(), found.observations[found.here].tolist(), found.rewards.tolist()
+        return (
+            found.t.tolist(),
+            found.observations[found.observation_index].tolist(),
+            found.rewards.tolist(),
+        )
 
     log, clean = vector_log(name, mode)
     blind = steps(without(clean, "next_observations"))
