@@ -15,6 +15,7 @@ LAYERS = [  # each may import those after it
     ["solvers"],
     ["results"],
     ["tasks"],
+    ["ope"],
     ["logs"],
     ["features", "methods", "storage"],
     ["_util"],

@@ -14,11 +14,11 @@ def possible_returns(task: LoggedTask) -> np.ndarray:
     steps = task.rows.steps
     usual, last = (
         np.quantile(steps.rewards[kind] if kind.any() else steps.rewards, [0, 1])
-        for kind in (steps.following >= 0, steps.following < 0)
+        for kind in (steps.next_index >= 0, steps.next_index < 0)
     )
     tail = task.gamma ** (task.horizon - 1) if task.horizon else 0
     longest = (task.effective_horizon - tail) * usual + tail * last
-    return np.quantile([last, longest] if (steps.following >= 0).any() else last, [0, 1])
+    return np.quantile([last, longest] if (steps.next_index >= 0).any() else last, [0, 1])
 
 
 def possible_values(task: LoggedTask) -> np.ndarray:

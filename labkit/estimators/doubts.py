@@ -25,7 +25,7 @@ def effective_size(weights: np.ndarray) -> float:
 
 def concentration(ratio: np.ndarray, task: LoggedTask) -> list[str]:
     steps = task.rows.steps
-    rewards, episodes = steps.rewards[: len(ratio)], len(steps.firsts)
+    rewards, episodes = steps.rewards[: len(ratio)], len(steps.first_index)
     found, effective = [], effective_size(ratio)
     if effective < max(FEW_ROWS, episodes / 10):
         found.append(

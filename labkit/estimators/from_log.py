@@ -5,7 +5,7 @@ from typing import Any
 
 from labkit._util import checks
 from labkit.estimators.evaluation import checked_report
-from labkit.logs.episodes import read
+from labkit.ope.episodes import read_log
 from labkit.tasks import designs
 from labkit.tasks.discreteness import make_rows
 from labkit.tasks.logged import LoggedTask
@@ -39,7 +39,7 @@ def logged_task(
         None if value is None else checks.count(name, value, high=10**9)
         for name, value in (("horizon", horizon), ("time_limit", time_limit))
     )
-    rows = make_rows(read(episodes, horizon, time_limit), policy)
+    rows = make_rows(read_log(episodes, horizon, time_limit), policy)
     for words in rows.cautions:
         warnings.warn(words, stacklevel=2)
     given = designs.on_a_table(rows) if isinstance(rows, TableRows) else designs.on_pairs(rows)

@@ -49,7 +49,7 @@ class Study:
         """Each episode's, from each row's part in the mean over steps and over first pairs."""
         rows, episode = self.task.rows, self.task.rows.steps.episode
         as_step, firsts = as_step[: len(episode)], as_first - self.design.mrp.start @ as_first
-        of_steps = np.bincount(episode, as_step - as_step.mean(), len(rows.steps.firsts))
+        of_steps = np.bincount(episode, as_step - as_step.mean(), len(rows.steps.first_index))
         return of_steps / len(episode) + rows.starts @ firsts / (rows.starts.sum() or 1)
 
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from labkit._util.threads import serial_blas
 from labkit.features.maps import Pairs
-from labkit.logs import policies
-from labkit.logs.policies import Policy
-from labkit.logs.policy_tables import checked_table
-from labkit.logs.steps import Steps, is_whole
+from labkit.ope.arrays import is_whole
+from labkit.ope.episodes import Transitions
+from labkit.ope.policy import PolicyFunction, check_policy_table, seeded_global_generators
 from labkit.tasks import table_rows
 from labkit.tasks.pair_rows import PairRows
 from labkit.tasks.table_rows import TableRows
@@ -30,7 +29,9 @@ def _numbered(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return (examples, states.ravel()) if axis is None or few else None
 
 
-def _choices(policy: Policy, steps: Steps, discrete_states: bool) -> np.ndarray | None:
+def _choices(
+    policy: PolicyFunction, steps: Transitions, discrete_states: bool
+) -> np.ndarray | None:
     """The logged actions, if they are ids and not amounts."""
     if steps.actions.shape[1] > 1:
         return None
@@ -39,7 +40,7 @@ def _choices(policy: Policy, steps: Steps, discrete_states: bool) -> np.ndarray 
     if not is_whole(steps.actions):
         return None
     logged = np.unique(steps.actions)
-    if policy.ids is None and not is_whole(drawn):
+    if policy.action_ids is None and not is_whole(drawn):
         if logged.tolist() == [0, 1] and 0 <= drawn.min() <= drawn.max() <= 1:
             raise ValueError(
                 "the logged actions are 0 or 1, but policy returned fractions, which look like "
@@ -50,16 +51,16 @@ def _choices(policy: Policy, steps: Steps, discrete_states: bool) -> np.ndarray 
         return logged
     limit = f"the log has {len(logged):,} action ids, and beside continuous states the limit is"
     limit += f" {MOST_CHOICES}"
-    if policy.ids is not None:
+    if policy.action_ids is not None:
         raise ValueError(f"too large: {limit}. Group them, or describe each by a few numbers.")
-    policy.cautions.append(
+    policy.warnings.append(
         f"The actions were read as amounts, since {limit}. If they are ids, group them, or "
         "describe each by a few numbers. If they are amounts, pass them on a fractional scale."
     )
     return None
 
 
-def make_rows(steps: Steps, policy: Any, extra: Pairs | None = None) -> TableRows | PairRows:
+def make_rows(steps: Transitions, policy: Any, extra: Pairs | None = None) -> TableRows | PairRows:
     """A table if states and actions are both discrete, and drawn pairs otherwise."""
     if extra is not None:
         steps = steps._replace(observations=np.vstack([steps.observations, extra.observations]))
@@ -69,23 +70,26 @@ def make_rows(steps: Steps, policy: Any, extra: Pairs | None = None) -> TableRow
         kind = np.uint64 if observations.max() >= 2**63 else np.int64
         observations = observations.ravel().astype(kind)  # ids that can index a table
         steps = steps._replace(observations=observations)
-    with policies.seeded(), serial_blas():
+    with seeded_global_generators(), serial_blas():
         if callable(policy):
-            policy = Policy(policy, steps)
-            choices, cautions = _choices(policy, steps, states is not None), policy.cautions
+            policy = PolicyFunction(policy, steps)
+            choices, cautions = _choices(policy, steps, states is not None), policy.warnings
         else:
-            (policy, cautions), choices = checked_table(policy, steps), np.unique(steps.actions)
+            (policy, cautions), choices = (
+                check_policy_table(policy, steps),
+                np.unique(steps.actions),
+            )
         rows: TableRows | PairRows
         if examples is None or states is None or choices is None:
             rows = PairRows(steps, policy, states, choices, extra)
         else:
             table_rows.refuse_past_limit(
-                states[steps.here], np.searchsorted(choices, steps.actions[:, 0])
+                states[steps.observation_index], np.searchsorted(choices, steps.actions[:, 0])
             )
             if callable(policy):
                 table = table_rows.asked_table(policy, steps, examples, choices)
             else:
                 table = policy[np.ix_(observations[examples], choices.astype(np.int64))]
             rows = TableRows(steps, states, table)
-    rows.cautions = [*steps.cautions, *cautions, *rows.cautions]
+    rows.cautions = [*steps.warnings, *cautions, *rows.cautions]
     return rows

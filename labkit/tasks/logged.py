@@ -42,7 +42,7 @@ class LoggedTask(Task):
         reached = int(steps.t.max()) + 1
         if self.horizon is None or reached == self.horizon:
             return
-        cut = 1 - np.sum(steps.following < 0) / len(steps.firsts)
+        cut = 1 - np.sum(steps.next_index < 0) / len(steps.first_index)
         seen = np.sum(gamma ** np.arange(reached)) / self.effective_horizon
         if cut * (1 - seen) > UNSEEN_SHARE:
             raise ValueError(
@@ -72,7 +72,7 @@ class LoggedTask(Task):
     @cached_property
     def terminations(self) -> np.ndarray:
         """Which steps end an episode before any horizon does."""
-        return (self.rows.steps.following < 0) & (self.rows.steps.t + 1 != self.horizon)
+        return (self.rows.steps.next_index < 0) & (self.rows.steps.t + 1 != self.horizon)
 
     @cached_property
     def offset(self) -> float:

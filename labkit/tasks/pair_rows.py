@@ -8,8 +8,8 @@ from scipy import sparse
 from labkit._util import checks
 from labkit.features.maps import Pairs
 from labkit.features.scales import Scales
-from labkit.logs import policies
-from labkit.logs.steps import Steps
+from labkit.ope.episodes import Transitions
+from labkit.ope.policy import PolicyFunction, seeded_global_generators, unlogged_action_warnings
 from labkit.tasks.rows import Rows
 
 START_DRAWS = 8  # actions drawn at each first state, since there are few first states
@@ -17,17 +17,17 @@ ONWARD_DRAWS = 100_000  # in all, so that a small log gets several at each succe
 
 
 def _chosen(
-    policy: policies.Policy, observations: np.ndarray, at: np.ndarray, draws: int
+    policy: PolicyFunction, observations: np.ndarray, at: np.ndarray, draws: int
 ) -> tuple[np.ndarray, ...]:
     """The policy's actions at these observations: whose each is, its chance, and the action."""
-    if policy.ids is None:
+    if policy.action_ids is None:
         owners = np.repeat(np.arange(len(at)), draws)
         return owners, np.full(len(owners), 1 / draws), policy(observations, at[owners])
     remedy = "Let the policy return sampled actions, or use fewer steps."
-    checks.memory("every action at every step", 64 * len(at) * len(policy.ids), remedy)
+    checks.memory("every action at every step", 64 * len(at) * len(policy.action_ids), remedy)
     chances = policy(observations, at)
     owners, columns = np.nonzero(chances)
-    return owners, chances[owners, columns], policy.ids[columns, None]
+    return owners, chances[owners, columns], policy.action_ids[columns, None]
 
 
 class PairRows(Rows):
@@ -38,8 +38,8 @@ class PairRows(Rows):
 
     def __init__(
         self,
-        steps: Steps,
-        policy: policies.Policy,
+        steps: Transitions,
+        policy: PolicyFunction,
         states: np.ndarray | None = None,
         choices: np.ndarray | None = None,
         extra: Pairs | None = None,
@@ -47,16 +47,16 @@ class PairRows(Rows):
         self.steps, self.states, self.choices, self._policy = steps, states, choices, policy
         count, seen, pool = len(steps.t), steps.observations, len(steps.observations)
         repeats = int(np.clip(ONWARD_DRAWS // count, 1, START_DRAWS))
-        goes_on, kind = np.flatnonzero(steps.following >= 0), np.result_type(steps.actions, "f4")
+        goes_on, kind = np.flatnonzero(steps.next_index >= 0), np.result_type(steps.actions, "f4")
         extra = extra or Pairs(np.zeros(0), steps.actions[:0], steps.t[:0])
         if choices is not None:
             checks.memory("the choices' chances", 8 * pool * len(choices), "Use fewer steps.")
-        whose, chances, actions = _chosen(policy, seen, steps.following[goes_on], repeats)
-        episodes, shares, first_actions = _chosen(policy, seen, steps.firsts, START_DRAWS)
-        self._means, self.noise = policy.mean_and_noise(seen, choices, kind)
-        goes_on, firsts = goes_on[whose], steps.firsts[episodes]
-        onward, drawn = steps.following[goes_on], np.vstack([actions, first_actions], dtype=kind)
-        self._at = np.r_[steps.here, onward, firsts, pool - len(extra.steps) : pool]
+        whose, chances, actions = _chosen(policy, seen, steps.next_index[goes_on], repeats)
+        episodes, shares, first_actions = _chosen(policy, seen, steps.first_index, START_DRAWS)
+        self._means, self.noise = policy.mean_and_std(seen, choices, kind)
+        goes_on, firsts = goes_on[whose], steps.first_index[episodes]
+        onward, drawn = steps.next_index[goes_on], np.vstack([actions, first_actions], dtype=kind)
+        self._at = np.r_[steps.observation_index, onward, firsts, pool - len(extra.steps) : pool]
         self._t = np.r_[steps.t, steps.t[goes_on] + 1, 0 * firsts, extra.steps].astype(np.float32)
         self._t *= steps.horizon is not None  # otherwise the step is no part of the state
         self._actions = np.concatenate([steps.actions, drawn, extra.actions], dtype=kind)
@@ -64,11 +64,13 @@ class PairRows(Rows):
         self.extra_rows = np.arange(count + len(drawn), rows := len(self._at))
         self.moves = sparse.csr_array((chances, (goes_on, self.drawn[: len(onward)])), (rows, rows))
         links = (episodes, self.drawn[len(onward) :])
-        self.starts = sparse.csr_array((shares, links), (len(steps.firsts), rows))
+        self.starts = sparse.csr_array((shares, links), (len(steps.first_index), rows))
 
         numbered = 0 if states is None else states.max() + 1
         self.scales = Scales(self.sample, steps.horizon is not None, choices, numbered, self.noise)
-        self.cautions = policies.outside(steps.actions, drawn, np.r_[chances, shares], choices)
+        self.cautions = unlogged_action_warnings(
+            steps.actions, drawn, np.r_[chances, shares], choices
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_policy": None}  # a worker needs no policy, and not all can be sent
@@ -84,7 +86,7 @@ class PairRows(Rows):
         if pairs.states is not None and (unknown := pairs.states < 0).any():
             raise ValueError(f"observations[{unknown.argmax()}] is a state that the log lacks")
         seen = pairs.observations.astype(self.steps.observations.dtype)
-        with policies.seeded():
-            self._policy.restart()
-            means, _ = self._policy.mean_and_noise(seen, self.choices, self._actions.dtype)
+        with seeded_global_generators():
+            self._policy.reseed()
+            means, _ = self._policy.mean_and_std(seen, self.choices, self._actions.dtype)
         return pairs._replace(means=means)

@@ -12,7 +12,7 @@ from labkit.features.arm import network_inputs, tailored
 from labkit.features.maps import Family, Pairs
 from labkit.features.waves import bumps_alone, random_waves
 from labkit.logs.actor import GaussianActor, unpack
-from labkit.logs.episodes import read
+from labkit.ope.episodes import read_log
 from labkit.tasks.base import Task
 from labkit.tasks.designs import WHITENED, Designs, on_pairs
 from labkit.tasks.discreteness import make_rows
@@ -54,7 +54,7 @@ def stored() -> tuple[dict[str, np.ndarray], GaussianActor, Designs]:
         "terminals": np.zeros(len(rewards)),
     }
     held_out = Pairs(*(arrays[f"held_out_{name}"] for name in Pairs._fields[:3]))
-    rows = make_rows(read(flat, HORIZON), policy, held_out)
+    rows = make_rows(read_log(flat, HORIZON), policy, held_out)
     assert isinstance(rows, PairRows)
     features = tailored(rows.sample, policy.std)
     waves = Family(partial(random_waves, rows.scales, bumps_alone), WAVES)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse, spatial
 
 from labkit.features.maps import Pairs, checked_pairs
-from labkit.logs import arrays
-from labkit.logs.steps import Steps
+from labkit.ope import arrays
+from labkit.ope.episodes import Transitions
 from labkit.tasks.mrp import Flow
 
 SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
@@ -19,7 +19,7 @@ SAMPLE_ROWS = 25_000  # on which scales and whitening are measured
 class Rows(ABC):
     """The logged steps come first. After them come the pairs that the policy would choose."""
 
-    steps: Steps
+    steps: Transitions
     states: np.ndarray | None  # each observation's number, if they are discrete
     choices: np.ndarray | None  # the logged actions, if they are discrete
     copies = np.zeros(0, dtype=int)  # the last steps may be copies of these earlier ones
@@ -30,7 +30,7 @@ class Rows(ABC):
     @property
     def reading(self) -> str:
         """How the log was read, in a line."""
-        return self.steps.reading
+        return self.steps.description
 
     @abstractmethod
     def pairs(self, rows: np.ndarray) -> Pairs: ...
@@ -47,7 +47,9 @@ class Rows(ABC):
         """New pairs, checked against the log. A discrete state that it lacks has the number −1."""
         logged = self.steps
         if logged.layout is not None and not isinstance(observations, np.ndarray):
-            observations = arrays.joined("observations", observations, 1, in_parts=True)[0]
+            observations = arrays.join_observations("observations", observations, 1, in_parts=True)[
+                0
+            ]
         shapes = logged.observations.shape[1:], logged.actions.shape[1]
         pairs = checked_pairs(observations, actions, steps, *shapes, logged.horizon)
         if self.states is None:

@@ -5,8 +5,8 @@ from scipy import sparse
 
 from labkit._util import checks
 from labkit.features.maps import Pairs
-from labkit.logs.policies import Policy
-from labkit.logs.steps import Steps
+from labkit.ope.episodes import Transitions
+from labkit.ope.policy import PolicyFunction
 from labkit.tasks.rows import Rows
 from labkit.tasks.state_flow import StateFlow
 
@@ -27,14 +27,14 @@ def _ones(columns: np.ndarray, width: int) -> sparse.csr_array:
 
 
 def asked_table(
-    policy: Policy, steps: Steps, examples: np.ndarray, actions: np.ndarray
+    policy: PolicyFunction, steps: Transitions, examples: np.ndarray, actions: np.ndarray
 ) -> np.ndarray:
     """The chance of each logged action, at an example of each state.
 
     Draws far outnumber the logged rows, so their noise is small beside the data's.
     """
-    if policy.ids is not None:
-        return policy(steps.observations, examples)[:, np.searchsorted(policy.ids, actions)]
+    if policy.action_ids is not None:
+        return policy(steps.observations, examples)[:, np.searchsorted(policy.action_ids, actions)]
     each = max(32, min(max(2**16, 8 * len(steps.t)), 2**22) // len(examples))
     chosen = _index(actions, policy(steps.observations, np.repeat(examples, each))[:, 0])
     cells = np.repeat(np.arange(len(examples)), each) * (len(actions) + 1) + chosen
@@ -52,7 +52,7 @@ def refuse_past_limit(states: np.ndarray, actions: np.ndarray) -> None:
 
 
 def _stand_ins(
-    steps: Steps, states: np.ndarray, pairs: np.ndarray
+    steps: Transitions, states: np.ndarray, pairs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows to copy, and the step of each copy, so that every logged pair has rows at every step.
 
@@ -61,7 +61,7 @@ def _stand_ins(
     """
     horizon = steps.horizon or 0
     usable = np.flatnonzero(steps.t < horizon - 1)  # the last step does not show what follows
-    outcomes = np.where(steps.following < 0, -1, states[steps.following])
+    outcomes = np.where(steps.next_index < 0, -1, states[steps.next_index])
     usable = usable[np.lexsort([key[usable] for key in (steps.rewards, outcomes, pairs)])]
     known, begins, counts = np.unique(pairs[usable], return_index=True, return_counts=True)
     if len(np.unique(pairs)) * horizon > MOST_PAIRS:
@@ -79,29 +79,34 @@ class TableRows(Rows):
     states: np.ndarray
     choices: np.ndarray
 
-    def __init__(self, steps: Steps, states: np.ndarray, policy: np.ndarray) -> None:
+    def __init__(self, steps: Transitions, states: np.ndarray, policy: np.ndarray) -> None:
         self.states = states
         self.choices, actions = np.unique(steps.actions[:, 0], return_inverse=True)
         n_states, n_actions = policy.shape
         if steps.horizon is not None:
-            self.copies, t = _stand_ins(steps, states, states[steps.here] * n_actions + actions)
+            self.copies, t = _stand_ins(
+                steps, states, states[steps.observation_index] * n_actions + actions
+            )
             rows, t = np.r_[: len(actions), self.copies], np.r_[steps.t, t]
-            longer = {n: getattr(steps, n)[rows] for n in ("here", "actions", "rewards", "episode")}
-            following = np.where(t == steps.horizon - 1, -1, steps.following[rows])
-            steps, actions = steps._replace(t=t, following=following, **longer), actions[rows]
+            longer = {
+                n: getattr(steps, n)[rows]
+                for n in ("observation_index", "actions", "rewards", "episode")
+            }
+            following = np.where(t == steps.horizon - 1, -1, steps.next_index[rows])
+            steps, actions = steps._replace(t=t, next_index=following, **longer), actions[rows]
         self.steps, count = steps, len(actions)
         self._clock = clock = 0 if steps.horizon is None else n_states  # then t joins the state
-        here, goes_on = steps.t * clock + states[steps.here], steps.following >= 0
-        following = np.where(goes_on, (steps.t + 1) * clock + states[steps.following], -1)
+        here, goes_on = steps.t * clock + states[steps.observation_index], steps.next_index >= 0
+        following = np.where(goes_on, (steps.t + 1) * clock + states[steps.next_index], -1)
         self._keys, examples, self.pair = np.unique(
             here * n_actions + actions, return_index=True, return_inverse=True
         )
-        seen = np.unique(np.r_[here, following[goes_on], states[steps.firsts]])
+        seen = np.unique(np.r_[here, following[goes_on], states[steps.first_index]])
         self._state = np.searchsorted(seen, here[examples])  # of each pair
         self._chances = policy[here[examples] % n_states, actions[examples]]
         self._like = np.r_[:count, examples]  # a logged step with each row's pair
         self.arrivals = _ones(_index(seen, np.r_[following, -1 + 0 * examples]), len(seen))
-        self.begins = _ones(_index(seen, states[steps.firsts]), len(seen))
+        self.begins = _ones(_index(seen, states[steps.first_index]), len(seen))
         acts = self.acts()
         size = 24 * np.diff(acts.indptr)[self.arrivals.indices].sum()
         checks.memory("the moves between pairs", size, "Use fewer steps or actions.")
@@ -135,7 +140,7 @@ class TableRows(Rows):
 
     def pairs(self, rows: np.ndarray) -> Pairs:
         steps, like = self.steps, self._like[rows]
-        at, t = steps.here[like], steps.t[like] * (steps.horizon is not None)
+        at, t = steps.observation_index[like], steps.t[like] * (steps.horizon is not None)
         return Pairs(steps.observations[at], steps.actions[like], t, self.states[at])
 
     def one_hot(self, pairs: Pairs) -> sparse.csr_array:
