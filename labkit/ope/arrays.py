@@ -1,89 +1,159 @@
-"""One column of a log as an array, whatever holds it."""
+"""Turning one column of a log into a NumPy array, whichever container holds it."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
+from numpy.lib import format as npy_format
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
 
-MOST_STEPS, MOST_NUMBERS, MOST_IN_A_ROW = 10_000_000, 500_000_000, 4000
+# A larger log would not fit in a laptop's memory.
+MAX_STEPS = 10_000_000
+MAX_NUMBERS = 500_000_000  # in one array
+MAX_NUMBERS_PER_STEP = 4000  # more is usually an image, which the features are not made for
 
 
-def refuse_past_limit(steps: int, numbers: int) -> None:
-    if steps > MOST_STEPS or numbers > MOST_NUMBERS:
+def check_log_size(n_steps: int, n_numbers: int) -> None:
+    """Refuse a log with too many steps, or with too many numbers in one array."""
+    if n_steps > MAX_STEPS or n_numbers > MAX_NUMBERS:
         raise ValueError(
-            f"too large: the data has at least {steps:,} steps and {numbers:,} numbers in one "
-            f"array, and the limit is {MOST_STEPS:,} steps and {MOST_NUMBERS:,} numbers"
+            f"too large: the data has at least {n_steps:,} steps and {n_numbers:,} numbers in one "
+            f"array, and the limit is {MAX_STEPS:,} steps and {MAX_NUMBERS:,} numbers. Pass fewer "
+            "episodes."
         )
-    if numbers > MOST_IN_A_ROW * steps > 0:
+    if n_steps > 0 and n_numbers > MAX_NUMBERS_PER_STEP * n_steps:
         raise ValueError(
-            f"too large: each step has {numbers / steps:,.0f} numbers, and the limit is "
-            f"{MOST_IN_A_ROW:,}. Replace images by a few features, or by an encoder's output."
+            f"too large: each step has {n_numbers / n_steps:,.0f} numbers, and the limit is "
+            f"{MAX_NUMBERS_PER_STEP:,}. Replace images by a few features, or by an encoder's "
+            "output."
         )
 
 
-class Stored:
-    """An array in an npz file, which shows its shape and type before it is loaded."""
+def is_whole(array: np.ndarray) -> bool:
+    """Return whether the array holds whole numbers only. NaN entries are ignored.
+
+    A float that is too large to store a fraction does not count as whole.
+    """
+    if array.dtype.kind != "f":
+        return True
+    largest = 2 / np.finfo(array.dtype).eps
+    for rows in chunks(np.arange(len(array))):
+        values = array[rows]
+        has_fraction = abs(values - values.round()) > 0
+        if has_fraction.any() or (abs(values) > largest).any():
+            return False
+    return True
+
+
+def flatten_rows(array: np.ndarray) -> np.ndarray:
+    """Return an array [n, ...] as a matrix [n, k]. Unlike `reshape(n, -1)`, this allows n = 0."""
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+# Containers
+
+
+class NpzArray:
+    """An array in an npz file, whose shape and type are known before it is loaded."""
 
     def __init__(self, file: Any, key: str) -> None:
-        self._file, self._key = file, key
+        self._file = file
+        self._key = key
         with file.zip.open(f"{key}.npy") as member:
-            first = npy.read_magic(member) == (1, 0)  # later versions have a longer length field
-            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            self.shape, _, self.dtype = read(member)
+            if npy_format.read_magic(member) == (1, 0):
+                header = npy_format.read_array_header_1_0(member)
+            else:  # later versions of the format have a longer length field
+                header = npy_format.read_array_header_2_0(member)
+        self.shape, _, self.dtype = header
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return self._file[self._key]
 
 
-def is_nested(value: Any) -> bool:
-    """Whether it is like a dict. A data frame or a series is more like an array."""
-    return isinstance(value, Mapping) or (hasattr(value, "keys") and not hasattr(value, "iloc"))
+def is_dict_like(value: Any) -> bool:
+    """Return whether the value holds named parts. A data frame or a series counts as an array."""
+    if isinstance(value, Mapping):
+        return True
+    return hasattr(value, "keys") and not hasattr(value, "iloc")
 
 
-def _is_empty(cell: Any) -> bool:
+def _has_object_dtype(value: Any) -> bool:
+    return getattr(value, "dtype", None) == np.dtype(object)
+
+
+def named_columns(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each column with its name. Those of a nested dict are named like "next/reward"."""
+    frame_index = getattr(source, "index", None)
+    for level in getattr(frame_index, "names", ()):
+        if level:
+            yield str(level), source.index.get_level_values(level)
+
+    is_npz_file = isinstance(source, np.lib.npyio.NpzFile)
+    for key in source.keys():  # noqa: SIM118, since Tianshou's and TorchRL's iterate over rows
+        value = NpzArray(source, key) if is_npz_file else source[key]
+        yield f"{prefix}{key}", value
+        if is_dict_like(value) and not prefix:
+            yield from named_columns(value, f"{key}/")
+
+
+def count_numbers(value: Any) -> int:
+    """Return how many numbers a column holds, without loading or stacking it."""
+    if is_dict_like(value):
+        return sum(count_numbers(part) for _, part in value.items())
+    if isinstance(value, tuple):
+        return sum(count_numbers(part) for part in value)
+    if isinstance(value, list):
+        cells: Any = value
+    elif _has_object_dtype(value):
+        cells = np.asarray(value, object).ravel()
+    else:
+        return math.prod(getattr(value, "shape", ()))
+    if len(cells) == 0:
+        return 0
+    return len(cells) * count_numbers(cells[0])
+
+
+def _is_missing(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
-def _cells(value: Any) -> Any:
-    """A column whose cells are objects, as a list in which an empty cell is a row of NaN."""
-    if getattr(value, "dtype", None) == np.dtype(object):
+def _nan_like(cell: Any) -> Any:
+    """Return a cell with the same structure and shape, filled with NaN."""
+    if is_dict_like(cell):
+        return {key: _nan_like(part) for key, part in cell.items()}
+    if isinstance(cell, tuple):
+        return tuple(_nan_like(part) for part in cell)
+    return np.full(np.shape(cell), np.nan)
+
+
+def _fill_missing_cells(value: Any) -> Any:
+    """Return a column of Python objects as a list, with a row of NaN for each missing cell.
+
+    Any other column is returned as it is.
+    """
+    if _has_object_dtype(value):
         value = np.asarray(value).tolist()
-    if not isinstance(value, list) or not (empty := [_is_empty(c) for c in value]):
+    if not isinstance(value, list):
         return value
-    if not any(empty) or all(empty):
+    is_missing = [_is_missing(cell) for cell in value]
+    if not any(is_missing) or all(is_missing):
         return value
-    blank = _blank(value[empty.index(False)])
-    return [blank if lacking else cell for cell, lacking in zip(value, empty, strict=True)]
+    filler = _nan_like(value[is_missing.index(False)])
+    return [filler if missing else cell for cell, missing in zip(value, is_missing, strict=True)]
 
 
-def _blank(cell: Any) -> Any:
-    if is_nested(cell):
-        return {key: _blank(part) for key, part in cell.items()}
-    return tuple(map(_blank, cell)) if isinstance(cell, tuple) else np.full(np.shape(cell), np.nan)
-
-
-def size(value: Any) -> int:
-    """How many numbers it holds, without loading or stacking it."""
-    if is_nested(value):
-        return sum(size(part) for _, part in value.items())
-    if isinstance(value, tuple):
-        return sum(map(size, value))
-    if isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
-        cells = np.asarray(value, object).ravel() if hasattr(value, "dtype") else value
-        return len(cells) and len(cells) * size(cells[0])
-    return math.prod(getattr(value, "shape", ()))
-
-
-def numbers(name: str, value: Any) -> np.ndarray:
-    array = checks.numeric(name, _cells(value))
+def to_array(name: str, value: Any) -> np.ndarray:
+    """Return the column as an array of numbers, with a row for each step."""
+    array = checks.numeric(name, _fill_missing_cells(value))
     if array.ndim == 0 or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have a row for each step, not shape {array.shape}")
     return array
+
+
+# Observations that are dicts or tuples of arrays
 
 
 class Part(NamedTuple):
@@ -94,61 +164,63 @@ class Part(NamedTuple):
     dtype: np.dtype
 
 
-def join_observations(name: str, value: Any, axes: int, in_parts: bool) -> tuple[np.ndarray, Any]:
-    """Observations as one array, and their layout: None, or a dict or tuple of `Part`s.
+def _group_by_part(value: Any) -> Any:
+    """Turn a list of dicts into a dict of lists, and likewise a list of tuples.
 
-    `axes` counts the leading axes. `in_parts` says that a tuple holds parts, and not rows.
+    A tuple whose items have the same shape is an ordinary row, so a list of those is left alone.
+    """
+    if not isinstance(value, list) or not value:
+        return value
+    first = value[0]
+    if is_dict_like(first):
+        return {key: [cell[key] for cell in value] for key, _ in first.items()}
+    if isinstance(first, tuple) and len({np.shape(part) for part in first}) > 1:
+        return tuple(list(part) for part in zip(*value, strict=True))
+    return value
+
+
+def join_observations(name: str, value: Any, axes: int, in_parts: bool) -> tuple[np.ndarray, Any]:
+    """Return the observations as one array, and the layout that `split_observations` needs.
+
+    axes: how many leading axes count steps, such as 2 for [steps, environments].
+    in_parts: whether a tuple holds one array for each part, and not one observation for each step.
+
+    The layout is a dict or tuple of `Part`s, or None if the observations were one array already.
     """
     arrays: list[np.ndarray] = []
 
-    def visit(name: str, value: Any) -> Any:
-        value = _cells(value)
-        first = value[0] if isinstance(value, list) and value else None
-        if is_nested(first):
-            value = {key: [cell[key] for cell in value] for key, _ in value[0].items()}
-        elif isinstance(first, tuple) and len({np.shape(part) for part in first}) > 1:
-            value = tuple(map(list, zip(*value, strict=True)))
-        if is_nested(value):
-            return {key: visit(f"{name}[{key!r}]", part) for key, part in sorted(value.items())}
+    def collect(name: str, value: Any) -> Any:
+        """Append the value's arrays to `arrays`, and return its layout."""
+        value = _group_by_part(_fill_missing_cells(value))
+        if is_dict_like(value):
+            return {key: collect(f"{name}[{key!r}]", part) for key, part in sorted(value.items())}
         if isinstance(value, tuple):
-            return tuple(visit(f"{name}[{i}]", part) for i, part in enumerate(value))
-        begin, array = sum(math.prod(each.shape[axes:]) for each in arrays), numbers(name, value)
-        if arrays and array.shape[:axes] != arrays[0].shape[:axes]:
-            raise ValueError(f"{name} has {len(array):,} rows, and other parts {len(arrays[0]):,}")
-        arrays.append(array)
-        shape = array.shape[axes:]
-        return Part(slice(begin, begin + math.prod(shape)), shape, array.dtype)
+            return tuple(collect(f"{name}[{index}]", part) for index, part in enumerate(value))
 
-    layout = visit(name, list(value) if isinstance(value, tuple) and not in_parts else value)
+        array = to_array(name, value)
+        if arrays and array.shape[:axes] != arrays[0].shape[:axes]:
+            raise ValueError(
+                f"{name} has {len(array):,} rows, and other parts of the observations have "
+                f"{len(arrays[0]):,}: every part must have the same number"
+            )
+        start = sum(math.prod(earlier.shape[axes:]) for earlier in arrays)
+        shape = array.shape[axes:]
+        arrays.append(array)
+        return Part(slice(start, start + math.prod(shape)), shape, array.dtype)
+
+    if isinstance(value, tuple) and not in_parts:
+        value = list(value)
+    layout = collect(name, value)
     if isinstance(layout, Part):
         return arrays[0], None
-    return np.concatenate([a.reshape(*a.shape[:axes], -1) for a in arrays], axis=-1), layout
+    flattened = [array.reshape(*array.shape[:axes], -1) for array in arrays]
+    return np.concatenate(flattened, axis=-1), layout
 
 
-def parted(rows: np.ndarray, layout: Any) -> Any:
-    """Joined rows, as the dict or tuple of arrays that they came from."""
+def split_observations(rows: np.ndarray, layout: Any) -> Any:
+    """Return joined observations as the dict or tuple of arrays that they came from."""
     if isinstance(layout, Part):
         return rows[:, layout.columns].reshape(-1, *layout.shape).astype(layout.dtype)
     if isinstance(layout, dict):
-        return {key: parted(rows, part) for key, part in layout.items()}
-    return tuple(parted(rows, part) for part in layout)
-
-
-def entries(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every column by its name, with those of nested dicts as "next/reward"."""
-    for level in filter(None, getattr(getattr(source, "index", None), "names", ())):
-        yield str(level), source.index.get_level_values(level)  # of a data frame
-    for key in source.keys():  # noqa: SIM118, since Tianshou's and TorchRL's iterate over rows
-        value = Stored(source, key) if isinstance(source, np.lib.npyio.NpzFile) else source[key]
-        yield f"{prefix}{key}", value
-        if is_nested(value) and not prefix:
-            yield from entries(value, f"{key}/")
-
-
-def is_whole(array: np.ndarray) -> bool:
-    """Floats so large that they have no room for a fraction do not count."""
-    if array.dtype.kind != "f":
-        return True
-    parts = (array[rows] for rows in chunks(np.arange(len(array))))
-    largest = 2 / np.finfo(array.dtype).eps
-    return not any(((abs(part - part.round()) > 0) | (abs(part) > largest)).any() for part in parts)
+        return {key: split_observations(rows, part) for key, part in layout.items()}
+    return tuple(split_observations(rows, part) for part in layout)

@@ -1,4 +1,7 @@
-"""Reading a log, in any form that we take, into one checked table of steps."""
+"""Reading a log, in any accepted form, into one checked table of transitions.
+
+`read_log` runs the stages in order: formats.py, ordering.py, endings.py and diagnostics.py.
+"""
 
 import reprlib
 from collections.abc import Iterable
@@ -8,122 +11,157 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit._util import checks
-from labkit.ope import diagnostics as doubts
-from labkit.ope import endings as ends
-from labkit.ope import formats as layouts
-from labkit.ope import ordering as order
-from labkit.ope.raw_log import Sheet, counted
+from labkit.ope import diagnostics, endings, formats, ordering
+from labkit.ope.arrays import flatten_rows
+from labkit.ope.raw_log import RawLog, episode_numbers, step_numbers
+
+MAX_ACTION_ID = 2**53  # actions are compared as floats, which hold no larger integer exactly
 
 
 class Transitions(NamedTuple):
-    """N usable steps from E episodes. Each observation is held once, and steps point to it."""
+    """N transitions (s, a, r, s′) from E episodes.
+
+    Each observation is stored once, and the three `…_index` fields point into `observations`. It
+    holds the observation of each logged step in order, and then the last ones of the cut episodes.
+    """
 
     observations: np.ndarray  # in the shape and type that the user's policy expects
-    observation_index: np.ndarray  # [N]
-    next_index: np.ndarray  # [N]; −1 after a termination, or at the horizon
+    observation_index: np.ndarray  # [N]: s
+    next_index: np.ndarray  # [N]: s′, or −1 after a termination or at the horizon
     actions: np.ndarray  # [N, action size]
     rewards: np.ndarray  # [N]
-    t: np.ndarray  # [N], counted from the episode's start
-    episode: np.ndarray  # [N]
-    first_index: np.ndarray  # [E]
-    mean_rewards: np.ndarray  # at each t, over all E episodes
+    t: np.ndarray  # [N]: the step, counted from 0 in each episode
+    episode: np.ndarray  # [N]: the episode, counted from 0
+    first_index: np.ndarray  # [E]: each episode's first observation s₀
+    mean_rewards: np.ndarray  # at each t, over all E episodes; one that has ended adds 0
     horizon: int | None
     action_shape: tuple[int, ...]  # of one action, as it was logged
-    source_rows: (
-        np.ndarray
-    )  # each observation's row in the user's data, but for the cut episodes' last
+    source_rows: np.ndarray  # where each logged step's observation stood in the user's data
     layout: Any  # how a dict or tuple observation was joined into a row, or None
-    description: str  # how the log was read, in a line
+    description: str  # how the log was read, in one line
     warnings: list[str]
 
-    def place(self, name: str, index: int) -> str:
-        """Where an entry of `observations` stood in the user's data, for an error message."""
-        if index >= len(self.source_rows):
-            return (
-                f"the last of episode {self.episode[np.argmax(self.next_index == index)]}'s {name}"
-            )
+    def describe_entry(self, name: str, index: int) -> str:
+        """Return where `observations[index]`, or the action taken there, is in the user's data."""
+        is_last_of_cut_episode = index >= len(self.source_rows)
+        if is_last_of_cut_episode:
+            episode = self.episode[np.argmax(self.next_index == index)]
+            return f"the last of episode {episode}'s {name}"
         episode = np.searchsorted(self.first_index, index, side="right") - 1
-        row = self.source_rows[index]
-        return f"{name}[{row}] (episode {episode}, step {index - self.first_index[episode]})"
+        step = index - self.first_index[episode]
+        return f"{name}[{self.source_rows[index]}] (episode {episode}, step {step})"
 
 
-def _usable(sheet: Sheet, t: np.ndarray, blind: np.ndarray) -> np.ndarray:
-    """All but the `blind` rows, which are cut and lack their last observation.
+def _usable_rows(log: RawLog, t: np.ndarray, lacks_successor: np.ndarray) -> np.ndarray:
+    """Return which rows to keep, given those that are cut and have no last observation.
 
-    Dropping only those would overstate the chance of terminating at their step, so the same share
-    of its terminations goes too. They are spread evenly by content, so that order plays no part.
+    If only those were dropped, terminations would seem more frequent at their step than they are.
+    So the same share of the terminations at that step is dropped too.
     """
-    lost, going = (np.bincount(t, weights) for weights in (blind, ~sheet["terminals"]))
-    stops = np.flatnonzero(sheet["terminals"] & (lost[t] > 0))
-    content = (sheet[role][stops] for role in ("actions", "observations", "rewards"))
-    sums = [each.sum(axis=tuple(range(1, each.ndim)), dtype=float) for each in content]
-    stops = stops[np.lexsort([*sums, t[stops]])]
-    share, rank = lost[t[stops]] / going[t[stops]], np.arange(len(stops))
-    rank -= np.searchsorted(t[stops], t[stops])
-    kept = ~blind
-    kept[stops] = np.floor((rank + 1) * share + 0.5) == np.floor(rank * share + 0.5)
-    if not kept.any():
-        raise ValueError("no step has a known successor: give next_observations")
-    sheet.dropped["at cuts with no last observation"] += int(np.sum(~kept))
-    return kept
+    n_dropped_at_step = np.bincount(t, lacks_successor)
+    n_continuing_at_step = np.bincount(t, ~log["terminals"])
+    terminations = np.flatnonzero(log["terminals"] & (n_dropped_at_step[t] > 0))
+
+    # Sort them by step and then by their values, so that the order of the episodes has no effect.
+    sort_keys = []
+    for role in ("actions", "observations", "rewards"):
+        sort_keys.append(flatten_rows(log[role][terminations]).sum(axis=1, dtype=float))
+    terminations = terminations[np.lexsort([*sort_keys, t[terminations]])]
+
+    # Systematic sampling: drop one whenever share × rank passes the next half-integer.
+    steps = t[terminations]
+    share = n_dropped_at_step[steps] / n_continuing_at_step[steps]
+    rank = np.arange(len(steps)) - np.searchsorted(steps, steps)
+    n_dropped_before = np.floor(rank * share + 0.5)
+    n_dropped_after = np.floor((rank + 1) * share + 0.5)
+
+    is_usable = ~lacks_successor
+    is_usable[terminations] = n_dropped_after == n_dropped_before
+    if not is_usable.any():
+        raise ValueError("no step has a known next observation: add a column next_observations")
+    return is_usable
 
 
-def _reading(sheet: Sheet, last: np.ndarray, cut: np.ndarray) -> str:
-    ended, count = int(sheet["terminals"].sum()), int(last.sum())
-    timed = f"{count - ended - cut.sum():,} at the horizon, " * bool(count - ended - cut.sum())
-    why = ", ".join(f"{n:,} {what}" for what, n in sheet.dropped.items() if n)
-    return (
-        f"{count:,} episode{'s' * (count != 1)}: {ended:,} ended, {timed}{cut.sum():,} cut; "
-        f"{sheet.dropped.total():,} rows dropped{f' ({why})' * bool(why)}"
-    )
+def _describe(log: RawLog, n_cut: int) -> str:
+    """Return a line such as "200 episodes: 195 ended, 5 cut; 0 rows dropped"."""
+    n_episodes = int(log["is_last"].sum())
+    n_terminated = int(log["terminals"].sum())
+    n_at_horizon = n_episodes - n_terminated - n_cut
+
+    ends = [f"{n_terminated:,} ended"]
+    if n_at_horizon:
+        ends.append(f"{n_at_horizon:,} at the horizon")
+    ends.append(f"{n_cut:,} cut")
+
+    noun = "episode" if n_episodes == 1 else "episodes"
+    line = f"{n_episodes:,} {noun}: {', '.join(ends)}; {log.dropped.total():,} rows dropped"
+    reasons = [f"{count:,} {reason}" for reason, count in log.dropped.items() if count]
+    if reasons:
+        line += f" ({', '.join(reasons)})"
+    return line
 
 
-def _steps(sheet: Sheet, horizon: int | None, cautions: list[str]) -> Transitions:
-    actions, rewards = (
-        checks.finite(sheet.names.get(role, role), sheet[role], sheet["row"])
-        for role in ("actions", "rewards")
-    )
-    action_shape, actions = actions.shape[1:], actions.reshape(len(actions), -1)
-    if actions.dtype.kind in "iu" and (huge := (abs(actions) > 2**53).any(axis=1)).any():
-        raise ValueError(  # the policy's actions are compared as floats
-            f"actions[{sheet['row'][huge.argmax()]}] is past 2⁵³: renumber the actions"
+def _check_action_ids(actions: np.ndarray, source_rows: np.ndarray) -> None:
+    if actions.dtype.kind not in "iu":
+        return
+    is_too_large = (abs(actions) > MAX_ACTION_ID).any(axis=1)
+    if is_too_large.any():
+        raise ValueError(
+            f"actions[{source_rows[is_too_large.argmax()]}] is larger than 2⁵³: renumber the "
+            "actions with smaller ids"
         )
-    last, seen = sheet["last"], sheet["observations"]
-    episode, t = counted(last)
-    cut = last & ~sheet["terminals"] & (t + 1 != horizon)
-    known = cut & (sheet["after"] >= 0)
-    following = np.where(last, -1, np.arange(1, len(t) + 1))
-    following[known] = len(t) + np.arange(known.sum())
-    kept = _usable(sheet, t, cut & ~known)
+
+
+def _to_transitions(log: RawLog, horizon: int | None) -> Transitions:
+    for role in ("actions", "rewards"):
+        checks.finite(log.user_name(role), log[role], log["source_row"])
+    actions = flatten_rows(log["actions"])
+    _check_action_ids(actions, log["source_row"])
+
+    is_last = log["is_last"]
+    t = step_numbers(is_last)
+    is_cut = is_last & ~log["terminals"] & (t + 1 != horizon)
+
+    # A step's successor is the next row's observation, or else one of the last observations.
+    has_last_observation = is_cut & log.has_next_observation
+    last_observations = log.next_observations[log["next_index"][has_last_observation]]
+    next_index = np.where(is_last, -1, np.arange(len(log)) + 1)
+    next_index[has_last_observation] = len(log) + np.arange(len(last_observations))
+
+    is_usable = _usable_rows(log, t, lacks_successor=is_cut & ~has_last_observation)
+    log.dropped["at cuts with no last observation"] += int(np.sum(~is_usable))
     return Transitions(
-        observations=np.concatenate([seen, sheet.following[sheet["after"][known]]]),
-        observation_index=np.flatnonzero(kept),
-        next_index=following[kept],
-        actions=actions[kept],
-        rewards=rewards[kept].astype(np.float64),
-        t=t[kept],
-        episode=episode[kept],
+        observations=np.concatenate([log["observations"], last_observations]),
+        observation_index=np.flatnonzero(is_usable),
+        next_index=next_index[is_usable],
+        actions=actions[is_usable],
+        rewards=log["rewards"][is_usable].astype(np.float64),
+        t=t[is_usable],
+        episode=episode_numbers(is_last)[is_usable],
         first_index=np.flatnonzero(t == 0),
-        mean_rewards=np.bincount(t, rewards) / last.sum(),
+        mean_rewards=np.bincount(t, log["rewards"]) / is_last.sum(),
         horizon=horizon,
-        action_shape=action_shape,
-        source_rows=sheet["row"],
-        layout=sheet.layout,
-        description=_reading(sheet, last, cut),
-        warnings=cautions,
+        action_shape=log["actions"].shape[1:],
+        source_rows=log["source_row"],
+        layout=log.layout,
+        description=_describe(log, n_cut=int(is_cut.sum())),
+        warnings=log.warnings,
     )
 
 
 def read_log(episodes: Any, horizon: int | None, time_limit: int | None = None) -> Transitions:
-    if hasattr(episodes, "keys"):  # a dict, an open HDF5 or npz file, or a data frame
-        sheet, others = layouts.from_flat(episodes)
+    """Return the log's transitions. The arguments are those of `logged_task`."""
+    if hasattr(episodes, "keys"):  # a dict, a data frame, or an open HDF5 or npz file
+        log, unused_columns = formats.from_flat_arrays(episodes)
     elif isinstance(episodes, Iterable) and not isinstance(episodes, str | bytes | PathLike):
-        sheet, others = layouts.from_episodes(episodes, horizon), {}
+        log = formats.from_episodes(episodes, horizon)
+        unused_columns = {}
     else:
         raise TypeError(
             "episodes must be a Minari dataset, a list of episodes, or flat arrays in a dict or an "
             f"open HDF5 or npz file, not {reprlib.repr(episodes)}"
         )
-    order.arrange(sheet)
-    ends.settle(sheet, horizon, time_limit)
-    return _steps(sheet, horizon, [*sheet.cautions, *doubts.check(sheet, others, horizon)])
+    ordering.put_in_order(log)
+    endings.find_episode_ends(log, horizon, time_limit)
+    log.warnings += diagnostics.diagnose(log, unused_columns, horizon)
+    return _to_transitions(log, horizon)

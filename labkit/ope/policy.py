@@ -1,4 +1,4 @@
-"""Asking a user's function for actions or their probabilities, whatever it takes and returns."""
+"""The user's target policy, as a table or as a function, checked against the log."""
 
 import math
 import sys
@@ -10,227 +10,344 @@ import numpy as np
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
-from labkit.features.scales import encoded
 from labkit.logs.actor import GaussianActor
-from labkit.ope import arrays
-from labkit.ope.arrays import is_whole
+from labkit.ope.arrays import flatten_rows, is_whole, split_observations
 from labkit.ope.episodes import Transitions
 
-SEED = 20_200_129  # not 0, from which the user may have logged the data
-BATCH, SMALL_BATCH = 2**15, 61  # the latter is a prime, unlike most sizes of observations
-MEAN_DRAWS, REPEATED_CALLS = 16, 200
-SHARED = 8  # times the variance that a batch's total would have, were its rows drawn apart
-OUTSIDE_BY, OUTSIDE_SHARE = 0.1, 0.01  # of the logged range, and of the policy's actions
+SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
+BATCH_SIZE = 2**15  # limits the memory that the user's network needs
+TRIAL_BATCH_SIZE = 61  # a prime, so that it is unlikely to equal an observation's size
+N_DRAWS_FOR_MEAN = 16  # the mean action only centres features, so it need not be precise
+
+# A policy whose whole batch shares one random number
+N_REPEATED_CALLS = 200  # enough to see exploration that happens a few times in 100
+SHARED_VARIANCE_RATIO = 8  # the ratio is 1 for independent rows, and up to 61 for a shared draw
+NETWORK_ROUNDING = 1e-5  # relative; a deterministic network's output may vary by this much
+VARIANCE_ROUNDING = 1e-12  # relative; a variance this small is only rounding
+
+# Actions that are unlike the logged ones
+RANGE_MARGIN = 0.1  # of the logged range; a little extrapolation is harmless
+CONSTANT_MARGIN = 1e-6  # of an action that never varies in the log; allows for rounding
+MAX_UNLOGGED_SHARE = 0.01  # of the policy's actions; allows for the tails of its noise
+
+ROWS_PER_STATE_ID = 2  # a table with more rows than this for each id is not indexed by the ids
+
+
+# A table of probabilities
+
+
+def _first_id(role: str, transitions: Transitions, n_ids: int, table_name: str) -> int:
+    """Return the id of a table's first row or column: 0, or 1 if only that fits the logged ids.
+
+    `role` is "observations" for the rows, or "actions" for the columns.
+    """
+    ids = getattr(transitions, role)
+    if ids.size != len(ids):
+        raise ValueError(
+            f"{role} has rows of shape {ids.shape[1:]}, but a policy table needs one id in each "
+            "row, so this cannot be a table over these states. Pass the policy as a function."
+        )
+    ids = ids.ravel()
+    first_id = 1 if ids.min() >= 1 and ids.max() == n_ids else 0
+    is_invalid = (ids < 0) | (ids >= first_id + n_ids) | (ids % 1 != 0)
+    if is_invalid.any():
+        position = int(is_invalid.argmax())
+        index = transitions.observation_index[position] if role == "actions" else position
+        raise ValueError(
+            f"{transitions.describe_entry(role, index)} is {ids[position]}, but with {table_name} "
+            f"the ids must be whole numbers from 0 to {n_ids - 1}, or from 1 to {n_ids}"
+        )
+    return first_id
+
+
+def _replace_unused_rows(table: np.ndarray, used_rows: np.ndarray) -> None:
+    """Overwrite the rows of states that were never logged, so that no error is about them."""
+    is_used = np.zeros(len(table), dtype=bool)
+    is_used[used_rows] = True
+    holds_logarithms = table[is_used].max() <= 0 and table[is_used].min() < 0
+    if holds_logarithms:
+        table[~is_used] = 0  # so that the error can still say that these are log-probabilities
+    else:
+        table[~is_used] = 1 / table.shape[1]
+
+
+def check_policy_table(policy: Any, transitions: Transitions) -> tuple[np.ndarray, list[str]]:
+    """Return a table [state id, action id] of probabilities, and any warnings about it.
+
+    The user's rows for states that were never logged may hold anything.
+    """
+    table = checks.numeric("policy", policy).astype(np.float64)
+    if table.ndim != 2 or table.size == 0:
+        raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
+    n_states, n_actions = table.shape
+    table_name = f"a policy table of shape {table.shape}, read as [states, actions],"
+    first_state = _first_id("observations", transitions, n_states, table_name)
+    first_action = _first_id("actions", transitions, n_actions, table_name)
+
+    states = transitions.observations.ravel()
+    _replace_unused_rows(table, states.astype(np.int64) - first_state)
+    table = checks.probabilities("policy", table, "S A", {})
+
+    warnings = []
+    has_row_per_step = n_states == len(transitions.source_rows)
+    if has_row_per_step and n_states > ROWS_PER_STATE_ID * (states.max() + 1.0):
+        warnings.append(
+            f"The policy table has {n_states:,} rows, one for each logged step, but the largest "
+            f"state id is {states.max():g}, so it cannot be a table over these states. Its row i "
+            "was still used for state i. Give a table with one row for each state, or a function "
+            "that returns probabilities."
+        )
+    no_id_is_zero = states.min() >= 1 and transitions.actions.min() >= 1
+    if no_id_is_zero and first_state != first_action:
+        from_one = "states" if first_state == 1 else "actions"
+        from_zero = "actions" if first_state == 1 else "states"
+        warnings.append(
+            f"The {from_one}' ids start at 1. The {from_zero}' may too, but they were read as "
+            "starting at 0 in the policy table. Subtract 1 from all ids that start at 1."
+        )
+    return np.pad(table, ((first_state, 0), (first_action, 0))), warnings
+
+
+# A function
 
 
 @contextmanager
 def seeded_global_generators() -> Iterator[None]:
-    """Makes draws repeat if the policy uses NumPy's or torch's global generator."""
+    """Seed NumPy's and torch's global generators, which a policy may use, and then restore them."""
     with ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         np.random.seed(SEED)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
+        torch = sys.modules.get("torch")  # importing it is slow, and a policy that needs it has
+        if torch is not None:
             stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.default_generator.manual_seed(SEED)
         yield
 
 
-def _forms(steps: Transitions) -> list[Callable[[np.ndarray], Any]]:
-    """The shapes in which a policy may want a batch, from the likeliest."""
-    forms: list[Callable[[np.ndarray], Any]] = [lambda batch: batch]
-    if steps.layout is not None:
-        forms.insert(0, lambda batch: arrays.parted(batch.reshape(len(batch), -1), steps.layout))
-    if steps.observations.ndim != 2:
-        forms.append(lambda batch: batch.reshape(len(batch), -1))
-    return forms
+def _input_formats(transitions: Transitions) -> list[Callable[[np.ndarray], Any]]:
+    """Return the ways to prepare a batch of observations for a policy, the likeliest first."""
+
+    def in_parts(batch: np.ndarray) -> Any:
+        return split_observations(flatten_rows(batch), transitions.layout)
+
+    def unchanged(batch: np.ndarray) -> np.ndarray:
+        return batch
+
+    formats: list[Callable[[np.ndarray], Any]] = []
+    if transitions.layout is not None:
+        formats.append(in_parts)
+    formats.append(unchanged)
+    if transitions.observations.ndim != 2:
+        formats.append(flatten_rows)
+    return formats
 
 
 class PolicyFunction:
-    """A user's function, once a few calls have shown how to ask it and what it gives."""
+    """The user's function, after trial calls have shown what it takes and what it returns.
 
-    def __init__(self, function: Callable[..., Any], steps: Transitions) -> None:
-        self._function, self._steps, self._batch = function, steps, BATCH
-        self.action_ids: np.ndarray | None = (
-            None  # the action of each column, if it gives probabilities
-        )
+    action_ids: if it returns probabilities, the action of each column. None if it samples actions.
+    warnings: what seems to be wrong with it.
+    """
+
+    def __init__(self, function: Callable[..., Any], transitions: Transitions) -> None:
+        self._function = function
+        self._transitions = transitions
+        self._action_size = transitions.actions.shape[1]
+        self._batch_size = BATCH_SIZE
+        self.action_ids: np.ndarray | None = None
         self.warnings: list[str] = []
         self.reseed()
-        seen = steps.observations
+
+        observations = transitions.observations
         if isinstance(function, GaussianActor):
-            self._means = np.vstack([function.mean(seen[r]) for r in chunks(np.arange(len(seen)))])
+            # Its network then runs only once. Every later draw just adds noise to these means.
+            batches = chunks(np.arange(len(observations)))
+            self._actor_means = np.vstack([function.mean(observations[rows]) for rows in batches])
             return
-        rows, errors = np.linspace(0, len(seen) - 1, SMALL_BATCH).astype(np.int64), []
-        for form in _forms(steps):
-            self._form = form
-            try:
-                width = self._ask(seen, rows).shape[1]
-                break
-            except Exception as error:
-                errors.append(error)
-        else:
-            given = "a NumPy array" if steps.layout is None else "joined, or in parts as logged,"
-            errors[0].add_note(
-                f"The policy was given a batch of observations: {given} of shape "
-                f"{seen[rows].shape} and type {seen.dtype}. If it takes one at a time, with no "
-                "batch dimension, pass lambda batch: [policy(one) for one in batch]."
-            )
-            raise errors[0]
-        if width != steps.actions.shape[1]:
-            first = first_id("actions", steps, width, "the policy's probabilities")
-            self.action_ids = first + np.arange(width)
-        elif self._shares_draws(rows):
-            self._batch = max(SMALL_BATCH, len(seen) // REPEATED_CALLS)
+
+        trial_rows = np.linspace(0, len(observations) - 1, TRIAL_BATCH_SIZE).astype(np.int64)
+        width = self._choose_input_format(trial_rows).shape[1]
+        returns_probabilities = width != self._action_size
+        if returns_probabilities:
+            first_action = _first_id("actions", transitions, width, "the policy's probabilities")
+            self.action_ids = first_action + np.arange(width)
+        elif self._batch_shares_one_draw(trial_rows):
+            # Many small batches give more independent draws than a few large ones.
+            self._batch_size = max(TRIAL_BATCH_SIZE, len(observations) // N_REPEATED_CALLS)
             self.warnings.append(
                 "The policy shares one random draw across a whole batch, as an ε-greedy DQN's "
                 "predict does, so its actions are not independent and the interval is too narrow. "
-                "Draw for each row apart, or return the actions' probabilities."
+                "Draw a separate random number for each row, or return the actions' probabilities."
             )
 
     def reseed(self) -> None:
+        """Restart this object's own random numbers, so that the same calls give the same draws."""
         self._rng = np.random.default_rng(0)
 
-    def _shares_draws(self, rows: np.ndarray) -> bool:
-        draws = np.array([self._ask(self._steps.observations, rows) for _ in range(REPEATED_CALLS)])
-        strays = abs(draws - np.median(draws, axis=0))
-        strays = strays * (strays > 1e-5 * abs(draws))  # a network's rounding may vary
-        together, apart = strays.sum(axis=1).var(axis=0), strays.var(axis=0).sum(axis=0)
-        return bool((together > SHARED * apart + 1e-12 * np.square(strays).max()).any())
+    def _choose_input_format(self, rows: np.ndarray) -> np.ndarray:
+        """Keep the first input format that the function accepts, and return its output."""
+        observations = self._transitions.observations
+        errors = []
+        for input_format in _input_formats(self._transitions):
+            self._input_format = input_format
+            try:
+                return self._call_once(observations, rows)
+            except Exception as error:
+                errors.append(error)
 
-    def _ask(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        steps, returned = self._steps, self._function(self._form(observations[rows]))
-        if isinstance(returned, tuple) and returned and np.shape(returned[0])[:1] == rows.shape:
-            returned = returned[0]  # as in Stable-Baselines3's and RLlib's (actions, state, …)
-        found = checks.numeric("the policy's actions (or a tuple's first item)", returned)
-        size, width = steps.actions.shape[1], math.prod(found.shape[1:])
-        chances = size == 1 < width and found.ndim == 2 and is_whole(steps.actions[:BATCH])
-        if np.atleast_1d(found).shape[:1] != rows.shape or not (width == size or chances):
-            raise ValueError(
-                f"policy returned shape {found.shape} for {len(rows):,} observations, from row "
-                f"{rows.min():,} on. It must take a whole batch, and return one sampled "
-                "action for each, like the logged actions: shape "
-                f"{(len(rows), size) if size > 1 else rows.shape}; or, for discrete actions, a row "
-                "of probabilities for each. A tuple must begin with these."
-            )
-        found = found.reshape(len(rows), width).astype(float)
-        if (bad := ~np.isfinite(found).all(axis=1)).any():
-            row = rows[bad].min()
-            mine = observations is steps.observations
-            place = steps.place("observations", row) if mine else f"observations[{row}]"
-            raise ValueError(f"policy returned NaN or infinite actions for {place}")
-        name = "what the policy returned, read as the actions' probabilities: row"
-        return checks.probabilities(name, found, "n A", {}) if chances else found
+        if self._transitions.layout is None:
+            given = "a NumPy array"
+        else:
+            given = "first in parts as they were logged, and then joined into a NumPy array"
+        errors[0].add_note(
+            f"The policy was given a batch of observations: {given} of shape "
+            f"{observations[rows].shape} and type {observations.dtype}. If it takes one at a time, "
+            "with no batch dimension, pass lambda batch: [policy(one) for one in batch]."
+        )
+        raise errors[0]
+
+    def _batch_shares_one_draw(self, rows: np.ndarray) -> bool:
+        """Return whether a batch's rows deviate from their usual actions together.
+
+        For independent rows, the variance of the sum equals the sum of the variances.
+        """
+        observations = self._transitions.observations
+        draws = np.array([self._call_once(observations, rows) for _ in range(N_REPEATED_CALLS)])
+        deviations = abs(draws - np.median(draws, axis=0))  # [calls, rows, action size]
+        deviations[deviations <= NETWORK_ROUNDING * abs(draws)] = 0
+
+        variance_of_sum = deviations.sum(axis=1).var(axis=0)
+        sum_of_variances = deviations.var(axis=0).sum(axis=0)
+        rounding = VARIANCE_ROUNDING * np.square(deviations).max()
+        return bool((variance_of_sum > SHARED_VARIANCE_RATIO * sum_of_variances + rounding).any())
+
+    def _are_probabilities(self, output: np.ndarray) -> bool:
+        """Return whether the output has several columns, although a logged action is one id."""
+        if self._action_size != 1 or output.ndim != 2 or output.shape[1] <= 1:
+            return False
+        return is_whole(self._transitions.actions[:BATCH_SIZE])
+
+    def _shape_error(self, output: np.ndarray, rows: np.ndarray) -> ValueError:
+        expected = (len(rows), self._action_size) if self._action_size > 1 else (len(rows),)
+        return ValueError(
+            f"policy returned shape {output.shape} for {len(rows):,} observations, starting at row "
+            f"{rows.min():,}. It must take a whole batch, and return one sampled action for each "
+            f"observation, like the logged actions: shape {expected}. For discrete actions it may "
+            "instead return a row of probabilities for each. If it returns a tuple, the actions or "
+            "probabilities must be the first item."
+        )
+
+    def _check_finite(self, output: np.ndarray, observations: np.ndarray, rows: np.ndarray) -> None:
+        is_invalid = ~np.isfinite(output).all(axis=1)
+        if not is_invalid.any():
+            return
+        row = rows[is_invalid].min()
+        if observations is self._transitions.observations:
+            entry = self._transitions.describe_entry("observations", row)
+        else:
+            entry = f"observations[{row}]"
+        raise ValueError(f"policy returned NaN or infinite actions for {entry}")
+
+    def _call_once(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Call the function on one batch, and return its checked output as a matrix."""
+        output = self._function(self._input_format(observations[rows]))
+        if isinstance(output, tuple) and output and np.shape(output[0])[:1] == (len(rows),):
+            output = output[0]  # Stable-Baselines3 and RLlib return (actions, state, …)
+        output = checks.numeric("the policy's actions (or a tuple's first item)", output)
+
+        width = math.prod(output.shape[1:])
+        are_probabilities = self._are_probabilities(output)
+        has_row_per_observation = len(np.atleast_1d(output)) == len(rows)
+        if not has_row_per_observation or not (width == self._action_size or are_probabilities):
+            raise self._shape_error(output, rows)
+
+        output = output.reshape(len(rows), width).astype(float)
+        self._check_finite(output, observations, rows)
+        if are_probabilities:
+            name = "what the policy returned, read as the actions' probabilities: row"
+            return checks.probabilities(name, output, "n A", {})
+        return output
 
     def __call__(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """An action drawn at each of these rows or, if there are `ids`, their probabilities.
-
-        A user's policy is asked in shuffled order. It may replay the noise that made the log, and
-        in the log's order that noise would be tied to the rows.
-        """
+        """Return a sampled action at each of these rows, or the probabilities of `action_ids`."""
         if isinstance(self._function, GaussianActor):
-            means = self._means[rows]
+            means = self._actor_means[rows]
             return means + self._function.std * self._rng.standard_normal(means.shape)
+
+        width = self._action_size if self.action_ids is None else len(self.action_ids)
+        output = np.empty((len(rows), width))
+        if len(rows) == 0:
+            return output
+        # The policy may repeat the random numbers that made the log. In the log's order they would
+        # be correlated with the rows, so the rows are shuffled.
         order = self._rng.permutation(len(rows))
-        found = np.empty(
-            (
-                len(rows),
-                self._steps.actions.shape[1] if self.action_ids is None else len(self.action_ids),
-            )
-        )
-        for part in np.array_split(order, len(rows) // self._batch + 1) if len(rows) else ():
-            found[part] = self._ask(observations, rows[part])
-        return found
+        n_batches = len(rows) // self._batch_size + 1
+        for batch in np.array_split(order, n_batches):
+            output[batch] = self._call_once(observations, rows[batch])
+        return output
+
+    def _probabilities(
+        self, observations: np.ndarray, rows: np.ndarray, choices: np.ndarray
+    ) -> np.ndarray:
+        """Return each choice's probability at these rows: exact, or estimated from samples."""
+        if self.action_ids is not None:
+            return self(observations, rows)[:, np.searchsorted(self.action_ids, choices)]
+        counts = np.zeros((len(rows), len(choices)))
+        for _ in range(N_DRAWS_FOR_MEAN):
+            counts += self(observations, rows) == choices
+        return counts / N_DRAWS_FOR_MEAN
 
     def mean_and_std(
-        self, observations: np.ndarray, choices: np.ndarray | None, kind: np.dtype
+        self, observations: np.ndarray, choices: np.ndarray | None, dtype: np.dtype
     ) -> tuple[np.ndarray, Any]:
-        """The mean action at each observation, or the choices' chances; and its usual deviation."""
-        parts, actor = chunks(np.arange(len(observations))), self._function
-        if isinstance(actor, GaussianActor):
-            logged = observations is self._steps.observations
-            return self._means if logged else actor.mean(observations), actor.std
-        means, variance = [], 0.0
-        for rows in parts:
+        """Return the mean action at each observation, and one standard deviation for them all.
+
+        `choices` lists the actions if they are discrete. An action is then a one-hot vector, so its
+        mean is the choices' probabilities. The means of continuous actions have the type `dtype`.
+        """
+        if isinstance(self._function, GaussianActor):
+            if observations is self._transitions.observations:
+                return self._actor_means, self._function.std
+            return self._function.mean(observations), self._function.std
+
+        means = []
+        total_variance = 0.0
+        for rows in chunks(np.arange(len(observations))):
             if choices is None:
-                draws = np.array([self(observations, rows) for _ in range(MEAN_DRAWS)])
-                mean, spread = draws.mean(axis=0), (draws - draws[0]).var(axis=0, ddof=1)
+                draws = np.array([self(observations, rows) for _ in range(N_DRAWS_FOR_MEAN)])
+                means.append(draws.mean(axis=0).astype(dtype))
+                # The subtraction makes a deterministic policy's variance exactly 0.
+                variance = (draws - draws[0]).var(axis=0, ddof=1)
             else:
-                if self.action_ids is None:
-                    taken = (encoded(self(observations, rows), choices) for _ in range(MEAN_DRAWS))
-                    mean = sum(taken) / MEAN_DRAWS
-                else:
-                    mean = self(observations, rows)[:, np.searchsorted(self.action_ids, choices)]
-                spread = mean * (1 - mean)
-            means.append(mean.astype(kind if choices is None else np.float32))
-            variance += spread.sum(axis=0)
-        return np.vstack(means), np.sqrt(variance / len(observations))
+                probabilities = self._probabilities(observations, rows, choices)
+                means.append(probabilities.astype(np.float32))
+                variance = probabilities * (1 - probabilities)
+            total_variance += variance.sum(axis=0)
+        return np.vstack(means), np.sqrt(total_variance / len(observations))
 
 
 def unlogged_action_warnings(
     logged: np.ndarray, drawn: np.ndarray, shares: np.ndarray, choices: np.ndarray | None
 ) -> list[str]:
-    """A warning, if many of the policy's actions are unlike any that was logged."""
+    """Return a warning if many of the policy's actions are unlike all the logged actions.
+
+    `drawn` holds the policy's actions, and `shares` their weights. `choices` lists the logged
+    actions if they are discrete.
+    """
     if choices is not None:
-        beyond, where = ~np.isin(drawn[:, 0], choices), "were never logged"
+        is_unlogged = ~np.isin(drawn[:, 0], choices)
+        problem = "were never logged"
     else:
-        low, high = logged.min(axis=0).astype(float), logged.max(axis=0).astype(float)
-        margin = np.where(high > low, OUTSIDE_BY * (high - low), 1e-6 * abs(high))
-        beyond = ((drawn < low - margin) | (drawn > high + margin)).any(axis=1)
-        where = f"lie far outside the logged range, {low.min():.3g} to {high.max():.3g}"
-    share = np.average(beyond, weights=shares)
-    words = (
-        f"The policy goes where the data does not: {share:.0%} of its actions {where}."
-        " Check that the policy and the log number, scale and clip actions alike."
-    )
-    return [words] if share > OUTSIDE_SHARE else []
+        low = logged.min(axis=0).astype(float)
+        high = logged.max(axis=0).astype(float)
+        margin = np.where(high > low, RANGE_MARGIN * (high - low), CONSTANT_MARGIN * abs(high))
+        is_unlogged = ((drawn < low - margin) | (drawn > high + margin)).any(axis=1)
+        problem = f"lie far outside the logged range, {low.min():.3g} to {high.max():.3g}"
 
-
-def first_id(name: str, steps: Transitions, size: int, what: str) -> int:
-    """The id of a table's first row or column: 0, or 1 if the logged ids fit only that way."""
-    ids = getattr(steps, name)
-    if ids.size != len(ids):
-        raise ValueError(
-            f"{name} has rows of shape {ids.shape[1:]}, but a policy table needs one id in each, "
-            "so this cannot be a table over these states. Pass the policy as a function."
-        )
-    ids = ids.ravel()
-    first = int(ids.min() >= 1 and ids.max() == size)
-    if (bad := (ids < 0) | (ids >= size + first) | (ids % 1 != 0)).any():
-        place = steps.place(
-            name, steps.observation_index[bad][0] if name == "actions" else int(bad.argmax())
-        )
-        raise ValueError(
-            f"{place} is {ids[bad.argmax()]}, but {what} can only be over whole ids from 0 to "
-            f"{size - 1}, or from 1 to {size}"
-        )
-    return first
-
-
-def check_policy_table(policy: Any, steps: Transitions) -> tuple[np.ndarray, list[str]]:
-    """A table indexed by these logged ids, and any doubts. Unused rows may hold anything."""
-    table, states = checks.numeric("policy", policy).astype(np.float64), steps.observations.ravel()
-    if table.ndim != 2 or not table.size:
-        raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
-    what = f"a policy table of shape {table.shape}, read as [states, actions],"
-    row, column = (
-        first_id(name, steps, size, what)
-        for name, size in zip(("observations", "actions"), table.shape, strict=True)
-    )
-    unused = np.ones(len(table), dtype=bool)
-    unused[states.astype(np.int64) - row] = False
-    logarithms = table[~unused].max() <= 0 and table[~unused].min() < 0
-    table[unused] = 0 if logarithms else 1 / table.shape[1]  # so that no error blames them
-    table = checks.probabilities("policy", table, "S A", {})
-    cautions = []
-    if len(table) == len(steps.source_rows) > 2 * (states.max() + 1.0):
-        cautions.append(
-            f"The policy table has {len(table):,} rows, one for each logged step, but the states' "
-            f"ids stop at {states.max():g}, so it cannot be a table over these states. It was "
-            "read as one: give a row for each state, or a function that returns probabilities."
-        )
-    if row != column and states.min() >= 1 and steps.actions.min() >= 1:
-        one, other = ("states", "actions") if row else ("actions", "states")
-        cautions.append(
-            f"The {one}' ids start at 1. The {other}' may too, but were read as starting at 0 "
-            "in the policy table. Subtract 1 from the ids that start at 1."
-        )
-    return np.pad(table, ((row, 0), (column, 0))), cautions
+    share = np.average(is_unlogged, weights=shares)
+    if share <= MAX_UNLOGGED_SHARE:
+        return []
+    return [
+        f"The policy goes where the data does not: {share:.0%} of its actions {problem}. Check that "
+        "the policy's actions are numbered, scaled and clipped in the same way as the log's."
+    ]
