@@ -78,7 +78,7 @@ def _usable_rows(log: RawLog, t: np.ndarray, lacks_successor: np.ndarray) -> np.
     is_usable = ~lacks_successor
     is_usable[terminations] = n_dropped_after == n_dropped_before
     if not is_usable.any():
-        raise ValueError("no step has a known next observation: add a column next_observations")
+        raise ValueError("no step has a known successor: add a column next_observations")
     return is_usable
 
 

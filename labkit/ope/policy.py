@@ -17,7 +17,7 @@ from labkit.ope.episodes import Transitions
 SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
 BATCH_SIZE = 2**15  # limits the memory that the user's network needs
 TRIAL_BATCH_SIZE = 61  # a prime, so that it is unlikely to equal an observation's size
-N_DRAWS_FOR_MEAN = 16  # the mean action only centres features, so it need not be precise
+N_DRAWS_FOR_MEAN = 16  # the mean action is only an input to features, so it need not be precise
 
 # A policy whose whole batch shares one random number
 N_REPEATED_CALLS = 200  # enough to see exploration that happens a few times in 100
@@ -117,7 +117,7 @@ def seeded_global_generators() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         np.random.seed(SEED)  # noqa: NPY002
-        torch = sys.modules.get("torch")  # importing it is slow, and a policy that needs it has
+        torch = sys.modules.get("torch")  # a policy that uses torch has already imported it
         if torch is not None:
             stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.default_generator.manual_seed(SEED)
@@ -348,6 +348,6 @@ def unlogged_action_warnings(
     if share <= MAX_UNLOGGED_SHARE:
         return []
     return [
-        f"The policy goes where the data does not: {share:.0%} of its actions {problem}. Check that "
-        "the policy's actions are numbered, scaled and clipped in the same way as the log's."
+        f"The policy goes where the data does not: {share:.0%} of its actions {problem}. Check "
+        "that the policy's actions are numbered, scaled and clipped in the same way as the log's."
     ]
