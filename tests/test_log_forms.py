@@ -1,6 +1,8 @@
-"""One set of episodes, written in each form that we take, gives one answer."""
+"""One set of episodes gives the same estimate in every form that a log may have."""
 
 import warnings
+from collections import defaultdict
+from functools import partial
 from types import SimpleNamespace
 
 import gymnasium
@@ -12,236 +14,328 @@ from hypothesis import strategies as st
 
 import labkit as lk
 from benchmarks import worlds
-from tests.test_logs import answer, flat, without
+from labkit.ope.episodes import read_log
+from tests.log_builders import (
+    BEHAVIOUR,
+    GAMMA,
+    TARGET,
+    WORLD,
+    episode_length,
+    estimate,
+    flat,
+    numbered,
+    target_on_vectors,
+    with_vector_states,
+    without,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-WORLD, BEHAVIOUR, TARGET = worlds.random_world(0)
-CODES = np.random.default_rng(1).normal(size=(8, 3))
-NAMES = {
-    "Tianshou": "obs obs_next act rew terminated truncated episode step",
-    "RLlib": "obs new_obs actions rewards terminateds truncateds eps_id t",
-    "a table": "State,Next State,Action,Reward,Terminal,Timeout,Episode ID,Time step",
-}
+TIME_LIMIT = 6
+
+# Other names for the columns of `numbered`, in the same order.
+TIANSHOU_NAMES = "obs,obs_next,act,rew,terminated,truncated,episode,step"
+RLLIB_NAMES = "obs,new_obs,actions,rewards,terminateds,truncateds,eps_id,t"
+SPREADSHEET_NAMES = "State,Next State,Action,Reward,Terminal,Timeout,Episode ID,Time step"
 
 
-def numbered(episodes):
-    lengths = [len(each["rewards"]) for each in episodes]
-    ids = np.repeat(np.arange(len(episodes)), lengths)
-    return flat(episodes) | {"episode_id": ids, "step": np.concatenate([*map(np.arange, lengths)])}
+def make_episodes(count=150, seed=0):
+    return WORLD.log(BEHAVIOUR, count, TIME_LIMIT, seed)
 
 
-def plain(episodes, *left_out):
-    return without(numbered(episodes), "episode_id", "step", *left_out)
+def ids_instead_of_timeouts(episodes):
+    return numbered(episodes, "timeouts", "step")
 
 
-def renamed(episodes, library):
-    names = NAMES[library]
-    return dict(
-        zip(names.split("," if "," in names else None), numbered(episodes).values(), strict=True)
-    )
+def steps_instead_of_timeouts(episodes):
+    return numbered(episodes, "timeouts", "episode_id")
 
 
-def shuffled(episodes):
-    frame = pd.DataFrame({name: list(column) for name, column in numbered(episodes).items()})
-    frame["episode_id"] = [f"patient {each}" for each in frame["episode_id"]]
-    return (
-        frame.assign(step=frame["step"] + 1).set_index("episode_id").sample(frac=1, random_state=0)
-    )
+def reused_ids(episodes):
+    return flat(episodes) | {"episode": numbered(episodes)["episode_id"] % 50}
+
+
+def step_counts_the_whole_log(episodes):
+    log = flat(episodes)
+    return log | {"step": np.arange(len(log["rewards"]))}
+
+
+def lengths_instead_of_timeouts(episodes):
+    lengths = [episode_length(episode) for episode in episodes]
+    return flat(episodes, "timeouts") | {"lengths": lengths}
+
+
+def ends_instead_of_timeouts(episodes):
+    lengths = [episode_length(episode) for episode in episodes]
+    return flat(episodes, "timeouts") | {"episode_ends": np.cumsum(lengths)}
+
+
+def time_instead_of_timeouts(episodes):
+    return flat(episodes, "timeouts") | {"time": 0.05 * numbered(episodes)["step"]}
+
+
+def starts_instead_of_timeouts(episodes):
+    return flat(episodes, "timeouts") | {"is_first": numbered(episodes)["step"] == 0}
+
+
+def dones_instead_of_timeouts(episodes):
+    log = flat(episodes)
+    return without(log, "timeouts") | {"done": log["terminals"] | log["timeouts"]}
+
+
+def renamed(episodes, names):
+    return dict(zip(names.split(","), numbered(episodes).values(), strict=True))
+
+
+def data_frame(log):
+    return pd.DataFrame({name: list(column) for name, column in log.items()})
+
+
+def shuffled_data_frame(episodes):
+    frame = data_frame(numbered(episodes))
+    frame["episode_id"] = [f"patient {number}" for number in frame["episode_id"]]
+    frame["step"] += 1
+    return frame.set_index("episode_id").sample(frac=1, random_state=0)
+
+
+def list_of_data_frames(episodes):
+    return [data_frame(flat([episode])) for episode in episodes]
 
 
 def torchrl(episodes):
-    seen, following, action, reward, ended, cut, ids, step = numbered(episodes).values()
-    outcome = {"observation": following, "reward": reward[:, None], "done": ended | cut}
-    return {"observation": seen, "action": action, "step_count": step, "done": 0 * ended} | {
-        "next": outcome | {"terminated": ended, "truncated": cut},
-        "collector": {"traj_ids": ids},
+    log = numbered(episodes)
+    return {
+        "observation": log["observations"],
+        "action": log["actions"],
+        "step_count": log["step"],
+        "done": np.zeros(len(log["rewards"]), dtype=int),
+        "next": {
+            "observation": log["next_observations"],
+            "reward": log["rewards"][:, None],
+            "done": log["terminals"] | log["timeouts"],
+            "terminated": log["terminals"],
+            "truncated": log["timeouts"],
+        },
+        "collector": {"traj_ids": log["episode_id"]},
     }
 
 
-def padded(episodes, filler, told):
-    def grid(column):
-        found = np.full((len(episodes), 6, *column.shape[1:]), filler, dtype=float)
-        found[rows["episode_id"], rows["step"]] = column
-        return found
-
-    rows = numbered(episodes)
-    extra = {"mask": grid(rows["step"] + 1) > 0, "lengths": np.bincount(rows["episode_id"])}
-    return {name: grid(column) for name, column in plain(episodes).items()} | {
-        name: extra[name] for name in told
-    }
+def padded(episodes, padding):
+    """Return arrays shaped [episodes, steps]."""
+    numbering = numbered(episodes)
+    buffer = {}
+    for name, column in flat(episodes).items():
+        shape = (len(episodes), TIME_LIMIT, *column.shape[1:])
+        buffer[name] = np.full(shape, padding, dtype=float)
+        buffer[name][numbering["episode_id"], numbering["step"]] = column
+    return buffer
 
 
-def with_final_rows(episodes):
-    """A table with a row for every observation, and no action in each episode's last."""
-    blank = {"actions": np.nan, "rewards": np.nan, "terminations": False, "truncations": False}
-    longer = [e | {name: np.r_[e[name], value] for name, value in blank.items()} for e in episodes]
-    return {name: np.concatenate([each[name] for each in longer]) for name in longer[0]}
+def padded_with_lengths(episodes):
+    lengths = np.array([episode_length(episode) for episode in episodes])
+    return padded(episodes, padding=0) | {"lengths": lengths}
+
+
+def padded_with_mask(episodes):
+    lengths = np.array([episode_length(episode) for episode in episodes])
+    return padded(episodes, padding=0) | {"mask": np.arange(TIME_LIMIT) < lengths[:, None]}
+
+
+def row_for_last_observation(episodes):
+    """Return a table with a row for every observation. Each episode's last row has no action."""
+    last_row = {"actions": np.nan, "rewards": np.nan, "terminations": False, "truncations": False}
+    log = {"observations": np.concatenate([episode["observations"] for episode in episodes])}
+    for name, value in last_row.items():
+        log[name] = np.concatenate([np.append(episode[name], value) for episode in episodes])
+    return log
 
 
 def nan_after_terminations(episodes):
-    rows = plain(episodes)
-    following = rows["next_observations"].astype(float)
-    following[rows["terminals"]] = np.nan
-    return rows | {"next_observations": following}
+    log = flat(episodes)
+    log["next_observations"] = log["next_observations"].astype(float)
+    log["next_observations"][log["terminals"]] = np.nan
+    return log
 
 
-def unfilled(episodes):
-    return {n: np.concatenate([a, 0 * a])[:, None] for n, a in plain(episodes).items()}
+def half_filled_buffer(episodes):
+    """Return arrays shaped [steps, 1], whose second half is zeros."""
+    buffer = {}
+    for name, column in flat(episodes).items():
+        buffer[name] = np.concatenate([column, 0 * column])[:, None]
+    return buffer
 
 
 FORMS = {
-    "flat": plain,
-    "ids and no timeouts": lambda e: without(numbered(e), "timeouts", "step"),
-    "steps and no timeouts": lambda e: without(numbered(e), "timeouts", "episode_id"),
-    "ids used twice": lambda e: plain(e) | {"episode": numbered(e)["episode_id"] % 50},
-    "a count of all steps": lambda e: plain(e) | {"step": np.arange(len(plain(e)["rewards"]))},
-    "lengths": lambda e: plain(e, "timeouts") | {"lengths": [len(x["rewards"]) for x in e]},
-    "ends": lambda e: (
-        plain(e, "timeouts") | {"episode_ends": np.cumsum([len(x["rewards"]) for x in e])}
-    ),
-    "a clock": lambda e: plain(e, "timeouts") | {"time": 0.05 * numbered(e)["step"]},
-    "starts": lambda e: plain(e, "timeouts") | {"is_first": numbered(e)["step"] == 0},
-    "dones": lambda e: (
-        plain(e, "timeouts") | {"done": plain(e)["terminals"] | plain(e)["timeouts"]}
-    ),
-    **{library: lambda e, library=library: renamed(e, library) for library in NAMES},
-    "shuffled": shuffled,
+    "flat": flat,
+    "ids and no timeouts": ids_instead_of_timeouts,
+    "steps and no timeouts": steps_instead_of_timeouts,
+    "ids used twice": reused_ids,
+    "a count of all steps": step_counts_the_whole_log,
+    "lengths": lengths_instead_of_timeouts,
+    "ends": ends_instead_of_timeouts,
+    "times": time_instead_of_timeouts,
+    "starts": starts_instead_of_timeouts,
+    "dones": dones_instead_of_timeouts,
+    "Tianshou": partial(renamed, names=TIANSHOU_NAMES),
+    "RLlib": partial(renamed, names=RLLIB_NAMES),
+    "a spreadsheet": partial(renamed, names=SPREADSHEET_NAMES),
+    "shuffled": shuffled_data_frame,
     "TorchRL": torchrl,
-    "padded with NaN": lambda e: padded(e, np.nan, []),
-    "padded, with a mask": lambda e: padded(e, 0, ["mask"]),
-    "padded, with lengths": lambda e: padded(e, 0, ["lengths"]),
-    "final rows": with_final_rows,
+    "padded with NaN": partial(padded, padding=np.nan),
+    "padded, with a mask": padded_with_mask,
+    "padded, with lengths": padded_with_lengths,
+    "rows for last observations": row_for_last_observation,
     "NaN after terminations": nan_after_terminations,
-    "an unfilled buffer": unfilled,
-    "a list of frames": lambda e: [
-        pd.DataFrame({name: list(column) for name, column in flat([each]).items()}) for each in e
-    ],
+    "an unfilled buffer": half_filled_buffer,
+    "a list of frames": list_of_data_frames,
 }
-
-
-def chances(seen):
-    return TARGET[abs(np.reshape(seen, (-1, 3))[:, :1] - CODES[:, 0]).argmin(axis=1)]
-
-
-def coded(episodes):
-    return [each | {"observations": CODES[each["observations"]]} for each in episodes]
 
 
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=3, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 10**6))
-def test_every_form_gives_one_answer(form, seed):
-    episodes = WORLD.log(BEHAVIOUR, 150, 6, seed)
-    assert answer(FORMS[form](episodes)) == pytest.approx(answer(episodes), rel=1e-9)
+def test_every_form_gives_the_same_estimate(form, seed):
+    episodes = make_episodes(seed=seed)
+    log = FORMS[form](episodes)
+    assert estimate(log) == pytest.approx(estimate(episodes), rel=1e-9)
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_continuous_log_gives_one_answer(form):
-    episodes = coded(WORLD.log(BEHAVIOUR, 150, 6, 0))
-    found = answer(FORMS[form](episodes), chances)
-    assert found == pytest.approx(answer(episodes, chances), rel=1e-4)
+def test_every_form_of_a_continuous_log_gives_the_same_estimate(form):
+    episodes = with_vector_states(make_episodes())
+    log = FORMS[form](episodes)
+    expected = estimate(episodes, target_on_vectors)
+    assert estimate(log, target_on_vectors) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("horizon", [None, 8])
 @settings(max_examples=5, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 10**6))
 def test_the_order_of_episodes_changes_nothing(horizon, seed):
-    episodes = [
-        each for limit in (2, 4, 8) for each in WORLD.log(BEHAVIOUR, 60, limit, seed + limit)
-    ]
-    blind = [each | {"observations": each["observations"][:-1]} for each in episodes]
-    wanted = answer(plain(episodes, "next_observations"), horizon=horizon)
-    for key in (lambda e: e["rewards"].sum(), lambda e: -len(e["rewards"])):
-        assert answer(sorted(blind, key=key), horizon=horizon) == pytest.approx(wanted, rel=1e-9)
+    episodes = []
+    for time_limit in (2, 4, 8):
+        episodes += WORLD.log(BEHAVIOUR, 60, time_limit, seed + time_limit)
+    expected = estimate(flat(episodes, "next_observations"), horizon=horizon)
+
+    for episode in episodes:
+        episode["observations"] = episode["observations"][:-1]
+    by_return = sorted(episodes, key=lambda episode: episode["rewards"].sum())
+    longest_first = sorted(episodes, key=episode_length, reverse=True)
+    assert estimate(by_return, horizon=horizon) == pytest.approx(expected, rel=1e-9)
+    assert estimate(longest_first, horizon=horizon) == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_a_buffer_may_hold_the_last_observations(axis):
-    episodes = [e for e in WORLD.log(BEHAVIOUR, 150, 6, 0) if len(e["rewards"]) == 6]
-    buffer = {name: np.stack([each[name] for each in episodes], axis) for name in episodes[0]}
-    assert answer(buffer) == pytest.approx(answer(episodes))
+@pytest.mark.parametrize("episode_axis", [0, 1])
+def test_a_buffer_may_hold_the_last_observations(episode_axis):
+    episodes = [episode for episode in make_episodes() if episode_length(episode) == TIME_LIMIT]
+    buffer = {}
+    for name in episodes[0]:
+        buffer[name] = np.stack([episode[name] for episode in episodes], episode_axis)
+    assert estimate(buffer) == pytest.approx(estimate(episodes))
 
 
 def test_d3rlpys_episodes_have_one_flag_each():
-    episodes = WORLD.log(BEHAVIOUR, 150, 6, 0)
-    theirs = [
+    episodes = make_episodes()
+    d3rlpy_episodes = [
         SimpleNamespace(
-            observations=each["observations"][:-1, None],
-            actions=each["actions"][:, None],
-            rewards=each["rewards"][:, None],
-            terminated=each["terminations"][-1],
+            observations=episode["observations"][:-1, None],
+            actions=episode["actions"][:, None],
+            rewards=episode["rewards"][:, None],
+            terminated=episode["terminations"][-1],
         )
-        for each in episodes
+        for episode in episodes
     ]
-    assert answer(theirs) == pytest.approx(answer(plain(episodes, "next_observations")))
+    expected = estimate(flat(episodes, "next_observations"))
+    assert estimate(d3rlpy_episodes) == pytest.approx(expected)
 
 
-def vector_log(name, mode, steps=600, count=4):
-    """What a vector environment gives, [steps, count]; and the same steps as clean episodes."""
-    keywords = {"vector_kwargs": {"autoreset_mode": mode}, "max_episode_steps": 25}
-    envs = gymnasium.make_vec(name, count, "sync", **keywords)
+def vector_log(env_name, autoreset_mode, n_steps=600, n_envs=4):
+    """Return what a vector environment gives, as arrays shaped [steps, environments]."""
+    envs = gymnasium.make_vec(
+        env_name,
+        n_envs,
+        "sync",
+        vector_kwargs={"autoreset_mode": autoreset_mode},
+        max_episode_steps=25,
+    )
     envs.action_space.seed(0)
-    seen, rows, finals = envs.reset(seed=0)[0], [], []
-    for _ in range(steps):
-        following, *outcome, info = envs.step(action := envs.action_space.sample())
-        rows.append((seen, following, action, *outcome))
-        final = info.get("final_obs", [None] * count)
-        finals.append(
-            [now if last is None else last for now, last in zip(following, final, strict=True)]
-        )
-        seen = following
-    names = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
-    log = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=False))
+    observations, _ = envs.reset(seed=0)
+    log = defaultdict(list)
+    for _ in range(n_steps):
+        actions = envs.action_space.sample()
+        next_observations, rewards, terminals, timeouts, _ = envs.step(actions)
+        log["observations"].append(observations)
+        log["next_observations"].append(next_observations)
+        log["actions"].append(actions)
+        log["rewards"].append(rewards)
+        log["terminals"].append(terminals)
+        log["timeouts"].append(timeouts)
+        observations = next_observations
+    return {name: np.array(rows) for name, rows in log.items()}
+
+
+def real_steps(log, autoreset_mode):
+    """Return a vector environment's log as unambiguous flat arrays, with an env_id."""
     done = log["terminals"] | log["timeouts"]
-    spent = np.r_[0 * done[:1], done[:-1]] * (mode == "NextStep")
-    true = log | {"next_observations": np.array(finals), "env_id": np.indices(done.shape)[1]}
-    return log, {name: column.swapaxes(0, 1)[spent.T == 0] for name, column in true.items()}
+    is_step = np.ones(done.shape, dtype=bool)
+    if autoreset_mode == "NextStep":
+        is_step[1:] = ~done[:-1]  # the row after an end is only a reset
+    else:
+        log = without(log, "next_observations")  # at an end it is already the next start
+    log = log | {"env_id": np.indices(done.shape)[1]}
+    return {name: column.swapaxes(0, 1)[is_step.T] for name, column in log.items()}
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Pendulum-v1"])
-@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_vector_environments(name, mode):
-    def steps(log):
-        found = lk.logged_task(log, lambda seen: np.zeros((len(seen), 1)), 0.9).rows.steps
-        return (
-            found.t.tolist(),
-            found.observations[found.observation_index].tolist(),
-            found.rewards.tolist(),
-        )
+@pytest.mark.parametrize("env_name", ["CartPole-v1", "FrozenLake-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("autoreset_mode", ["NextStep", "SameStep"])
+def test_vector_environments(env_name, autoreset_mode):
+    def steps_of(log):
+        transitions = read_log(log, horizon=None)
+        assert not transitions.warnings
+        observations = transitions.observations[transitions.observation_index]
+        return transitions.t.tolist(), observations.tolist(), transitions.rewards.tolist()
 
-    log, clean = vector_log(name, mode)
-    blind = steps(without(clean, "next_observations"))
-    wanted = steps(clean) if mode == "NextStep" else blind
-    assert steps(log) == wanted
-    assert steps({n: column.swapaxes(0, 1) for n, column in log.items()}) == wanted
-    assert steps({n: np.concatenate(column) for n, column in log.items()}) == wanted
+    log = vector_log(env_name, autoreset_mode)
+    transposed = {name: column.swapaxes(0, 1) for name, column in log.items()}
+    interleaved = {name: np.concatenate(column) for name, column in log.items()}
+    expected = steps_of(real_steps(log, autoreset_mode))
+    assert steps_of(log) == expected
+    assert steps_of(transposed) == expected
+    assert steps_of(interleaved) == expected
+    for form in (log, transposed, interleaved):  # making the task must raise no warning either
+        lk.logged_task(form, lambda observations: np.zeros((len(observations), 1)), GAMMA)
 
 
 def test_a_replay_buffers_dones_include_its_timeouts():
-    log = vector_log("FrozenLake-v1", "SameStep", 3000)[0]
+    log = vector_log("FrozenLake-v1", "SameStep", n_steps=3000)
     log["timeouts"] &= ~log["terminals"]
     buffer = without(log, "terminals") | {"dones": log["terminals"] | log["timeouts"], "pos": 0}
     policy = np.full((16, 4), 1 / 4)
-    assert answer(buffer, policy) == answer(log, policy)
+    assert estimate(buffer, policy) == estimate(log, policy)
 
 
-@pytest.mark.parametrize("cells", [False, True])
-@pytest.mark.parametrize("kind", [dict, tuple])
-def test_dict_and_tuple_observations_reach_the_policy_as_they_were_logged(kind, cells):
-    def split(seen):
-        parts = {"a": seen[..., 0], "b": seen[..., 1:]}
-        return parts if kind is dict else tuple(parts.values())
+@pytest.mark.parametrize("one_per_step", [False, True])
+@pytest.mark.parametrize("container", [dict, tuple])
+def test_dict_and_tuple_observations_reach_the_policy_as_they_were_logged(container, one_per_step):
+    def split(observations):
+        parts = {"a": observations[..., 0], "b": observations[..., 1:]}
+        return parts if container is dict else tuple(parts.values())
 
-    def policy(seen):
-        return chances(np.column_stack([*seen.values()] if kind is dict else [seen[0], seen[1]]))
+    def policy_on_parts(parts):
+        arrays = list(parts.values()) if container is dict else [parts[0], parts[1]]
+        return target_on_vectors(np.column_stack(arrays))
 
-    episodes = coded(WORLD.log(BEHAVIOUR, 150, 6, 0))
-    parted = [
-        e
-        | {"observations": [*map(split, e["observations"])] if cells else split(e["observations"])}
-        for e in episodes
-    ]
-    assert answer(parted, policy) == answer(episodes, chances) == answer(parted, chances)
+    episodes = with_vector_states(make_episodes())
+    split_episodes = []
+    for episode in episodes:
+        if one_per_step:
+            observations = [split(observation) for observation in episode["observations"]]
+        else:
+            observations = split(episode["observations"])
+        split_episodes.append(episode | {"observations": observations})
+
+    expected = estimate(episodes, target_on_vectors)
+    assert estimate(split_episodes, policy_on_parts) == expected
+    assert estimate(split_episodes, target_on_vectors) == expected
 
 
 def test_minaris_tuple_observations(tmp_path, monkeypatch):
@@ -249,62 +343,82 @@ def test_minaris_tuple_observations(tmp_path, monkeypatch):
     from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    episodes, spaces = WORLD.log(BEHAVIOUR, 100, 6, 0), gymnasium.spaces
-    buffers = [
-        EpisodeBuffer(**each | {"observations": divmod(each["observations"], 2)}, infos={})
-        for each in episodes
-    ]
-    seen = spaces.Tuple([spaces.Discrete(4), spaces.Discrete(2)])
+    episodes = make_episodes(count=100)
+    buffers = []
+    for episode in episodes:
+        parts = divmod(episode["observations"], 2)
+        buffers.append(EpisodeBuffer(**episode | {"observations": parts}, infos={}))
+
+    spaces = gymnasium.spaces
     with warnings.catch_warnings(action="ignore"):  # about the dataset's missing metadata
         dataset = minari.create_dataset_from_buffers(
-            "world-v0", buffers, observation_space=seen, action_space=spaces.Discrete(3)
+            "world-v0",
+            buffers,
+            observation_space=spaces.Tuple([spaces.Discrete(4), spaces.Discrete(2)]),
+            action_space=spaces.Discrete(3),
         )
-    found = answer(dataset, lambda parts: TARGET[2 * parts[0] + parts[1]])
-    assert found == pytest.approx(answer(episodes))
+    found = estimate(dataset, lambda parts: TARGET[2 * parts[0] + parts[1]])
+    assert found == pytest.approx(estimate(episodes))
+
+
+def estimate_in_units(offset, scale, n_constant_columns):
+    """Return the estimate for one fixed problem, with its states and actions in other units."""
+    log = without(worlds.drifting(100, 20, 2, 0.5, 0.6), "timeouts")
+    for name in ("observations", "next_observations", "actions"):
+        log[name] = offset + scale * log[name].astype(float)
+    constants = np.full((2000, n_constant_columns), 7)
+    for name in ("observations", "next_observations"):
+        log[name] = np.hstack([log[name], constants])
+
+    rng = np.random.default_rng(0)
+
+    def policy(observations):
+        position = observations[:, :1] - offset
+        return offset - position + 0.3 * scale * rng.normal(size=(len(observations), 1))
+
+    return estimate(log, policy)
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(51.5, 3e-7), (0, 1e-9), (1e9, 1), (0, 1e12)])
 def test_units_and_constant_columns_change_nothing(offset, scale):
-    def found(offset, scale, extra):
-        def policy(seen):
-            return offset - (seen[:, :1] - offset) + 0.3 * scale * rng.normal(size=(len(seen), 1))
-
-        moved = {"actions": offset + scale * log["actions"].astype(float)}
-        for name in ("observations", "next_observations"):
-            moved[name] = np.c_[offset + scale * log[name].astype(float), np.full((2000, extra), 7)]
-        rng = np.random.default_rng(0)
-        return answer(without(log, "timeouts") | moved, policy)
-
-    log = worlds.drifting(100, 20, 2, 0.5, 0.6)
-    assert found(offset, scale, 2) == pytest.approx(found(0, 1, 0), rel=1e-3)
+    found = estimate_in_units(offset, scale, n_constant_columns=2)
+    expected = estimate_in_units(offset=0, scale=1, n_constant_columns=0)
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_users_arrays_are_left_alone():
-    log = vector_log("CartPole-v1", "NextStep", count=1)[0]
+def test_the_users_arrays_are_not_changed():
+    log = vector_log("CartPole-v1", "NextStep", n_envs=1)
     for column in log.values():
         column.flags.writeable = False
-    task = lk.logged_task(log, lambda seen: np.full((len(seen), 2), 0.5), 0.9)
-    done, ended = (log["terminals"] | log["timeouts"]).ravel(), log["terminals"].sum()
-    resets = done[:-1].sum()
-    count = resets + (not done[-2])
-    assert task.rows.reading == (
-        f"{count} episodes: {ended} ended, {count - ended} cut; "
-        f"{resets} rows dropped ({resets} spent on resets)"
+    lk.logged_task(log, lambda observations: np.full((len(observations), 2), 0.5), GAMMA)
+
+
+def test_the_description_counts_episodes_and_dropped_rows():
+    log = vector_log("CartPole-v1", "NextStep", n_envs=1)
+    done = (log["terminals"] | log["timeouts"]).ravel()
+    n_terminated = log["terminals"].sum()
+    n_resets = done[:-1].sum()
+    ends_with_a_reset = done[-2]
+    n_episodes = n_resets if ends_with_a_reset else n_resets + 1
+    assert read_log(log, horizon=None).description == (
+        f"{n_episodes} episodes: {n_terminated} ended, {n_episodes - n_terminated} cut; "
+        f"{n_resets} rows dropped ({n_resets} spent on resets)"
     )
 
 
-def test_an_unused_column_with_a_greek_field_does_not_spoil_an_npz_file(tmp_path):
-    log = flat(WORLD.log(BEHAVIOUR, 200, 6, 0))
+def test_an_npz_file_may_have_an_unused_column_with_a_greek_field_name(tmp_path):
+    log = flat(make_episodes(count=200))
     with pytest.warns(UserWarning, match="format 3.0"):
         np.savez(tmp_path / "log.npz", **log, meta=np.zeros(1, [("γ", "f8")]))
-    with np.load(tmp_path / "log.npz") as stored:
-        tasks = [lk.logged_task(each, TARGET, 0.9) for each in (stored, log)]
-    assert lk.solve(tasks[0]).value == lk.solve(tasks[1]).value
+    with np.load(tmp_path / "log.npz") as file:
+        task_from_file = lk.logged_task(file, TARGET, GAMMA)
+    task_from_dict = lk.logged_task(log, TARGET, GAMMA)
+    assert lk.solve(task_from_file).value == lk.solve(task_from_dict).value
 
 
 def test_impossible_episode_lengths_are_named():
-    log = flat(WORLD.log(BEHAVIOUR, 200, 6, 0))
+    log = flat(make_episodes(count=200))
     with pytest.raises(ValueError, match="episode_lengths gives episode 1 a negative length"):
-        lk.logged_task(log | {"episode_lengths": [len(log["rewards"]) + 10, -10]}, TARGET, 0.9)
+        lk.logged_task(log | {"episode_lengths": [len(log["rewards"]) + 10, -10]}, TARGET, GAMMA)
     with pytest.raises(ValueError, match="lengths sum to 0"):
-        lk.logged_task(log | {"episode_ends": np.zeros(0, int)}, TARGET, 0.9)
+        lk.logged_task(log | {"episode_ends": np.zeros(0, int)}, TARGET, GAMMA)

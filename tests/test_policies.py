@@ -1,78 +1,109 @@
-"""What a policy may take and give."""
+"""What a policy may take and return."""
 
 import numpy as np
 import pytest
 
 import labkit as lk
-from tests.test_log_forms import BEHAVIOUR, TARGET, WORLD, chances, coded, plain
-from tests.test_logs import answer
+from tests.log_builders import (
+    BEHAVIOUR,
+    GAMMA,
+    TARGET,
+    WORLD,
+    estimate,
+    flat,
+    states_of_vectors,
+    target_on_vectors,
+    with_vector_states,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 EPISODES = WORLD.log(BEHAVIOUR, 400, 30, 0)
-ROWS, CLEAN = plain(EPISODES), answer(EPISODES)
+REFERENCE = estimate(EPISODES)
 
 
-def test_probabilities_are_used_exactly():
-    assert answer(EPISODES, lambda ids: TARGET[ids]) == pytest.approx(CLEAN, rel=1e-12)
-    task = lk.logged_task(coded(EPISODES), chances, 0.9)
-
-    def table(seen, actions):
-        return np.eye(24)[3 * abs(chances(seen)[:, :1] - TARGET[:, 0]).argmin(axis=1) + actions]
-
-    assert lk.solve(task, table, ridge=0).value / 0.1 == pytest.approx(CLEAN, rel=1e-4)
+def test_probabilities_are_used_exactly_on_discrete_states():
+    assert estimate(EPISODES, lambda states: TARGET[states]) == pytest.approx(REFERENCE, rel=1e-12)
 
 
-def test_a_longer_tuple_and_a_policy_that_needs_two_axes():
-    assert answer(EPISODES, lambda ids: (TARGET[ids], [], {})) == pytest.approx(CLEAN)
-    assert answer(EPISODES, lambda ids: TARGET[ids[:, 0]]) == pytest.approx(CLEAN)
+def test_probabilities_are_used_exactly_on_continuous_states():
+    def tabular_features(observations, actions):
+        return np.eye(24)[3 * states_of_vectors(observations) + actions]
+
+    task = lk.logged_task(with_vector_states(EPISODES), target_on_vectors, GAMMA)
+    value = lk.solve(task, tabular_features, ridge=0).value
+    assert value / (1 - GAMMA) == pytest.approx(REFERENCE, rel=1e-4)
 
 
-@pytest.mark.parametrize("states", [0, 1])
-def test_ids_that_start_at_one(states):
-    episodes = [e | {"observations": 7 - e["observations"] + states} for e in EPISODES]
-    episodes = [e | {"actions": e["actions"] + 1} for e in episodes]
-    assert answer(episodes, lambda ids: TARGET[7 + states - ids]) == pytest.approx(CLEAN)
-    if states:
-        assert answer(episodes, TARGET[::-1]) == pytest.approx(CLEAN)
-    else:  # the terminal state, 0, is never seen
+def test_a_policy_may_return_a_tuple_of_three():
+    assert estimate(EPISODES, lambda states: (TARGET[states], [], {})) == pytest.approx(REFERENCE)
+
+
+def test_a_policy_may_need_a_batch_with_two_axes():
+    assert estimate(EPISODES, lambda states: TARGET[states[:, 0]]) == pytest.approx(REFERENCE)
+
+
+@pytest.mark.parametrize("first_state", [0, 1])
+def test_ids_that_start_at_one(first_state):
+    # The states are reversed, so the first id is the terminal state's, and is never logged.
+    last_state = 7 + first_state
+    episodes = []
+    for episode in EPISODES:
+        states = last_state - episode["observations"]
+        episodes.append(episode | {"observations": states, "actions": episode["actions"] + 1})
+
+    found = estimate(episodes, lambda states: TARGET[last_state - states])
+    assert found == pytest.approx(REFERENCE)
+    if first_state == 1:
+        assert estimate(episodes, TARGET[::-1]) == pytest.approx(REFERENCE)
+    else:
         with pytest.warns(UserWarning, match="states' may too"):
-            assert answer(episodes, TARGET[::-1]) == pytest.approx(CLEAN)
+            assert estimate(episodes, TARGET[::-1]) == pytest.approx(REFERENCE)
 
 
-def test_many_item_ids_beside_a_context():
+def test_a_contextual_bandit_with_many_actions():
     rng = np.random.default_rng(0)
-    worth, shown = rng.random(80), rng.integers(80, size=4000)
-    log = {"context": rng.normal(size=(4000, 2)), "action": shown, "reward": worth[shown]}
-    best = np.argsort(worth)[-8:]
-    found = answer(log | {"done": np.ones(4000)}, lambda seen: rng.choice(best, len(seen)))
-    assert found == pytest.approx(worth[best].mean(), rel=0.01)
+    action_rewards = rng.random(80)
+    actions = rng.integers(80, size=4000)
+    log = {
+        "context": rng.normal(size=(4000, 2)),
+        "action": actions,
+        "reward": action_rewards[actions],
+        "done": np.ones(4000),
+    }
+    best_actions = np.argsort(action_rewards)[-8:]
+    found = estimate(log, lambda contexts: rng.choice(best_actions, len(contexts)))
+    assert found == pytest.approx(action_rewards[best_actions].mean(), rel=0.01)
 
 
 def test_a_draw_that_a_batch_shares_is_noticed():
-    def greedy(ids, size):
-        return np.where(rng.random(size) < 0.05, rng.integers(3, size=len(ids)), ids % 3)
-
     rng = np.random.default_rng(0)
-    wanted = answer(EPISODES, lambda ids: greedy(ids, len(ids)))
+
+    def epsilon_greedy(states, n_draws):
+        explores = rng.random(n_draws) < 0.05
+        return np.where(explores, rng.integers(3, size=len(states)), states % 3)
+
+    expected = estimate(EPISODES, lambda states: epsilon_greedy(states, n_draws=len(states)))
     with pytest.warns(UserWarning, match="shares one random draw across a whole batch"):
-        assert answer(EPISODES, lambda ids: greedy(ids, None)) == pytest.approx(wanted, rel=0.01)
+        found = estimate(EPISODES, lambda states: epsilon_greedy(states, n_draws=1))
+    assert found == pytest.approx(expected, rel=0.01)
 
 
 def test_a_table_with_a_row_for_each_logged_step():
+    log = flat(EPISODES)
     with pytest.warns(UserWarning, match="cannot be a table over these states"):
-        lk.logged_task(ROWS, TARGET[ROWS["observations"]], 0.9)
+        lk.logged_task(log, TARGET[log["observations"]], GAMMA)
 
 
 @pytest.mark.parametrize(
-    ("policy", "words"),
+    ("policy", "message"),
     [
         (TARGET.T, r"shape \(3, 8\), read as \[states, actions\]"),
-        (lambda ids: 2 * TARGET[ids], "probabilities.* sums to 2"),
-        (lambda ids: TARGET[ids, :2] * 0 + 0.5, r"actions\[\d+\].* is 2.*from 0 to 1"),
-        (lambda one: TARGET[one].argmax(), "one at a time, with no batch dimension"),
-        (lambda ids: ({}, ids), "tuple's first item"),
+        (lambda states: 2 * TARGET[states], "probabilities.* sums to 2"),
+        (lambda states: np.full((len(states), 2), 0.5), r"actions\[\d+\].* is 2.*from 0 to 1"),
+        (lambda state: TARGET[state].argmax(), "one at a time, with no batch dimension"),
+        (lambda states: ({}, states), "tuple's first item"),
     ],
 )
-def test_an_error_says_what_was_expected(policy, words):
-    with pytest.raises((ValueError, TypeError), match=words):
-        lk.logged_task(EPISODES, policy, 0.9)
+def test_an_error_says_what_was_expected(policy, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        lk.logged_task(EPISODES, policy, GAMMA)
