@@ -11,7 +11,7 @@ from typing import Any
 import labkit as lk
 from labkit._util import files
 from labkit._util.display import printable
-from labkit.exercises import SOLUTIONS
+from labkit.exercises import SOLUTIONS_FILE
 from labkit.methods import PAPER_METHODS
 
 FIRST = "00_start_here.ipynb"
@@ -23,7 +23,7 @@ def _notebooks() -> list[Path]:
 
 def copy_notebooks(folder: Path, solutions: bool) -> tuple[int, int]:
     """How many files were copied, and how many were there already and left alone."""
-    wanted = [*_notebooks(), *[files.bundled("notebooks") / SOLUTIONS] * solutions]
+    wanted = [*_notebooks(), *[files.bundled("notebooks") / SOLUTIONS_FILE] * solutions]
     folder.mkdir(parents=True, exist_ok=True)
     new = [file for file in wanted if not os.path.lexists(folder / file.name)]
     for file in new:
@@ -93,8 +93,8 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         sys.exit(f"labkit: cannot copy the notebooks to {folder}: {error.strerror}")
     print(printable(f"{folder}: copied {copied} files, and left {kept} as they were."), flush=True)
-    if options.no_solutions and (folder / SOLUTIONS).exists():
-        print(f"{SOLUTIONS} was there already: delete it before you hand the folder out.")
+    if options.no_solutions and (folder / SOLUTIONS_FILE).exists():
+        print(f"{SOLUTIONS_FILE} was there already: delete it before you hand the folder out.")
     if options.copy_only:
         return None
     if copied:  # a first visit: compile while the reader is on the opening paragraphs

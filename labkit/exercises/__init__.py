@@ -1,6 +1,9 @@
-"""The notebooks' exercises: `check` an answer, or ask for the worked `solution`."""
+"""The notebooks' exercises: `check` an answer, or ask for the worked `solution`.
 
-import html
+The questions are in the notebooks, and the worked solutions are in notebooks/solutions.md. The
+checks and hints are in chain.py for notebooks 01 to 05, and in reacher.py for 06 and 07.
+"""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,56 +11,54 @@ from typing import Any
 from labkit._util import checks
 from labkit._util.display import Printable
 from labkit._util.tracebacks import describe_error
-from labkit.exercises.catalogue import EXERCISES
-from labkit.exercises.kinds import Malformed, Praise, Unfinished
+from labkit.exercises import chain, reacher
+from labkit.exercises.kinds import Feedback, MalformedAnswer, UnfinishedAnswer, wrong
 
 __all__ = ["check", "solution"]
 
-SOLUTIONS = "solutions.md"
-_LOOKS = {
-    "right": ("✓ Right.", "#009E73"),
-    "wrong": ("✗ Not yet.", "#D55E00"),
-    "unfinished": ("○ Not done yet.", "#9a9a9a"),
-}
+EXERCISES = chain.EXERCISES | reacher.EXERCISES
+SOLUTIONS_FILE = "solutions.md"
 
 
-@dataclass(frozen=True, repr=False)
-class Feedback(Printable):
-    status: str  # "right", "wrong" or "unfinished"
-    message: str
+def _has_blank(answer: Any) -> bool:
+    """Return whether the answer is a function whose code still has a `...` in it."""
+    code = getattr(answer, "__code__", None)
+    constants = getattr(code, "co_consts", ())
+    return ... in constants
 
-    def __bool__(self) -> bool:
-        return self.status == "right"
 
-    def __repr__(self) -> str:
-        return f"{_LOOKS[self.status][0]} {self.message}".strip()
-
-    def _repr_html_(self) -> str:
-        words, colour = _LOOKS[self.status]
-        style = f"border-left:4px solid {colour};padding-left:8px"
-        return f'<p role="status" style="{style}"><b>{words}</b> {html.escape(self.message)}</p>'
+def _unfinished(exercise: str) -> Feedback:
+    return Feedback(
+        "unfinished",
+        "Replace each ... with your answer, and run the cell again. "
+        f'To see the solution, run lk.exercises.solution("{exercise}").',
+    )
 
 
 def check(exercise: str, answer: Any) -> Feedback:
-    """Judge an answer to an exercise such as "1a". No answer, however wrong, raises an error."""
+    """Return feedback on an answer to an exercise such as "1a".
+
+    Its `status` is "right", "wrong" or "unfinished". A wrong answer never raises an error.
+    """
     name = checks.choice("exercise", exercise, EXERCISES)
+    if answer is ... or answer is None:
+        return _unfinished(name)
     try:
-        if answer is ... or answer is None:
-            raise Unfinished
-        hint = EXERCISES[name].hint(answer)
-    except Malformed as error:
-        hint = str(error)
+        return EXERCISES[name].check(answer)
+    except MalformedAnswer as error:
+        return wrong(str(error))
+    except (UnfinishedAnswer, NotImplementedError):
+        return _unfinished(name)
     except Exception as error:
-        blank = ... in getattr(getattr(answer, "__code__", None), "co_consts", ())
-        if blank or isinstance(error, Unfinished | NotImplementedError):
-            ask = f'lk.exercises.solution("{name}")'
-            return Feedback("unfinished", f"Replace each ... and run the cell again. Stuck? {ask}")
-        return Feedback("wrong", f"It stopped with {describe_error(error)}")
-    return Feedback("right" if not hint or isinstance(hint, Praise) else "wrong", hint)
+        if _has_blank(answer):
+            return _unfinished(name)
+        return wrong(f"Your answer caused an error. {describe_error(error)}")
 
 
 @dataclass(frozen=True, repr=False)
 class Solution(Printable):
+    """Markdown text, which a notebook shows formatted."""
+
     text: str
 
     def __repr__(self) -> str:
@@ -68,12 +69,15 @@ class Solution(Printable):
 
 
 def solution(exercise: str) -> Solution:
-    """The worked solution, from the solutions.md beside the notebook. A hand-out may lack it."""
-    name, path = checks.choice("exercise", exercise, EXERCISES), Path(SOLUTIONS)
+    """Return an exercise's worked solution, from solutions.md in the working folder."""
+    name = checks.choice("exercise", exercise, EXERCISES)
+    path = Path(SOLUTIONS_FILE)
     text = path.read_text(encoding="utf-8") if path.exists() else ""
-    for section in text.split("\n## ")[1:]:
+    _introduction, *sections = text.split("\n## ")
+    for section in sections:
         if section.startswith(f"{name}."):
             return Solution(f"#### {section.strip()}")
     return Solution(
-        f"There is no {SOLUTIONS} with {name} in this folder: it may have been left out."
+        f"This folder has no {SOLUTIONS_FILE} with exercise {name}. "
+        "Your teacher may have left out the solutions."
     )
