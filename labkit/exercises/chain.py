@@ -98,7 +98,7 @@ EXERCISES["1b"] = FunctionExercise(
             "In the test inputs, d is not uniform."
         ),
         "averaged twice": "The product is right, but you have averaged twice: d already sums to 1.",
-        "normalised ratio": "Those weights treat all pairs as equally common in the data. Use d too.",
+        "normalised ratio": "That treats all pairs as equally common in the data. Use d too.",
         "no ratio": "That is the mean reward of the data, with no reweighting. Use the ratio too.",
         "divided by the ratio": "A pair with a large ratio should get more weight, not less.",
     },
@@ -169,7 +169,7 @@ EXERCISES["1c"] = FunctionExercise(
             "For a matrix M, 1 - M subtracts every entry from 1. "
             "You need the identity matrix, np.eye(n)."
         ),
-        "wrong sign": "Check the sign of the term that you moved to the other side of the equation.",
+        "wrong sign": "Check the sign of the term that you moved to the other side.",
         "one iteration": (
             "That applies the equation only once. "
             "The occupancy appears on both sides, so you must solve for it."
@@ -396,10 +396,10 @@ EXERCISES["3c"] = FunctionExercise(
     solution=_slope_in_z,
     draw_input=_slope_in_z_input,
     hints={
-        "no chain rule": "That is the derivative with respect to τ. The chain rule also needs dτ/dz.",
+        "no chain rule": "That is the derivative with respect to τ. You also need dτ/dz.",
         "no 2": "Your result is too small by a constant factor. Differentiate z² again.",
-        "no f²/4": "That would be right for GradientDICE's J. Which other term has τ in GenDICE's?",
-        "f²/2 for f²/4": "One term is twice too large. Differentiate τf²/4 with respect to τ, not f.",
+        "no f²/4": "That is right for GradientDICE's J. Which other term of GenDICE's J has τ?",
+        "f²/2 for f²/4": "One term is twice too large. In τf²/4, the variable is τ, not f.",
         "no λη": "The λ term also contains τ.",
         "extra τ": "J is linear in τ, so its derivative with respect to τ contains no τ.",
         "wrong sign": "That is the direction of gradient descent. Return the derivative itself.",

@@ -114,9 +114,8 @@ def _outputs(function: Callable[..., Any], inputs: list[tuple], **options: str) 
 def _count_matches(outputs: list[np.ndarray], expected_outputs: list[np.ndarray]) -> int:
     count = 0
     for output, expected in zip(outputs, expected_outputs, strict=True):
-        if output.shape == expected.shape and np.allclose(
-            output, expected, atol=ABSOLUTE_TOLERANCE
-        ):
+        same_shape = output.shape == expected.shape
+        if same_shape and np.allclose(output, expected, atol=ABSOLUTE_TOLERANCE):
             count += 1
     return count
 

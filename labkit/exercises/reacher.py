@@ -91,8 +91,8 @@ EXERCISES["6c"] = FunctionExercise(
             "Eight equal weights should give 8."
         ),
         "sum not squared": "Doubling every weight changes your result, and it should not.",
-        "inverted": "Weights that are closer to equal should give a larger result, not a smaller.",
-        "not normalised": "That is right only if the weights sum to 1. In the test inputs they do not.",
+        "inverted": "Your result should grow as the weights become more equal, and it falls.",
+        "not normalised": "That is right only if the weights sum to 1. The test inputs do not.",
     },
     general_hint=(
         "Equal weights should give the number of samples. "
@@ -203,7 +203,7 @@ EXERCISES["7c"] = FunctionExercise(
             "That corrects for the action at this step, "
             "but not for the earlier actions that led to its state."
         ),
-        "wrong axis": "You multiply across episodes. Each row is one episode, so multiply along it.",
+        "wrong axis": "You multiply across episodes. Multiply along a row, which is one episode.",
         "no axis": "Your product continues from one episode into the next. Give cumprod an axis.",
         "sum": "The probability of a sequence of actions is a product, not a sum.",
         "whole episode": (
