@@ -10,15 +10,16 @@ import pytest
 from scipy import stats
 
 import labkit as lk
+from labkit import reproduce
 from labkit._util import files
-from labkit.lessons import baselines, network_grid
+from labkit.lessons import baselines
 from labkit.logs.actor import unpack
 from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
 from labkit.solvers.neural import training
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import stored
-from labkit.ui.panels.arm import joints
+from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures
 from tools.reacher_data import build, reference, rollouts
@@ -206,30 +207,30 @@ def test_reproduce_resumes_where_it_stopped(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return lk.learn(task, method, **given)
 
-    monkeypatch.setattr(network_grid, "learn", learn)
+    monkeypatch.setattr(reproduce, "learn", learn)
     path = tmp_path / "grid.npz"
     with pytest.raises(KeyboardInterrupt):
-        network_grid.run(path, requests)
+        reproduce.train_grid(path, requests)
     assert not path.exists()
-    network_grid.run(path, requests)
+    reproduce.train_grid(path, requests)
     assert trained == ["gradientdice", "gendice", "gendice", "dualdice"]
     assert len(lk.load(path)) == 3 and list(tmp_path.iterdir()) == [path]
 
 
 def test_the_stored_grid_is_what_the_code_gives_now():
-    grid = network_grid.stored()
-    assert len(grid) == len(network_grid.grid()) and {len(run.ratio) for run in grid} == {30}
+    grid = reproduce.stored()
+    assert len(grid) == len(reproduce.grid()) and {len(run.ratio) for run in grid} == {30}
     (run,) = grid.select(gamma=0.9, method="gradientdice", recipe="paper", lr=0.001, lam=1)
     again = lk.learn(lk.reacher(0.9), **{**run.settings, "seeds": [7]})
     assert again.value[0] == pytest.approx(run.value[7], abs=1e-3)
 
 
-@pytest.mark.parametrize("gamma", network_grid.GAMMAS)
+@pytest.mark.parametrize("gamma", reproduce.GAMMAS)
 @pytest.mark.parametrize("method", [*PAPER_METHODS, "bestdice"])
 def test_the_stored_grid_has_todays_default_recipe(method, gamma):
     """If this fails, run `make reproduce`. Later points drift apart between processors."""
-    (run,) = network_grid.stored().select(gamma=gamma, method=method, recipe="default")
-    task, given = lk.reacher(gamma), {"features": "neural", "seeds": network_grid.SEEDS}
+    (run,) = reproduce.stored().select(gamma=gamma, method=method, recipe="default")
+    task, given = lk.reacher(gamma), {"features": "neural", "seeds": reproduce.SEEDS}
     assert run.settings == make_settings(task, method, given).arguments()
     _, begun, *_ = itertools.islice(
         training.stream(task, make_settings(task, method, given | {"seeds": 1})), 2

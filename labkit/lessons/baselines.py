@@ -1,4 +1,9 @@
-"""What one would use on Reacher in place of a learned ratio. Each gives a reward per step."""
+"""Other estimators on Reacher, which notebook 07 compares with the networks.
+
+Each estimates the target policy's value, as a reward per step.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -8,66 +13,89 @@ from labkit.solvers.exact import solve
 from labkit.tasks.base import Task
 from labkit.tasks.reacher import Reacher, stored
 
-BEHAVIOUR_STDS = (0.1, 0.2)  # of the noise in the logged episodes: see data/README.md
+BEHAVIOUR_STDS = (0.1, 0.2)  # the noise of the two behaviour policies: see data/README.md
+
+
+class Estimate(NamedTuple):
+    value: float
+    ratio_error: float | None = None  # None if the estimator has no density ratio
+
+
+def _history_log_likelihoods(residuals: np.ndarray, std: float) -> np.ndarray:
+    """Return the Gaussian log-likelihood of the actions up to each step, without its constant."""
+    action_size = residuals.shape[-1]
+    squared_sizes = np.square(residuals, dtype=np.float64).sum(axis=-1)
+    per_step = -squared_sizes / (2 * std**2) - action_size * np.log(std)
+    return np.cumsum(per_step, axis=1)
 
 
 def history_weights(
-    residuals: np.ndarray, std: float, behaviour_stds: tuple[float, ...]
+    residuals: np.ndarray, target_std: float, behaviour_stds: tuple[float, ...]
 ) -> np.ndarray:
-    """π's likelihood of each episode's actions up to step t, over the data's, as [episodes, steps].
+    """Return the importance weight of each episode's actions up to each step, [episodes, steps].
 
-    `residuals` are a − m(s), [episodes, steps, action size]. A whole episode comes from one of the
-    equally likely behaviour policies, so the mixture is of histories, not of single actions.
+    `residuals` are the actions minus the policy's mean actions, [episodes, steps, action size].
+    Each episode comes from one of the behaviour policies, which are equally likely. So the data's
+    likelihood is a mixture over whole histories, not over single actions.
     """
-    squares = np.square(residuals, dtype=np.float64).sum(axis=-1)
-
-    def log_likelihood(noise: float) -> np.ndarray:
-        return np.cumsum(-squares / (2 * noise**2) - residuals.shape[-1] * np.log(noise), axis=1)
-
-    mixture = special.logsumexp([log_likelihood(noise) for noise in behaviour_stds], axis=0)
-    return np.exp(log_likelihood(std) - mixture + np.log(len(behaviour_stds)))
+    log_target = _history_log_likelihoods(residuals, target_std)
+    log_behaviours = [_history_log_likelihoods(residuals, std) for std in behaviour_stds]
+    log_mixture = special.logsumexp(log_behaviours, axis=0) - np.log(len(behaviour_stds))
+    return np.exp(log_target - log_mixture)
 
 
 def importance_sampling(
     weights: np.ndarray, rewards: np.ndarray, gamma: float
 ) -> tuple[float, float]:
-    """The per-decision estimate, and the one whose weights are normalised at each step."""
-    share = gamma ** np.arange(rewards.shape[1])
-    share = share / share.sum()
-    weighted = (weights * rewards).mean(axis=0)
-    return float(share @ weighted), float(share @ (weighted / weights.mean(axis=0)))
+    """Return the estimates of per-decision importance sampling and of its weighted form.
+
+    The weighted form divides the weights of each step by their mean.
+    """
+    discounts = gamma ** np.arange(rewards.shape[1])
+    discounts = discounts / discounts.sum()
+    reward_by_step = (weights * rewards).mean(axis=0)
+    per_decision = discounts @ reward_by_step
+    weighted = discounts @ (reward_by_step / weights.mean(axis=0))
+    return float(per_decision), float(weighted)
 
 
 def least_squares_q(task: Task, features: str) -> float:
-    """LSTD-Q's reward per step ρ, on features that span the constant.
+    """Return the value ρ by least-squares temporal-difference learning of Q (LSTD-Q).
 
-    Q = ρ/(1−γ) + Xq, where Xq averages 0 over first pairs. Solving for ρ and q together keeps the
-    system regular up to γ = 1, where it is the average-reward form.
+    The features X must be able to express a constant. We write Q = ρ/(1 − γ) + Xq, where Xq has
+    mean 0 over the first pairs, and solve for q and ρ together. Then the equations have a solution
+    even at γ = 1, where they are those of average-reward LSTD.
     """
-    design = task.feature_matrix(features)
+    feature_matrix = task.feature_matrix(features)
     with serial_blas():
-        moments, first = design.moments(task.gamma), design.total(task.mrp.start)
-        system = np.block([[moments.A.T, moments.v[:, None]], [first, 0]])
-        return float(linalg.lstsq(system, np.r_[moments.reward, 0])[0][-1])
+        moments = feature_matrix.moments(task.gamma)
+        mean_first_features = feature_matrix.total(task.mrp.start)
+        bellman_rows = np.column_stack([moments.A.T, moments.v])
+        zero_mean_row = np.append(mean_first_features, 0)
+        matrix = np.vstack([bellman_rows, zero_mean_row])
+        vector = np.append(moments.reward, 0)
+        q_and_rho, *_ = linalg.lstsq(matrix, vector)
+    return float(q_and_rho[-1])
 
 
-def estimates(task: Reacher) -> dict[str, tuple[float, float | None]]:
-    """Each baseline's estimate of `task.true_value`, and its ratio error if it has a ratio.
+def estimates(task: Reacher) -> dict[str, Estimate]:
+    """Return each baseline's estimate of `task.true_value`, by the baseline's name.
 
-    Importance sampling is told the behaviour policies, which no other estimate here needs.
+    Importance sampling is given the behaviour policies. No other estimator here needs them.
     """
     if not isinstance(task, Reacher):
         raise TypeError(f"task must be made by lk.reacher(), not {type(task).__name__}")
-    arrays, policy, _ = stored()
+    arrays, *_ = stored()
     with serial_blas():
-        residuals = arrays["actions"] - policy.mean(arrays["observations"][:, :-1])
-    weights = history_weights(residuals, policy.std, BEHAVIOUR_STDS)
+        mean_actions = task.policy.mean(arrays["observations"][:, :-1])
+    residuals = arrays["actions"] - mean_actions
+    weights = history_weights(residuals, task.policy.std, BEHAVIOUR_STDS)
     per_decision, weighted = importance_sampling(weights, arrays["rewards"], task.gamma)
     limit = solve(task)
     return {
-        "naive average": (task.naive_value, task.naive_error),
-        "per-decision importance sampling": (per_decision, None),
-        "weighted importance sampling": (weighted, None),
-        "least-squares Q evaluation": (least_squares_q(task, "tailored"), None),
-        "closed-form GradientDICE": (limit.value, limit.ratio_error),
+        "naive average": Estimate(task.naive_value, task.naive_error),
+        "per-decision importance sampling": Estimate(per_decision),
+        "weighted importance sampling": Estimate(weighted),
+        "least-squares Q evaluation": Estimate(least_squares_q(task, "tailored")),
+        "closed-form GradientDICE": Estimate(limit.value, limit.ratio_error),
     }

@@ -1,12 +1,9 @@
 """Live panels. A panel's keyword arguments set its controls' first values."""
 
-from labkit.ui.panels.anatomy import anatomy_panel
-from labkit.ui.panels.arm import arm_panel
 from labkit.ui.panels.boyan import boyan_panel
 from labkit.ui.panels.convergence import mean_path_panel, stability_panel
 from labkit.ui.panels.failures import dualdice_panel, nonlinearity_panel
 from labkit.ui.panels.guarantees import gap_panel, ridge_panel, solutions_panel
-from labkit.ui.panels.neural import neural_panel
 from labkit.ui.panels.objectives import (
     convexity_panel,
     divergence_panel,
@@ -16,7 +13,7 @@ from labkit.ui.panels.objectives import (
 from labkit.ui.panels.own import panel
 from labkit.ui.panels.protocol import map_panel, scoreboard_panel
 from labkit.ui.panels.ratios import flow_panel, horizon_panel, reweighting_panel
-from labkit.ui.panels.reacher import reacher_panel
+from labkit.ui.panels.reacher import anatomy_panel, arm_panel, neural_panel, reacher_panel
 
 __all__ = [
     "anatomy_panel",
