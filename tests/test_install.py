@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import site
+import stat
 import subprocess
 import sys
 import time
@@ -18,36 +19,39 @@ from jupyterlab.labapp import LabApp
 from labkit.__main__ import main
 
 ROOT = Path(__file__).parents[1]
-STAND_IN = """#!/bin/sh
-[ "$1" = -c ] && exec "{}" -c "import sys; sys.version_info = (3, {}); $2"
-mkdir -p .venv && echo "$@" >> asked
+# Reports the given minor version of Python, and otherwise only records its arguments.
+FAKE_PYTHON = """#!/bin/sh
+[ "$1" = -c ] && exec "{python}" -c "import sys; sys.version_info = (3, {minor}); $2"
+mkdir -p .venv && echo "$@" >> commands
 """
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    """Run a command that must succeed, and return its output."""
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def test_start_never_overwrites_a_students_work(tmp_path):
     main(["start", str(tmp_path), "--copy-only"])
     assert (tmp_path / "solutions.md").exists()
-    mine, lost, *_ = sorted(tmp_path.glob("*.ipynb"))
-    mine.write_text("my work")
-    lost.unlink()
+    edited, deleted, *_ = sorted(tmp_path.glob("*.ipynb"))
+    edited.write_text("my work")
+    deleted.unlink()
     main(["start", str(tmp_path), "--copy-only"])
-    assert mine.read_text() == "my work" and lost.exists()
+    assert edited.read_text() == "my work"
+    assert deleted.exists()
 
 
-def test_a_hand_out_stays_without_solutions(tmp_path):
+def test_a_folder_made_without_solutions_stays_without_them(tmp_path):
     main(["start", str(tmp_path), "--copy-only", "--no-solutions"])
     (tmp_path / "00_start_here.ipynb").unlink()
     main(["start", str(tmp_path), "--copy-only"])
     assert {file.suffix for file in tmp_path.iterdir()} == {".ipynb"}
 
 
-def test_a_students_own_notebook_does_not_keep_the_solutions_away(tmp_path):
+def test_the_solutions_are_copied_beside_a_students_own_notebook(tmp_path):
     (tmp_path / "01_notes.ipynb").touch()
     main(["start", str(tmp_path), "--copy-only"])
     assert (tmp_path / "solutions.md").exists()
@@ -59,31 +63,34 @@ def test_a_students_own_notebook_does_not_keep_the_solutions_away(tmp_path):
 )
 def test_an_options_value_is_not_taken_for_the_folder(arguments, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(LabApp, "launch_instance", (launched := []).extend)
+    jupyterlab_options = []
+    monkeypatch.setattr(LabApp, "launch_instance", jupyterlab_options.extend)
     main(["start", folder, "--copy-only"])
     main(["start", *arguments.split()])
-    assert "--port=18743" in launched and [each.name for each in tmp_path.iterdir()] == [folder]
+    assert "--port=18743" in jupyterlab_options
+    assert [path.name for path in tmp_path.iterdir()] == [folder]
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.11"])
 def test_make_lab_refuses_an_old_python_and_leaves_out_the_developers_tools(version, tmp_path):
-    """A stand-in for Python notes what it is asked to do."""
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
-    (python := tmp_path / "python").write_text(
-        STAND_IN.format(sys.executable, version.split(".")[1])
-    )
+    python = tmp_path / "python"
+    minor = version.removeprefix("3.")
+    python.write_text(FAKE_PYTHON.format(python=sys.executable, minor=minor))
     python.chmod(0o755)
     command = ["make", "lab", f"PYTHON3={python}", f"PYTHON={python}"]
     environment = {"PATH": os.environ["PATH"]}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     if version == "3.10":
-        assert (
-            done.returncode and "3.11 or later" in done.stderr and not (tmp_path / ".venv").exists()
-        )
+        assert result.returncode != 0
+        assert "3.11 or later" in result.stderr
+        assert not (tmp_path / ".venv").exists()
     else:
-        asked = (tmp_path / "asked").read_text()
-        assert "+cpu" in asked and "[dev]" not in asked and "labkit start notebooks" in asked
+        commands = (tmp_path / "commands").read_text()
+        assert "+cpu" in commands
+        assert "[dev]" not in commands
+        assert "labkit start notebooks" in commands
 
 
 def test_start_names_a_folder_that_it_cannot_use(tmp_path):
@@ -93,62 +100,89 @@ def test_start_names_a_folder_that_it_cannot_use(tmp_path):
 
 
 def test_start_serves_the_first_notebook_on_localhost_behind_a_token(tmp_path):
-    folder, runtime = tmp_path / "mon cours d'été", tmp_path / "runtime"
+    folder = tmp_path / "mon cours d'été"
+    runtime = tmp_path / "runtime"
     main(["start", str(folder), "--copy-only"])
-    homes = {"JUPYTER_RUNTIME_DIR": str(runtime), "JUPYTER_CONFIG_DIR": str(tmp_path / "config")}
+    environment = os.environ | {
+        "JUPYTER_RUNTIME_DIR": str(runtime),
+        "JUPYTER_CONFIG_DIR": str(tmp_path / "config"),
+    }
     command = [sys.executable, "-m", "labkit", "start", folder, "--no-browser"]
-    with subprocess.Popen(command, env=os.environ | homes, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as server:
         try:
             deadline = time.monotonic() + 120
             while not list(runtime.glob("jpserver-*-open.html")):
-                assert server.poll() is None and time.monotonic() < deadline
+                assert server.poll() is None
+                assert time.monotonic() < deadline
                 time.sleep(0.2)
-            info = json.loads(next(runtime.glob("jpserver-*.json")).read_text())
-            assert info["hostname"] == "localhost" and Path(info["root_dir"]) == folder
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with direct.open(f"{info['url']}?token={info['token']}") as page:
+            info_file = next(runtime.glob("jpserver-*.json"))
+            info = json.loads(info_file.read_text())
+            assert info["hostname"] == "localhost"
+            assert Path(info["root_dir"]) == folder
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(f"{info['url']}?token={info['token']}") as page:
                 assert "lab/tree/00_start_here.ipynb" in page.url
             with pytest.raises(urllib.error.HTTPError, match="403"):
-                direct.open(f"{info['url']}api/contents")
+                opener.open(f"{info['url']}api/contents")
         finally:
             server.terminate()
 
 
+def as_git_url(checkout):
+    """Commit the folder to a new repository, and return its address for pip."""
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run("git", "init", cwd=checkout)
+    run("git", "add", ".", cwd=checkout)
+    run("git", *identity, "commit", "-m", "Copy", cwd=checkout)
+    return f"git+{checkout.as_uri()}"
+
+
+def as_wheel(checkout):
+    """Build a wheel beside the folder, and return its path."""
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", checkout.parent, checkout)
+    (wheel,) = checkout.parent.glob("*.whl")
+    return wheel
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_offline_read_only_install_runs_both_tasks(source, tmp_path):
-    """The new environment borrows the dependencies, so that the test needs no network."""
-    copy, home, folder = tmp_path / "source", tmp_path / "env", tmp_path / "élève n° 1"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "site", "dist"))
-    if source == "git":
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
-            run("git", *words, cwd=copy)
-        package = f"git+{copy.as_uri()}"
-    else:
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
-        (package,) = tmp_path.glob("*.whl")
-    venv.create(home, symlinks=True)
-    python, (packages,) = home / "bin" / "python", home.glob("lib/python3*/site-packages")
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    checkout = tmp_path / "source"
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "site", "dist")
+    shutil.copytree(ROOT, checkout, ignore=ignored)
+    package = as_git_url(checkout) if source == "git" else as_wheel(checkout)
+
+    prefix = tmp_path / "env"
+    venv.create(prefix, symlinks=True)
+    python = prefix / "bin" / "python"
+    (site_packages,) = prefix.glob("lib/python3*/site-packages")
+    # The new environment uses this one's dependencies, so that the test needs no network.
+    (site_packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
     run(python, "-m", "pip", "install", *offline, package)
-    shutil.rmtree(copy)
+    shutil.rmtree(checkout)
 
-    # Root ignores permissions, unless it gives up that power.
-    student = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
-    options = {"cwd": tmp_path, "env": os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}}
-    run("chmod", "-R", "a-w", home)
+    as_student = []
+    if os.geteuid() == 0:  # root ignores file permissions, unless it drops that capability
+        as_student = ["setpriv", "--bounding-set=-dac_override"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    options = {"cwd": tmp_path, "env": environment}
+    run("chmod", "-R", "a-w", prefix)
     try:
-        assert subprocess.run([*student, "touch", packages / "x"], capture_output=True).returncode
-        where = run(python, "-c", "import labkit; print(labkit.__file__)", **options)
-        assert where.startswith(str(packages))
-        config = home / "etc" / "jupyter" / "jupyter_server_config.d" / "labkit.json"
-        assert json.loads(config.read_text())["ServerApp"]["jpserver_extensions"]["labkit_saving"]
-        assert (packages / "labkit_saving.py").exists()
-        run(*student, home / "bin" / "labkit", "start", folder, "--copy-only", **options)
-        assert all(file.stat().st_mode & 0o200 for file in folder.iterdir())
+        write = subprocess.run([*as_student, "touch", site_packages / "x"], capture_output=True)
+        assert write.returncode != 0
+        location = run(python, "-c", "import labkit; print(labkit.__file__)", **options)
+        assert location.startswith(str(site_packages))
+
+        config_file = prefix / "etc" / "jupyter" / "jupyter_server_config.d" / "labkit.json"
+        config = json.loads(config_file.read_text())
+        assert config["ServerApp"]["jpserver_extensions"]["labkit_saving"]
+        assert (site_packages / "labkit_saving.py").exists()
+
+        folder = tmp_path / "élève n° 1"
+        run(*as_student, prefix / "bin" / "labkit", "start", folder, "--copy-only", **options)
+        assert all(file.stat().st_mode & stat.S_IWUSR for file in folder.iterdir())
         notebooks = [folder / "02_boyans_chain.ipynb", folder / "06_reacher.ipynb"]
         nbval = ["-m", "pytest", "--nbval", "--nbval-current-env"]
-        run(*student, python, *nbval, *notebooks, **options)
+        run(*as_student, python, *nbval, *notebooks, **options)
     finally:
-        run("chmod", "-R", "u+w", home)
+        run("chmod", "-R", "u+w", prefix)

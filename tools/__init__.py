@@ -1,1 +1,1 @@
-"""What maintainers run: the data builder, the site and the stored outputs. Not in the wheel."""
+"""Scripts that build the data, the site and the notebooks' outputs. They are not in the wheel."""

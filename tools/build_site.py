@@ -1,4 +1,4 @@
-"""The notebooks as linked HTML pages, by nbconvert. They need no kernel and no network."""
+"""Convert the notebooks to linked HTML pages, which need no kernel and no network."""
 
 import html
 import re
@@ -14,11 +14,12 @@ from nbconvert import HTMLExporter
 
 from labkit._util import files
 
-MATHS = re.compile(r"(\$\$?)(.+?)\1", re.DOTALL)
-# Browsers lay MathML out with the tables of a maths font, and many computers have none.
+FORMULA = re.compile(r"(\$\$?)(.+?)\1", re.DOTALL)
+# Browsers need a maths font to lay out MathML, and many computers have none.
 FONT = Path(str(distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")))
+# The notebooks' instructions to run them, which do not apply to a web page.
 RUN_ALL = re.compile(r", and start with Run ▸ Run All Cells|^(\*\*Choose Run|↑ Run All).*", re.M)
-NOTICE = """<p><i>This is a copy for reading, so each panel stands at its opening setting. To move
+NOTICE = """<p><i>This is a copy for reading, so each panel shows only its first setting. To move
 the sliders and check the exercises, install the lab and open the notebook.</i></p>"""
 STYLE = """<style>
 @font-face { font-family: "STIX Two Math"; src: url(maths.ttf); }
@@ -29,59 +30,94 @@ math { font: 1.1em "STIX Two Math", math; } math[display=block] { margin: 0.8em 
 </style>"""
 
 
-def _mathml(match: re.Match[str]) -> str:
-    return convert(html.unescape(match[2]), display="block" if match[1] == "$$" else "inline")
+def _mathml(formula: re.Match[str]) -> str:
+    delimiter, latex = formula.groups()
+    display = "block" if delimiter == "$$" else "inline"
+    return convert(html.unescape(latex), display=display)
 
 
-def _shown(output: nbformat.NotebookNode, panel: bool) -> str:
-    """A picture with its description, and beneath a panel's its headline."""
-    alt, png = html.escape(output.metadata["image/png"]["alt"]), output.data["image/png"]
-    headline = f"<p><b>{html.escape(output.data['text/plain'])}</b></p>" if panel else ""
-    return f'<img width="900" alt="{alt}" src="data:image/png;base64,{png}">{headline}'
+def _picture_html(output: nbformat.NotebookNode, is_panel: bool) -> str:
+    """Return a picture with its alt text. A panel's headline goes below it."""
+    alt = html.escape(output.metadata["image/png"]["alt"])
+    png = output.data["image/png"]
+    image = f'<img width="900" alt="{alt}" src="data:image/png;base64,{png}">'
+    if not is_panel:
+        return image
+    headline = html.escape(output.data["text/plain"])
+    return f"{image}<p><b>{headline}</b></p>"
 
 
-def for_reading(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """The notebook with its pictures described, and without what asks the reader to run it."""
+def _prepare_for_reading(notebook: nbformat.NotebookNode) -> None:
+    """Give the pictures alt text, and remove what asks the reader to run the notebook."""
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = RUN_ALL.sub("", cell.source)
         elif "lk.exercises.check(" in cell.source:
             cell.outputs = []
+        is_panel = "lk.ui." in cell.source
         for output in cell.get("outputs", ()):
             if "image/png" in output.get("data", {}):
-                output.data = {"text/html": _shown(output, panel="lk.ui." in cell.source)}
+                output.data = {"text/html": _picture_html(output, is_panel)}
     notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
-    return notebook
 
 
-def page(notebook: nbformat.NotebookNode, title: str, menu: str) -> str:
+def _convert_formulas(soup: BeautifulSoup) -> None:
+    """Replace the LaTeX in the prose by MathML, which browsers show without a script."""
+    for cell in soup.select(".jp-RenderedMarkdown"):
+        for text in list(cell.strings):
+            if "$" in text and not text.find_parent(["code", "pre"]):
+                converted = FORMULA.sub(_mathml, html.escape(text))
+                text.replace_with(BeautifulSoup(converted, "html.parser"))
+
+
+def _page_html(notebook: nbformat.NotebookNode, title: str, menu: str) -> str:
+    _prepare_for_reading(notebook)
     resources = {"metadata": {"name": title}}
-    text, _ = HTMLExporter().from_notebook_node(for_reading(notebook), resources)
-    soup = BeautifulSoup(text, "html.parser")
-    for script in soup.select("script"):  # they fetch MathJax and others; MathML takes its place
+    exported, _ = HTMLExporter().from_notebook_node(notebook, resources)
+    soup = BeautifulSoup(exported, "html.parser")
+    for script in soup.select("script"):  # they would download MathJax and other libraries
         script.decompose()
-    for words in [s for cell in soup.select(".jp-RenderedMarkdown") for s in cell.strings]:
-        if "$" in words and not words.find_parent(["code", "pre"]):
-            words.replace_with(BeautifulSoup(MATHS.sub(_mathml, html.escape(words)), "html.parser"))
+    _convert_formulas(soup)
     for link in soup.select("a[href]"):
         link["href"] = re.sub(r"^(\w+)\.(ipynb|md)\b", r"\1.html", str(link["href"]))
     return str(soup).replace("<main>", f"{STYLE}<nav>{menu}{NOTICE}</nav><main>", 1)
 
 
-def build(folder: Path) -> None:
+def _menu_html(titles: dict[str, str], current: str) -> str:
+    """Return a link to each page other than the current one, which is only named."""
+    links = []
+    for name, title in titles.items():
+        attribute = "aria-current=page" if name == current else f'href="{name}.html"'
+        links.append(f"<a {attribute}>{html.escape(title)}</a>")
+    return "".join(links)
+
+
+def _title(notebook: nbformat.NotebookNode) -> str:
+    first_line = notebook.cells[0].source.splitlines()[0]
+    return first_line.removeprefix("# ")
+
+
+def _read_notebooks() -> dict[str, nbformat.NotebookNode]:
+    """Return the notebooks by name, followed by the solutions as one more notebook."""
     source = files.bundled("notebooks")
     notebooks = {path.stem: nbformat.read(path, 4) for path in sorted(source.glob("*.ipynb"))}
-    solutions = nbformat.v4.new_markdown_cell((source / "solutions.md").read_text(encoding="utf-8"))
-    notebooks["solutions"] = nbformat.v4.new_notebook(cells=[solutions])
-    titles = {name: each.cells[0].source.splitlines()[0][2:] for name, each in notebooks.items()}
+    solutions = (source / "solutions.md").read_text(encoding="utf-8")
+    cell = nbformat.v4.new_markdown_cell(solutions)
+    notebooks["solutions"] = nbformat.v4.new_notebook(cells=[cell])
+    return notebooks
+
+
+def build(folder: Path) -> None:
+    """Write the site into the folder. The first notebook is also its index page."""
+    notebooks = _read_notebooks()
+    titles = {name: _title(notebook) for name, notebook in notebooks.items()}
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(FONT, folder / "maths.ttf")
     for name, notebook in notebooks.items():
-        links = {other: f'href="{other}.html"' for other in titles} | {name: "aria-current=page"}
-        menu = "".join(f"<a {links[other]}>{html.escape(titles[other])}</a>" for other in titles)
-        text = page(notebook, titles[name], menu)
-        for file in [name, "index"] if name.startswith("00") else [name]:
-            (folder / f"{file}.html").write_text(text, encoding="utf-8")
+        page = _page_html(notebook, titles[name], _menu_html(titles, name))
+        (folder / f"{name}.html").write_text(page, encoding="utf-8")
+        if name.startswith("00"):
+            (folder / "index.html").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

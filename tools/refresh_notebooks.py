@@ -12,18 +12,20 @@ from PIL import Image
 
 from labkit._util import files
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
+WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
-def smaller(png: str) -> str:
-    """A panel's PNG is made to be quick; a stored one can be a third of the size."""
-    file = io.BytesIO()
+def compress(png: str) -> str:
+    """Return a base64 PNG with only 256 colours, which takes about a third of the space."""
     picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png", optimize=True)
+    quantised = picture.quantize(256, Image.Quantize.MAXCOVERAGE)
+    file = io.BytesIO()
+    quantised.save(file, "png", optimize=True)
     return base64.b64encode(file.getvalue()).decode()
 
 
 def refresh(path: Path) -> None:
+    """Run the notebook, and save it with its new outputs."""
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(
         notebook, record_timing=False, store_widget_state=False, coalesce_streams=True
@@ -31,15 +33,16 @@ def refresh(path: Path) -> None:
     client.execute(cwd=str(path.parent))
     notebook.metadata.language_info = {"name": "python"}
     for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-        for output in cell.get("outputs", ()):
+        if cell.cell_type != "code":
+            continue
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        for output in cell.outputs:
             data = output.get("data", {})
-            data.pop(WIDGET, None)
+            data.pop(WIDGET_MIME_TYPE, None)
             if "image/png" in data:
-                data["image/png"] = smaller(data["image/png"])
-    with files.replacing(path) as scratch:
-        nbformat.write(notebook, scratch)
+                data["image/png"] = compress(data["image/png"])
+    with files.replacing(path) as temporary:
+        nbformat.write(notebook, temporary)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+"""The command that `make data` runs."""
+
 import argparse
 import sys
 from pathlib import Path

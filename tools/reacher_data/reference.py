@@ -1,7 +1,11 @@
-"""The reference ratio τ₁ at γ = 1, from a classifier that tells which policy reached a state.
+"""The reference ratio at γ = 1, from a classifier that predicts which policy reached a state.
 
-τ₁ = p_π(s|t) π(a|s) / mean_b p_b(s|t) μ_b(a|s). The action densities are known Gaussians, and the
-classifier's softmax gives the state densities up to a common factor.
+With the target policy π and the behaviour policies b, the ratio at step t is
+
+    τ(s, a) = p_π(s | t) π(a | s) / mean over b of p_b(s | t) b(a | s).
+
+The action densities are known Gaussians. The classifier's softmax gives the state densities p, up
+to a common factor that cancels.
 """
 
 import numpy as np
@@ -10,54 +14,87 @@ from scipy.special import expit, logsumexp
 from torch import nn
 from tqdm import trange
 
+from labkit.lessons.baselines import BEHAVIOUR_STDS
 from labkit.logs.actor import GaussianActor, Layers
 from labkit.tasks.reacher import HORIZON
-from tools.reacher_data.perceptron import layers_of, network
-from tools.reacher_data.rollouts import Rollouts
+from tools.reacher_data.networks import make_mlp, numpy_layers
+from tools.reacher_data.rollouts import STATE_SIZE, Rollouts
 
-BEHAVIOUR_STDS = (0.1, 0.2)
-WIDTH, BATCH, RATE = 64, 768, 3e-3
+INPUT_SIZE = STATE_SIZE + 1  # the state and the step
+WIDTH = 64
+BATCH_SIZE = 768
+LEARNING_RATE = 3e-3
+FINAL_RATE_FACTOR = 0.1  # for the last fifth of the batches
 
 
-def _timed_states(rollouts: Rollouts) -> np.ndarray:
+def _states_with_steps(rollouts: Rollouts) -> np.ndarray:
+    """Return the classifier's inputs (s, t), as [episodes, 50, 11]."""
     states = rollouts.observations[:, :HORIZON]
-    t = np.broadcast_to(np.arange(HORIZON, dtype=np.float32)[:, None], (*states.shape[:2], 1))
-    return np.concatenate([states, t], axis=-1)
+    steps = np.arange(HORIZON, dtype=np.float32)
+    step_column = np.broadcast_to(steps[:, None], (len(states), HORIZON, 1))
+    return np.concatenate([states, step_column], axis=-1)
 
 
 def fit_classifier(by_policy: list[Rollouts], batches: int, rng: np.random.Generator) -> Layers:
-    """Layers from raw (s, t) to logits, given as many episodes of the target as of each other."""
+    """Return the layers of a network from (s, t) to a logit for each policy.
+
+    `by_policy` has the same number of episodes of each policy, with the target policy first.
+    """
     torch.manual_seed(int(rng.integers(2**31)))
-    states = np.concatenate([_timed_states(part).reshape(-1, 11) for part in by_policy])
-    centre, scale = states.mean(axis=0), states.std(axis=0)
-    inputs = torch.from_numpy((states - centre) / scale)
-    labels = torch.arange(3).repeat_interleave(len(states) // 3)
-    model = network(11, WIDTH, 3, nn.SiLU)
-    optimiser = torch.optim.Adam(model.parameters(), RATE)
-    schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [batches * 4 // 5], 0.1)
+    policies = len(by_policy)
+    parts = [_states_with_steps(rollouts) for rollouts in by_policy]
+    raw_inputs = np.concatenate(parts).reshape(-1, INPUT_SIZE)
+    mean = raw_inputs.mean(axis=0)
+    std = raw_inputs.std(axis=0)
+    inputs = torch.from_numpy((raw_inputs - mean) / std)
+    labels = torch.arange(policies).repeat_interleave(len(inputs) // policies)
+
+    model = make_mlp(INPUT_SIZE, WIDTH, policies, nn.SiLU)
+    optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(
+        optimiser, milestones=[batches * 4 // 5], gamma=FINAL_RATE_FACTOR
+    )
     for _ in trange(batches, desc="fitting the reference"):
-        rows = torch.from_numpy(rng.integers(len(states), size=BATCH))
+        rows = torch.from_numpy(rng.integers(len(inputs), size=BATCH_SIZE))
+        loss = nn.functional.cross_entropy(model(inputs[rows]), labels[rows])
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
+        loss.backward()
         optimiser.step()
         schedule.step()
-    (weight, bias), *rest = layers_of(model)
-    return ((weight / scale, bias - weight @ (centre / scale)), *rest)
+
+    # Move the standardisation into the first layer, so that the stored network takes raw inputs.
+    first_layer, *later_layers = numpy_layers(model)
+    weight, bias = first_layer
+    raw_weight = weight / std
+    raw_bias = bias - weight @ (mean / std)
+    return ((raw_weight, raw_bias), *later_layers)
+
+
+def _logits(classifier: Layers, inputs: np.ndarray) -> np.ndarray:
+    hidden = inputs
+    for weight, bias in classifier[:-1]:
+        hidden = hidden @ weight.T + bias
+        hidden *= expit(hidden)  # SiLU
+    weight, bias = classifier[-1]
+    return hidden @ weight.T + bias
 
 
 def reference_ratio(classifier: Layers, target: GaussianActor, rollouts: Rollouts) -> np.ndarray:
-    """τ₁ at every step of every episode, [episodes, 50]."""
-    hidden = _timed_states(rollouts)
-    for weight, bias in classifier[:-1]:
-        hidden = hidden @ weight.T + bias
-        hidden *= expit(hidden)
-    logits = hidden @ classifier[-1][0].T + classifier[-1][1]
-    residual = rollouts.actions - target.mean(rollouts.observations[:, :HORIZON])
+    """Return the reference ratio at γ = 1 for every step of every episode, as [episodes, 50]."""
+    logits = _logits(classifier, _states_with_steps(rollouts))
+    residuals = rollouts.actions - target.mean(rollouts.observations[:, :HORIZON])
+    squared_sizes = np.square(residuals).sum(axis=-1, keepdims=True)
     variances = np.square([target.std, *BEHAVIOUR_STDS])
-    joint = logits - np.square(residual).sum(-1, keepdims=True) / 2 / variances - np.log(variances)
-    return np.exp(joint[..., 0] - logsumexp(joint[..., 1:], axis=-1, b=0.5))
+    # Each policy's log density of (s, a), up to a common constant. The action has two dimensions.
+    log_densities = logits - squared_sizes / 2 / variances - np.log(variances)
+    log_target = log_densities[..., 0]
+    log_data = logsumexp(log_densities[..., 1:], axis=-1, b=1 / len(BEHAVIOUR_STDS))
+    return np.exp(log_target - log_data)
 
 
 def score(on_behaviour: np.ndarray, on_target: np.ndarray) -> float:
-    """E_d[τ²] − 2 E_π[τ] + 1: a ratio's true error less the naive one, with no truth needed."""
+    """Return a ratio's mean squared error minus that of τ = 1, without knowing the true ratio.
+
+    This is E_d[τ²] − 2E_π[τ] + 1. The arguments are τ on episodes of the two kinds of policy.
+    """
     return float(np.mean(on_behaviour**2) - 2 * np.mean(on_target) + 1)
