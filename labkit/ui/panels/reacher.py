@@ -1,6 +1,7 @@
 """The panels on Reacher: its density ratio, and learning it with features or with networks.
 
 Notebooks 06 and 07 use them. A *residual* is a logged action minus the target policy's mean action.
+The *correction* is the size of that mean action, which is small when the arm rests at its goal.
 """
 
 import math
@@ -121,7 +122,7 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
 
 RESIDUAL_EDGES = np.arange(0, 6.1, 0.5)  # in units of σ, the target policy's noise
 SMALL_RESIDUAL = 2  # in units of σ. This holds 86% of the target policy's own actions
-MAP_ACTION_EDGES = np.arange(0, 0.41, 0.04)
+MAP_CORRECTION_EDGES = np.arange(0, 0.41, 0.04)
 MAP_STEP_EDGES = np.arange(0, HORIZON + 1, 2)
 MIN_ROWS_PER_BIN = 5  # the mean of fewer rows is too noisy to draw
 STEP_AXIS = Axis("step t", 0, HORIZON)
@@ -176,12 +177,14 @@ def _by_step_chart(steps: np.ndarray, reference: np.ndarray, learned: np.ndarray
     )
 
 
-def _map_chart(steps: np.ndarray, action_sizes: np.ndarray, learned: np.ndarray) -> Chart:
-    means = _bin_means(learned, [action_sizes, steps], [MAP_ACTION_EDGES, MAP_STEP_EDGES])
-    cells = Shaded("learned", _bin_centres(MAP_STEP_EDGES), _bin_centres(MAP_ACTION_EDGES), means)
-    y_axis = Axis("size of the mean action", 0, MAP_ACTION_EDGES[-1])
+def _map_chart(steps: np.ndarray, corrections: np.ndarray, learned: np.ndarray) -> Chart:
+    means = _bin_means(learned, [corrections, steps], [MAP_CORRECTION_EDGES, MAP_STEP_EDGES])
+    x = _bin_centres(MAP_STEP_EDGES)
+    y = _bin_centres(MAP_CORRECTION_EDGES)
+    cells = Shaded("learned", x, y, means)
+    y_axis = Axis("correction (mean action's size)", 0, MAP_CORRECTION_EDGES[-1])
     colours = Shades("mean learned τ", 0.03, 30, "log")
-    return Chart("By step and mean action", STEP_AXIS, y_axis, [cells], colours, width=1.15)
+    return Chart("By step and correction", STEP_AXIS, y_axis, [cells], colours, width=1.15)
 
 
 @panel_of(gamma=controls.GAMMA, features=FEATURES_MENU)
@@ -195,11 +198,11 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
     reference = task.true_ratio
     pairs = task.rows.pairs(task.evaluation_rows)
     residuals = np.linalg.norm(pairs.actions - pairs.means, axis=1) / task.policy.std
-    action_sizes = np.linalg.norm(pairs.means, axis=1)
+    corrections = np.linalg.norm(pairs.means, axis=1)
     charts = [
         _by_residual_chart(residuals, reference, limit.ratio),
         _by_step_chart(pairs.steps, reference, limit.ratio),
-        _map_chart(pairs.steps, action_sizes, limit.ratio),
+        _map_chart(pairs.steps, corrections, limit.ratio),
     ]
 
     is_small = residuals < SMALL_RESIDUAL
