@@ -212,8 +212,9 @@ DISTINCT_PAIRS = (0, 1, 2)  # i, j and first
 UPDATED_INDICES = {"tau[i]": 0, "f[i]": 3, "f[j]": 4, "f[first]": 5, "eta": 6}
 
 
-def _expected_changes(i: int, j: int, first: int, tau: np.ndarray = TAU) -> np.ndarray:
+def _expected_changes(pairs: tuple[int, ...], tau: np.ndarray = TAU) -> np.ndarray:
     """Return how much the right update changes each parameter."""
+    i, j, first = pairs
     sample = Sample(
         ratio=tau[i],
         f=CRITIC[i],
@@ -234,8 +235,9 @@ def _expected_changes(i: int, j: int, first: int, tau: np.ndarray = TAU) -> np.n
     return np.concatenate([tau_changes, critic_changes, [eta_change]])
 
 
-def _actual_changes(answer: Any, i: int, j: int, first: int) -> np.ndarray:
+def _actual_changes(answer: Any, pairs: tuple[int, ...]) -> np.ndarray:
     """Return how much the student's update changes each parameter."""
+    i, j, first = pairs
     update = as_function(answer)
     result = update(TAU.copy(), CRITIC.copy(), ETA, i, j, first, GAMMA, LAM, LR)
     new_parameters = as_vector(result)
@@ -247,10 +249,10 @@ def _actual_changes(answer: Any, i: int, j: int, first: int) -> np.ndarray:
 def _describe_wrong_change(index: int, change: float) -> str:
     """Return the rest of a sentence that begins with the name of the parameter at `index`."""
     old_value = OLD_PARAMETERS[index]
-    expected_changes = _expected_changes(*DISTINCT_PAIRS)
+    expected_changes = _expected_changes(DISTINCT_PAIRS)
     expected = expected_changes[index]
     new_tau = TAU + expected_changes[: len(TAU)]
-    with_new_tau = _expected_changes(*DISTINCT_PAIRS, tau=new_tau)[index]
+    with_new_tau = _expected_changes(DISTINCT_PAIRS, tau=new_tau)[index]
 
     mistakes = [
         (0, "does not move"),
@@ -272,8 +274,8 @@ def _describe_wrong_change(index: int, change: float) -> str:
 
 
 def _check_update(answer: Any) -> Feedback:
-    changes = _actual_changes(answer, *DISTINCT_PAIRS)
-    expected = _expected_changes(*DISTINCT_PAIRS)
+    changes = _actual_changes(answer, DISTINCT_PAIRS)
+    expected = _expected_changes(DISTINCT_PAIRS)
     hints = []
     for name, index in UPDATED_INDICES.items():
         if not np.isclose(changes[index], expected[index]):
@@ -284,7 +286,7 @@ def _check_update(answer: Any) -> Feedback:
         return wrong("In tau, only the entry tau[i] should change.")
 
     for pairs in itertools.product(range(len(TAU)), repeat=3):
-        if not np.allclose(_actual_changes(answer, *pairs), _expected_changes(*pairs)):
+        if not np.allclose(_actual_changes(answer, pairs), _expected_changes(pairs)):
             return wrong(
                 "Your update is right when i, j and first all differ, but they may be the same "
                 "pair. Read the old values first, and add each step with +=."

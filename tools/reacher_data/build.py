@@ -37,7 +37,8 @@ class Plan:
 
 def _held_out_arrays(held_out: Rollouts, ratio: np.ndarray) -> dict[str, np.ndarray]:
     """Return every tenth step of each episode, with an offset that rotates between episodes."""
-    episodes, steps = np.indices(ratio.shape)
+    episodes = np.arange(len(ratio))[:, None]
+    steps = np.broadcast_to(np.arange(HORIZON), ratio.shape)
     is_kept = (episodes + steps) % HELD_OUT_STRIDE == 0
     return {
         "held_out_observations": held_out.observations[:, :HORIZON][is_kept],
