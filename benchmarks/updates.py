@@ -11,7 +11,7 @@ import torch
 import labkit as lk
 from benchmarks.measure import row, seconds
 from labkit import methods
-from labkit.lessons.chain_grid import RATES
+from labkit.paper import LEARNING_RATES
 
 CHAIN = lk.boyan_chain(0.5)
 
@@ -58,7 +58,7 @@ def main() -> None:
     behind = f"{whole:.1f} s, or {each * 1e9:.1f} ns an update"
     row("the same for the paper's protocol", loop / each, least=60_000, behind=behind)
 
-    sweep = partial(lk.sweep, CHAIN, lr=RATES, progress=False)
+    sweep = partial(lk.sweep, CHAIN, lr=LEARNING_RATES, progress=False)
     base = seconds(lambda: sweep("gradientdice"), 15)
     for name, more in (("seeds", 300), ("steps", 300_000)):
         took = seconds(partial(sweep, "gradientdice", **{name: more}))

@@ -1,6 +1,184 @@
-"""The paper's §5.1, on Boyan's Chain: its protocol, its figures and a verdict on its claims."""
+"""Reproduces the paper's §5.1 on Boyan's Chain: the protocol, the figures and the scoreboard.
 
-from labkit.lessons.chain_grid import figure, protocol
-from labkit.lessons.scoreboard import scoreboard
+`protocol` runs a grid search. `figure` and `scoreboard` choose each method's best setting in that
+grid, and run it again on held-out seeds. The claims themselves are in lessons/claims.py.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from labkit._util import checks
+from labkit._util.display import Table
+from labkit.lessons import claims
+from labkit.lessons.claims import ScoreboardRow
+from labkit.methods import PAPER_METHODS
+from labkit.plots import figures
+from labkit.plots.charts import Picture
+from labkit.results import CRITERIA, Run, Sweep
+from labkit.solvers.settings import make_settings
+from labkit.solvers.sweeps import run_requests, silent_sweep, sweep
+from labkit.tasks.boyan import boyan_chain
 
 __all__ = ["figure", "protocol", "scoreboard"]
+
+# The paper's grid.
+GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+FEATURES = ("tabular", "linear")
+LEARNING_RATES = tuple(4.0**-power for power in range(6, 0, -1))
+RIDGES = (0.0, 0.002, 0.02, 0.2)  # tried at γ = 1 only
+PAPER_LAMBDA = 1.0
+
+# The rest are our choices. The scoreboard compares these values of λ with the paper's.
+OTHER_LAMBDAS = (0.25, 4.0)
+METHODS_WITH_LAMBDA = ("gradientdice", "gendice")
+# The decay of "decaying" learning rates. Between ½ and 1, it meets the Robbins–Monro condition.
+DECAY = 0.75
+# The best score of a grid is biased low on the seeds that chose it, so other seeds judge it.
+HELD_OUT_SEEDS = range(1000, 1030)
+
+CRITERION_NAMES = {"auc": "area under the curve", "final": "final error"}
+
+
+class Condition(NamedTuple):
+    """An experimental condition. The learning rate and the ridge are tuned separately in each."""
+
+    method: str
+    features: str
+    gamma: float
+    lam: float = PAPER_LAMBDA
+
+
+def _run_grid(
+    run_sweep: Callable[..., Sweep],
+    methods: Sequence[str],
+    features: str | Sequence[str],
+    **settings: Any,
+) -> Sweep:
+    """Return a sweep over the paper's γ and learning rates, and at γ = 1 also over its ridges."""
+    settings |= {"features": features, "lr": LEARNING_RATES}
+    episodic_tasks = [boyan_chain(gamma) for gamma in GAMMAS if gamma < 1]
+    episodic_runs = run_sweep(episodic_tasks, methods, **settings)
+    continuing_runs = run_sweep(boyan_chain(1.0), methods, ridge=RIDGES, **settings)
+    return episodic_runs + continuing_runs
+
+
+def protocol(decay: float = 0.0) -> Sweep:
+    """Run the paper's grid search, and return its 9,720 runs as a sweep.
+
+    It has 3 methods, 2 kinds of features, 6 γ, 6 learning rates, 4 ridges at γ = 1, and seeds 0–29.
+    """
+    return _run_grid(sweep, PAPER_METHODS, FEATURES, decay=decay)
+
+
+@lru_cache(maxsize=2)  # constant and decaying learning rates
+def other_lambdas(decay: float) -> Sweep:
+    """Return the grid search with tabular features at `OTHER_LAMBDAS`, in place of λ = 1."""
+    return _run_grid(silent_sweep, METHODS_WITH_LAMBDA, "tabular", lam=OTHER_LAMBDAS, decay=decay)
+
+
+def _group_by_condition(grid: Sweep) -> dict[Condition, list[Run]]:
+    """Return the grid's runs by condition, and refuse a grid that used a held-out seed."""
+    groups: dict[Condition, list[Run]] = {}
+    for run in grid:
+        settings = run.settings
+        if set(settings["seeds"]) & set(HELD_OUT_SEEDS):
+            raise ValueError("grid must not use seeds 1000–1029: they are kept for judging")
+        condition = Condition(run.method, settings["features"], run.truth.gamma, settings["lam"])
+        groups.setdefault(condition, []).append(run)
+    return groups
+
+
+@lru_cache(maxsize=8)  # 2 grids × 2 criteria × 2 decays, as the scoreboard's panel needs
+def best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Run]:
+    """Choose the grid's best setting in each condition, and return its run on held-out seeds."""
+    groups = _group_by_condition(grid.select(decay=decay))
+    tasks = {condition.gamma: boyan_chain(condition.gamma) for condition in groups}
+    requests = []
+    for condition, runs in groups.items():
+        best = Sweep(tuple(runs)).best(by)
+        settings = {**best.settings, "seeds": HELD_OUT_SEEDS}
+        del settings["method"]
+        task = tasks[condition.gamma]
+        requests.append((task, make_settings(task, condition.method, settings)))
+    return dict(zip(groups, run_requests(requests), strict=True))
+
+
+def _checked_best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Run]:
+    """Return `best_runs`, and refuse bad arguments or a grid that lacks part of the protocol."""
+    if not isinstance(grid, Sweep):
+        raise TypeError(
+            f"grid must be a sweep such as lk.paper.protocol(), not {type(grid).__name__}"
+        )
+    by = checks.choice("by", by, CRITERIA)
+    decay = checks.number("decay", decay)
+    best = best_runs(grid, by, decay)
+    for method, features, gamma in itertools.product(PAPER_METHODS, FEATURES, GAMMAS):
+        condition = Condition(method, features, gamma)
+        if condition not in best:
+            raise ValueError(
+                "grid is not the whole protocol: "
+                f"it lacks (method, features, γ, λ) = {tuple(condition)}"
+            )
+    return best
+
+
+def figure(grid: Sweep, features: str, *, by: str = "auc", decay: float = 0.0) -> Picture:
+    """Return the paper's figure for "tabular" or "linear" features, with one chart for each γ.
+
+    Each curve is the mean ± 1 standard deviation of a method's best setting, on held-out seeds.
+    """
+    features = checks.choice("features", features, FEATURES)
+    best = _checked_best_runs(grid, by, decay)
+    charts = []
+    for gamma in GAMMAS:
+        runs = [best[Condition(method, features, gamma)] for method in PAPER_METHODS]
+        chart = figures.error_chart(runs[0].truth, runs, runs[0].steps[-1], deviation=True)
+        charts.append(replace(chart, title=f"γ = {gamma:g}"))
+    description = (
+        f"Ratio error against steps with {features} features at six values of γ, "
+        "each method at its best setting."
+    )
+    return figures.figure(charts, description)
+
+
+@lru_cache(maxsize=8)  # the bootstrap is not repeated when a panel returns to a setting
+def scoreboard_rows(grid: Sweep, by: str, decay: float) -> list[ScoreboardRow]:
+    """Return a row for each of the paper's claims, and then one on λ for each method with a λ."""
+    best = _checked_best_runs(grid, by, decay)
+    rows = []
+    for claim in claims.CLAIMS:
+        runs = []
+        rivals = []
+        for gamma in GAMMAS:
+            runs.append(best[Condition("gradientdice", claim.features, gamma)])
+            rivals.append([best[Condition(name, claim.features, gamma)] for name in claim.rivals])
+        rows.append(claims.judge_claim(claim, runs, rivals))
+
+    best_at_other_lambdas = best_runs(other_lambdas(decay), by, decay)
+    for method in METHODS_WITH_LAMBDA:
+        baselines = []
+        alternatives = []
+        for gamma in GAMMAS:
+            baselines.append(best[Condition(method, "tabular", gamma)])
+            conditions = [Condition(method, "tabular", gamma, lam) for lam in OTHER_LAMBDAS]
+            alternatives.append([best_at_other_lambdas[condition] for condition in conditions])
+        rows.append(claims.judge_lambda_effect(baselines, alternatives, by))
+    return rows
+
+
+def scoreboard(grid: Sweep, *, by: str = "auc", decay: float = 0.0) -> Table:
+    """Return a table with a verdict on each claim of §5.1. `by` chooses the settings in `grid`."""
+    # Check the arguments here: the cache of `scoreboard_rows` would hash them before any check.
+    _checked_best_runs(grid, by, decay)
+    table_rows = []
+    for row in scoreboard_rows(grid, by, decay):
+        counts = Counter(row.outcomes)
+        outcomes = ", ".join(f"{outcome} {count}" for outcome, count in counts.items())
+        table_rows.append([row.claim, row.source, outcomes, row.verdict])
+    criterion = CRITERION_NAMES[checks.choice("by", by, CRITERIA)]
+    header = ["claim", "source", "outcomes at the six γ", "verdict"]
+    return Table(f"Settings chosen by {criterion}, with decay {decay:g}", header, table_rows)

@@ -12,7 +12,7 @@ import nbformat
 import numpy as np
 
 from labkit._util import files
-from labkit.lessons.chain_grid import other_lambdas
+from labkit.paper import other_lambdas
 from labkit.ui.panels.protocol import cached_protocol
 
 NOTCH = 2**-3  # a step of the learning rate's slider

@@ -1,4 +1,4 @@
-"""Panels on Theorem 2: the expected update, its stability, and sampled runs around it."""
+"""Panels on Theorem 2: the stability of the expected update, and sampled runs around their mean."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 from scipy import linalg
 
 from labkit import theory
-from labkit._util.arrays import dense
 from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Style
@@ -19,85 +18,178 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 
-FEATURES = controls.menu(
+FEATURES_MENU = controls.menu(
     "features", {"tabular": "tabular", "linear": "linear", "repeated": "linear, one repeated"}
 )
-BLUE = figures.style_of("gradientdice")
-EXACT = Style("#882255", linewidth=2)
-RATES = 2.0 ** np.arange(-5, 3, 0.5)
-WATCHED = 1  # the pair with the largest true ratio: state 0, long step
+SAMPLED_STYLE = figures.style_of("gradientdice")
+MEAN_STYLE = Style("#882255", linewidth=2)
+EIGENVALUE_STYLE = Style("#332288").dots(6, 0.6)
+
+# The stability panel trains at each of these learning rates, 1/32 to 5.7, with this many seeds.
+LEARNING_RATES = 2.0 ** np.arange(-5, 3, 0.5)
+N_STABILITY_SEEDS = 10
+# It only asks whether each run diverged, so it needs few checkpoints.
+N_STABILITY_CHECKPOINTS = 4
+
+# Real parts span many powers of ten, so an eigenvalue is drawn at x = −log₁₀|real part|.
+# Zero has no logarithm. It is drawn at the right edge, and other eigenvalues stay left of it.
+ZERO_POSITION = 8
+MAX_NONZERO_POSITION = 7.5
+REAL_PART_TICKS = ((0, "−1"), (2, "−0.01"), (4, "−10⁻⁴"), (6, "−10⁻⁶"), (ZERO_POSITION, "0"))
+
+# The mean path panel draws the pair with the largest true ratio: state 0, long step.
+PLOTTED_PAIR = 1
+# It draws a line for only this many of its runs.
+MAX_PLOTTED_RUNS = 10
 
 
-def _features(task: FiniteTask, name: str) -> Any:
+def _resolve_features(task: FiniteTask, name: str) -> Any:
+    """Return the `features` argument for a choice in the menu: a built-in name, or a matrix."""
     if name != "repeated":
         return name
-    hats = dense(task.feature_matrix("linear").matrix)
-    return np.column_stack([hats, hats[:, -1]])
+    hat_functions = theory.dense_features(task, "linear")
+    return np.column_stack([hat_functions, hat_functions[:, -1]])
 
 
-def _assumptions(task: FiniteTask, features: Any, ridge: float) -> str:
-    A, C, *_ = task.feature_matrix(features).moments(task.gamma)
-    first, regular = (np.linalg.matrix_rank(m, theory.NEGLIGIBLE) == len(m) for m in (C, A))
-    words = {True: "holds", False: "fails"}
-    return f"Assumption 1 {words[bool(first)]}; Assumption 2 {words[bool(regular or ridge > 0)]}."
+def _has_independent_columns(matrix: np.ndarray) -> bool:
+    """Return whether the columns are linearly independent, apart from rounding error."""
+    return bool(np.linalg.matrix_rank(matrix, theory.ZERO_TOLERANCE) == matrix.shape[1])
 
 
-@panel_of(gamma=controls.GAMMA, lam=controls.LAMBDA, ridge=controls.RIDGE, features=FEATURES)
+def _assumptions_note(task: FiniteTask, features: Any, ridge: float) -> str:
+    """Return a note that says whether Assumptions 1 and 2 of Theorem 2 hold."""
+    moments = task.feature_matrix(features).moments(task.gamma)
+    first = "holds" if _has_independent_columns(moments.C) else "fails"
+    second = "holds" if _has_independent_columns(moments.A) or ridge > 0 else "fails"
+    return (
+        f"Assumption 1 {first} (it needs independent features). "
+        f"Assumption 2 {second} (it needs an invertible A, or a ridge)."
+    )
+
+
+def _eigenvalue_chart(eigenvalues: np.ndarray, is_zero: np.ndarray) -> Chart:
+    """Return a chart of the eigenvalues in the complex plane, with zero at the right edge."""
+    positions = -np.log10(abs(eigenvalues.real) + theory.TINY)
+    positions = np.minimum(positions, MAX_NONZERO_POSITION)
+    positions = np.where(is_zero, ZERO_POSITION, positions)
+    x_axis = Axis("real part (log scale)", -1, 8.4, ticks=REAL_PART_TICKS)
+    y_axis = Axis("imaginary part", -0.25, 0.25).fitted(eigenvalues.imag)
+    zero_line = Curve(
+        "zero",
+        [ZERO_POSITION, ZERO_POSITION],
+        [y_axis.low, y_axis.high],
+        figures.NAIVE,
+        in_legend=False,
+        data=None,
+    )
+    exported = {"x_axis": "real part", "x": eigenvalues.real}
+    dots = Curve("eigenvalue", positions, eigenvalues.imag, EIGENVALUE_STYLE, data=exported)
+    return Chart("Eigenvalues of G", x_axis, y_axis, [zero_line, dots])
+
+
+def _divergence_chart(diverged_fractions: np.ndarray, max_stable_rate: float) -> Chart:
+    """Return a chart of the fraction of sampled runs that diverge at each learning rate."""
+    x_axis = Axis("learning rate", 0.025, 40, "log")
+    y_axis = Axis(f"fraction of {N_STABILITY_SEEDS} runs", -0.05, 1.05)
+    marks = [
+        Curve("sampled runs", LEARNING_RATES, diverged_fractions, SAMPLED_STYLE),
+        figures.upright("largest stable rate of the mean", max_stable_rate, y_axis, MEAN_STYLE),
+    ]
+    return Chart("Runs that diverge within 30,000 steps", x_axis, y_axis, marks)
+
+
+def _stability_headline(
+    max_real_part: float, max_stable_rate: float, diverged_fractions: np.ndarray
+) -> str:
+    """Return a headline with the rates at which the mean and the sampled runs become unstable."""
+    diverging_rates = LEARNING_RATES[diverged_fractions > 0]
+    if len(diverging_rates) > 0:
+        sampled = f"Sampled runs start to diverge at {format_value(float(diverging_rates[0]), 2)}."
+    else:
+        sampled = "No sampled run diverges at these rates."
+    return (
+        f"Largest real part: {format_value(max_real_part)}. "
+        f"The mean is stable up to rate {format_value(max_stable_rate)}. {sampled}"
+    )
+
+
+@panel_of(gamma=controls.GAMMA, lam=controls.LAMBDA, ridge=controls.RIDGE, features=FEATURES_MENU)
 def stability_panel(
     gamma: float = 0.9, lam: float = 1.0, ridge: float = 0.0, features: str = "tabular"
 ) -> Frame:
-    """Left: the eigenvalues of G, all left of zero when GradientDICE converges. Right: the share
-    of sampled runs that diverge at each learning rate, and the larger rate that upsets the mean.
+    """Left: the eigenvalues of G. GradientDICE converges when all have a negative real part.
+    Right: the fraction of sampled runs that diverge at each learning rate, and the largest rate
+    at which their mean is stable.
     """
     task = boyan_chain(gamma)
-    matrix = _features(task, features)
-    G, _ = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
-    eigenvalues, safe = linalg.eigvals(G), theory.largest_stable_rate(G)
-    still = abs(eigenvalues) < theory.NEGLIGIBLE
-    grid = silent_sweep(
-        task, "gradientdice", features=matrix, lam=lam, ridge=ridge, lr=RATES, seeds=10, points=4
-    )
-    lost = np.array([run.diverged.mean() for run in grid])
+    task_features = _resolve_features(task, features)
+    G, _ = theory.expected_update(task, task_features, lam=lam, ridge=ridge)
+    eigenvalues = linalg.eigvals(G)
+    is_zero = abs(eigenvalues) < theory.ZERO_TOLERANCE
+    max_real_part = 0.0 if is_zero.any() else float(eigenvalues.real.max())
+    max_stable_rate = theory.largest_stable_rate(G)
 
-    # The real parts span many powers of ten, so each stands at −log₁₀ of its size, and 0 last.
-    ticks = ((0, "−1"), (2, "−0.01"), (4, "−10⁻⁴"), (6, "−10⁻⁶"), (8, "0"))
-    across = np.where(still, 8, np.minimum(-np.log10(abs(eigenvalues.real) + 1e-300), 7.5))
-    y = Axis("imaginary part", -0.25, 0.25).fitted(eigenvalues.imag)
-    spectrum = [
-        Curve("zero", [8, 8], [y.low, y.high], figures.NAIVE, in_legend=False, data=None),
-        Curve(
-            "eigenvalue",
-            across,
-            eigenvalues.imag,
-            Style("#332288").dots(6, 0.6),
-            data={"x_axis": "real part", "x": eigenvalues.real},
-        ),
-    ]
-    share = Axis("share of 10 runs", -0.05, 1.05)
-    blow_ups = [
-        Curve("sampled runs", RATES, lost, BLUE),
-        figures.upright("the mean is unstable past here", safe, share, EXACT),
-    ]
-    charts = [
-        Chart("Eigenvalues of G", Axis("real part (log scale)", -1, 8.4, ticks=ticks), y, spectrum),
-        Chart(
-            "Diverged within 30,000 steps", Axis("learning rate", 0.025, 40, "log"), share, blow_ups
-        ),
-    ]
-    slowest = 0.0 if still.any() else float(eigenvalues.real.max())
-    sampled = f"from {format_value(float(RATES[(lost > 0).argmax()]), 2)}"
-    headline = (
-        f"Largest real part {format_value(slowest)}. The mean is stable up to rate {format_value(safe)}; "
-        f"sampled runs diverge {sampled if lost.any() else 'at none of these rates'}."
+    runs = silent_sweep(
+        task,
+        "gradientdice",
+        features=task_features,
+        lam=lam,
+        ridge=ridge,
+        lr=LEARNING_RATES,
+        seeds=N_STABILITY_SEEDS,
+        points=N_STABILITY_CHECKPOINTS,
     )
-    notes = [_assumptions(task, matrix, ridge)]
-    if still.any():
+    diverged_fractions = np.array([run.diverged.mean() for run in runs])
+
+    charts = [
+        _eigenvalue_chart(eigenvalues, is_zero),
+        _divergence_chart(diverged_fractions, max_stable_rate),
+    ]
+    headline = _stability_headline(max_real_part, max_stable_rate, diverged_fractions)
+    notes = [_assumptions_note(task, task_features, ridge)]
+    n_zero = int(is_zero.sum())
+    if n_zero == 1:
+        notes.append("1 eigenvalue is 0: the update never moves θ along that direction.")
+    elif n_zero > 1:
         notes.append(
-            "1 eigenvalue is 0: nothing moves θ along that direction."
-            if still.sum() == 1
-            else f"{still.sum()} eigenvalues are 0: nothing moves θ along those directions."
+            f"{n_zero} eigenvalues are 0: the update never moves θ along those directions."
         )
     return Frame(charts, headline, notes)
+
+
+def _ratio_path_chart(
+    x_axis: Axis, checkpoints: np.ndarray, sampled: np.ndarray, mean: np.ndarray, limit: float
+) -> Chart:
+    """Return a chart of one pair's ratio along the sampled runs, with their mean and limit."""
+    y_axis = Axis("ratio τ", -1, 7).fitted(1.15 * limit, most=4)  # leave room above the limit
+    marks = [
+        figures.strands("sampled runs", checkpoints, sampled[:MAX_PLOTTED_RUNS], SAMPLED_STYLE),
+        figures.level("GradientDICE's limit", x_axis, limit, figures.LIMIT),
+        Curve("exact mean of all runs", checkpoints, mean, MEAN_STYLE),
+    ]
+    return Chart("Ratio of one pair: state 0, long step", x_axis, y_axis, marks)
+
+
+def _distance_chart(
+    x_axis: Axis, checkpoints: np.ndarray, sampled: np.ndarray, mean: np.ndarray
+) -> Chart:
+    """Return a chart of the squared distance from the limit, for the runs and for their mean."""
+    y_axis = Axis("‖w − limit‖²", 1e-6, 1e4, "log")
+    marks = [
+        Curve("sampled runs", checkpoints, sampled, SAMPLED_STYLE.line()),
+        Curve("exact mean of all runs", checkpoints, mean, MEAN_STYLE),
+    ]
+    return Chart("Squared distance of the weights from the limit", x_axis, y_axis, marks)
+
+
+def _mean_path_headline(diverged: np.ndarray, sampled_distance: float, mean_distance: float) -> str:
+    """Return a headline with the final squared distances of the sampled runs and their mean."""
+    if diverged.any():
+        sampled = f"{diverged.sum()} of {len(diverged)} diverged"
+    else:
+        sampled = format_value(sampled_distance, 2)
+    mean = format_value(mean_distance, 2) if mean_distance < DIVERGED_PAST**2 else "diverged"
+    return f"Final squared distance from the limit. Sampled runs: {sampled}. Exact mean: {mean}."
 
 
 @panel_of(
@@ -106,7 +198,7 @@ def stability_panel(
     lr=controls.LEARNING_RATE,
     decay=controls.DECAY,
     ridge=controls.RIDGE,
-    features=FEATURES,
+    features=FEATURES_MENU,
 )
 def mean_path_panel(
     gamma: float = 0.5,
@@ -116,52 +208,45 @@ def mean_path_panel(
     ridge: float = 0.0,
     features: str = "tabular",
 ) -> Frame:
-    """Left: one pair's ratio along sampled runs of GradientDICE, around their exact mean, heading
-    for the limit. Right: the squared distance of the weights from the limit, for runs and mean.
+    """Left: the ratio of one state-action pair along sampled runs of GradientDICE, with their
+    exact mean and the limit. Right: the squared distance of the weights from the limit, for the
+    sampled runs and for their exact mean.
     """
     task = boyan_chain(gamma)
-    matrix = _features(task, features)
-    given = {"features": matrix, "lam": lam, "ridge": ridge, "lr": lr, "decay": decay}
-    settings, rows = (
-        make_settings(task, "gradientdice", given),
-        dense(task.feature_matrix(matrix).matrix),
-    )
-    G, g = theory.expected_update(task, matrix, lam=lam, ridge=ridge)
-    thetas, w, marks = (
-        theory.sampled_paths(task, settings),
-        slice(rows.shape[1], -1),
-        settings.checkpoints(),
-    )
-    exact = theory.mean_path(G, g, thetas[:, 0].mean(axis=0), settings)[:, w]
-    goal = np.linalg.lstsq(G, -g, theory.NEGLIGIBLE)[0][w]
-    with np.errstate(all="ignore"):
-        ratios, mean = thetas[..., w] @ rows.T, exact @ rows[WATCHED]
-        lost = int((~(abs(ratios) <= DIVERGED_PAST)).any(axis=(1, 2)).sum())
-        far = np.sum((thetas[..., w] - goal) ** 2, axis=-1).mean(axis=0)
-        far_exact = np.sum((exact - goal) ** 2, axis=-1)
+    task_features = _resolve_features(task, features)
+    X = theory.dense_features(task, task_features)
+    options = {"features": task_features, "lam": lam, "ridge": ridge, "lr": lr, "decay": decay}
+    settings = make_settings(task, "gradientdice", options)
+    G, g = theory.expected_update(task, task_features, lam=lam, ridge=ridge)
 
-    x, end = figures.steps_axis(settings.steps), float(rows[WATCHED] @ goal)
-    paths = [
-        figures.strands("sampled runs", marks, ratios[:10, :, WATCHED], BLUE),
-        figures.level("the limit", x, end, figures.LIMIT),
-        Curve("their exact mean", marks, mean, EXACT),
-    ]
-    distances = [
-        Curve("sampled runs", marks, far, BLUE.line()),
-        Curve("their exact mean", marks, far_exact, EXACT),
-    ]
+    sampled_thetas = theory.sampled_paths(task, settings)
+    mean_start = sampled_thetas[:, 0].mean(axis=0)
+    mean_thetas = theory.mean_path(G, g, mean_start, settings)
+    # G may be singular. Least squares then gives the fixed point with the smallest norm.
+    limit_theta = np.linalg.lstsq(G, -g, theory.ZERO_TOLERANCE)[0]
+
+    sampled_weights = theory.ratio_weights(sampled_thetas)
+    mean_weights = theory.ratio_weights(mean_thetas)
+    limit_weights = theory.ratio_weights(limit_theta)
+    with np.errstate(all="ignore"):  # a run that diverges overflows
+        sampled_ratios = sampled_weights @ X.T  # [seeds, checkpoints, pairs]
+        mean_ratio = mean_weights @ X[PLOTTED_PAIR]
+        is_bounded = abs(sampled_ratios) <= DIVERGED_PAST  # false for NaN too
+        sampled_distance = np.sum((sampled_weights - limit_weights) ** 2, axis=-1).mean(axis=0)
+        mean_distance = np.sum((mean_weights - limit_weights) ** 2, axis=-1)
+    diverged = ~is_bounded.all(axis=(1, 2))
+    limit_ratio = float(X[PLOTTED_PAIR] @ limit_weights)
+
+    checkpoints = settings.checkpoints()
+    x_axis = figures.steps_axis(settings.steps)
+    plotted_ratios = sampled_ratios[:, :, PLOTTED_PAIR]
     charts = [
-        Chart("State 0, long step", x, Axis("ratio τ", -1, 7).fitted(1.15 * end, most=4), paths),
-        Chart(
-            "Squared distance from the limit", x, Axis("‖w − limit‖²", 1e-6, 1e4, "log"), distances
-        ),
+        _ratio_path_chart(x_axis, checkpoints, plotted_ratios, mean_ratio, limit_ratio),
+        _distance_chart(x_axis, checkpoints, sampled_distance, mean_distance),
     ]
-    runs = f"{lost} of {len(ratios)} diverged" if lost else format_value(float(far[-1]), 2)
-    centre = (
-        format_value(float(far_exact[-1]), 2) if far_exact[-1] < DIVERGED_PAST**2 else "diverged"
-    )
-    headline = f"Final squared distance of the sampled runs: {runs}. Of the exact mean: {centre}."
-    notes = [_assumptions(task, matrix, ridge)]
-    if np.linalg.matrix_rank(G[:, w], theory.NEGLIGIBLE) < len(goal):
-        notes.append("There is no unique limit; the one drawn has the smallest weights.")
+    headline = _mean_path_headline(diverged, float(sampled_distance[-1]), float(mean_distance[-1]))
+    notes = [_assumptions_note(task, task_features, ridge)]
+    columns_for_w = theory.ratio_weights(G)
+    if not _has_independent_columns(columns_for_w):
+        notes.append("There is no unique limit. The charts use the one with the smallest weights.")
     return Frame(charts, headline, notes)

@@ -1,4 +1,4 @@
-"""Panels on Theorem 1 and on Propositions 1 and 2."""
+"""Panels on Theorem 1 (one minimum), Proposition 1 (the ridge's bias) and Proposition 2 (speed)."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,146 +6,230 @@ from typing import Any
 import numpy as np
 
 from labkit import theory
-from labkit._util.arrays import dense
 from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Style, tick_label
 from labkit.solvers.exact import limit_weights, solve
 from labkit.solvers.settings import make_settings
 from labkit.tasks.boyan import boyan_chain
+from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 
-FLOW, PENALTY = Style("#882255", "--"), Style("#332288", ":")
-BLUE = figures.style_of("gradientdice")
-FIT_FROM, GAP_STEPS = 10_000, 200_000
-NO_ERROR = 1e-12  # where 0 stands on a log axis
+GRADIENTDICE_STYLE = figures.style_of("gradientdice")
+FLOW_TERM_STYLE = Style("#882255", "--")
+PENALTY_TERM_STYLE = Style("black", ":")
+CANDIDATE_STYLE = Style("#332288", ":")
+PROJECTION_STYLE = Style("#882255", "--")
+
+# The solutions panel draws the loss at the multiples c τ* for these c.
+MIN_MULTIPLE = -0.5
+MAX_MULTIPLE = 2.5
+MULTIPLES = np.linspace(MIN_MULTIPLE, MAX_MULTIPLE, 31)
+# A loss below this is rounding error.
+MAX_ZERO_LOSS = 1e-12
+
+# The ridge panel solves for the limit at each of these ridges, which span its slider.
+RIDGES = np.geomspace(1e-7, 1, 29)
+# A log axis has no zero, so an error of zero is drawn at this height.
+ZERO_ERROR_POSITION = 1e-12
+
+# The gap panel trains this many seeds, and measures them at steps evenly spaced on a log axis.
+N_GAP_SEEDS = 6
+FIRST_GAP_STEP = 100
+LAST_GAP_STEP = 200_000
+GAP_CHECKPOINTS = np.geomspace(FIRST_GAP_STEP, LAST_GAP_STEP, 34).round().astype(np.int64)
+# Proposition 2 is about large n, so the fitted line leaves out the steps before this one.
+MIN_FITTED_STEP = 10_000
 
 
 @panel_of(
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    multiple=controls.slider("multiple c", -0.5, 2.5, 0.1),
+    multiple=controls.slider("multiple c", MIN_MULTIPLE, MAX_MULTIPLE, 0.1),
 )
 def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0) -> Frame:
-    """Left: a multiple of the true ratio, beside the true ratio. Right: GradientDICE's two loss
-    terms along the line of all such multiples; at γ = 1 the flow term is zero all along it.
+    """Left: c times the true ratio, beside the true ratio. Right: the two terms of GradientDICE's
+    loss, and their sum, against c. At γ = 1 the flow term is zero for every c.
     """
-    task, multiples = boyan_chain(gamma), np.linspace(-0.5, 2.5, 31)
-    terms = theory.loss_terms(task, np.r_[multiples, multiple][:, None] * task.true_ratio)
-    flow, penalty = terms[0], lam * terms[1]
-    y = Axis("loss", -0.05, 1.2)
-    marks = [
-        Curve("whole loss", multiples, (flow + penalty)[:-1], BLUE.line()),
-        Curve("flow term", multiples, flow[:-1], FLOW),
-        Curve("λ term", multiples, penalty[:-1], PENALTY._replace(color="black")),
-        figures.upright("this multiple", multiple, y),
+    task = boyan_chain(gamma)
+    multiples = np.append(MULTIPLES, multiple)  # the slider's multiple comes last
+    flow_term, unweighted_penalty = theory.loss_terms(task, multiples[:, None] * task.true_ratio)
+    penalty_term = lam * unweighted_penalty
+    loss = flow_term + penalty_term
+
+    x_axis = Axis("multiple c", MIN_MULTIPLE, MAX_MULTIPLE)
+    y_axis = Axis("loss", -0.05, 1.2)
+    loss_marks = [
+        Curve("total loss", MULTIPLES, loss[:-1], GRADIENTDICE_STYLE.line()),
+        Curve("flow term", MULTIPLES, flow_term[:-1], FLOW_TERM_STYLE),
+        Curve("penalty term", MULTIPLES, penalty_term[:-1], PENALTY_TERM_STYLE),
+        figures.upright("chosen c", multiple, y_axis),
     ]
+    candidate = ("c × true ratio", multiple * task.true_ratio, CANDIDATE_STYLE)
     charts = [
-        figures.ratio_chart(
-            task.truth, [("c × true ratio", multiple * task.true_ratio, PENALTY)], "A candidate"
-        ),
-        Chart("Loss along the line cτ*", Axis("multiple c", -0.5, 2.5), y, marks),
+        figures.ratio_chart(task.truth, [candidate], "The candidate ratio cτ*"),
+        Chart("Loss of cτ*, for each c", x_axis, y_axis, loss_marks),
     ]
-    flat = ["Every multiple has zero loss, so nothing picks τ*."] * bool(
-        (flow + penalty).max() < 1e-12
+    headline = (
+        f"At c = {multiple:g} the flow term is {format_value(flow_term[-1])} "
+        f"and the penalty term is {format_value(penalty_term[-1])}."
     )
-    headline = f"At c = {multiple:g}: flow term {format_value(flow[-1])}, λ term {format_value(penalty[-1])}."
-    return Frame(charts, headline, flat)
+    notes = []
+    if loss.max() < MAX_ZERO_LOSS:
+        notes.append("Every multiple has zero loss, so τ* is not the only minimum.")
+    return Frame(charts, headline, notes)
+
+
+def _resolve_features(task: FiniteTask, name: str) -> Any:
+    """Return the `features` argument for a choice in the menu: a built-in name, or a matrix."""
+    if name != "augmented":
+        return name
+    return np.column_stack([theory.dense_features(task, "linear"), task.true_ratio])
+
+
+def _limit_errors(task: FiniteTask, features: Any, lam: float) -> np.ndarray:
+    """Return the ratio error of GradientDICE's limit at each of `RIDGES`."""
+    feature_matrix = task.feature_matrix(features)
+    moments = feature_matrix.moments(task.gamma)
+    ratios = [feature_matrix.matrix @ limit_weights(moments, lam, ridge) for ridge in RIDGES]
+    return task.error(np.array(ratios))
+
+
+def _ridge_chart(limit_errors: np.ndarray, projection_error: float, ridge: float) -> Chart:
+    """Return a chart of the limit's error against the ridge, with the best projection's error."""
+    ticks = [(ZERO_ERROR_POSITION, "0")]
+    for power in (-9, -6, -3, 0):
+        ticks.append((10.0**power, tick_label(10.0**power)))
+    x_axis = Axis("ridge ξ", 5e-8, 2, "log")
+    y_axis = Axis("ratio error", ZERO_ERROR_POSITION / 5, 10, "log", tuple(ticks))
+    projection_line = figures.level("best projection", x_axis, projection_error, PROJECTION_STYLE)
+    marks = [
+        Curve("GradientDICE's limit", RIDGES, limit_errors, GRADIENTDICE_STYLE.line()),
+        replace(projection_line, y=np.maximum(projection_line.y, ZERO_ERROR_POSITION)),
+        figures.upright("chosen ridge", ridge, y_axis),
+    ]
+    return Chart("Error of the limit at γ = 1, for each ridge", x_axis, y_axis, marks)
 
 
 @panel_of(
-    ridge=controls.rate("ξ ridge", -7, 0, base=10),
-    lam=controls.slider("λ normalising", 0.1, 4, 0.1),
+    ridge=controls.rate("ridge ξ", -7, 0, base=10),
+    lam=controls.slider("penalty λ", 0.1, 4, 0.1),
     features=controls.menu(
         "features", {"tabular": "tabular", "linear": "linear", "augmented": "linear and τ*"}
     ),
 )
 def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular") -> Frame:
-    """Left: the error of GradientDICE's limit at γ = 1 against the ridge, with the least error
-    that the features allow. Right: the limit and that best projection, beside the true ratio.
+    """Left: the error of GradientDICE's limit at γ = 1 against the ridge, and the error of the
+    best projection, which is the least that the features allow. Right: the limit and the best
+    projection, beside the true ratio.
     """
-    task, ridges = boyan_chain(1), np.geomspace(1e-7, 1, 29)
-    matrix: Any = features
-    if features == "augmented":
-        matrix = np.column_stack([dense(task.feature_matrix("linear").matrix), task.true_ratio])
-    design = task.feature_matrix(matrix)
-    moments = design.moments(1)
-    errors = task.error(np.array([design.matrix @ limit_weights(moments, lam, r) for r in ridges]))
-    limit, best = solve(task, matrix, lam=lam, ridge=ridge), theory.best_projection(task, matrix)
-    least = float(task.error(best))
-    ticks = ((NO_ERROR, "0"), *((10.0**p, tick_label(10.0**p)) for p in (-9, -6, -3, 0)))
-    x, y = Axis("ridge ξ", 5e-8, 2, "log"), Axis("ratio error", NO_ERROR / 5, 10, "log", ticks)
-    level = figures.level("best projection", x, least, FLOW)
-    marks = [
-        Curve("the limit", ridges, errors, BLUE.line()),
-        replace(level, y=np.maximum(level.y, NO_ERROR)),
-        figures.upright("this ridge", ridge, y),
-    ]
+    task = boyan_chain(1)
+    task_features = _resolve_features(task, features)
+    limit_errors = _limit_errors(task, task_features, lam)
+    limit = solve(task, task_features, lam=lam, ridge=ridge)
+    projection = theory.best_projection(task, task_features)
+    projection_error = float(task.error(projection))
+
     ratios = [
-        ("best projection", best, FLOW._replace(marker="D")),
-        ("the limit", limit.ratio, BLUE),
+        ("best projection", projection, PROJECTION_STYLE._replace(marker="D")),
+        ("GradientDICE's limit", limit.ratio, GRADIENTDICE_STYLE),
     ]
     charts = [
-        Chart("The ridge path at γ = 1", x, y, marks),
+        _ridge_chart(limit_errors, projection_error, ridge),
         figures.ratio_chart(task.truth, ratios, "Ratio of each pair"),
     ]
-    assumed = theory.proposition_1_assumptions(task, matrix)
-    notes = [f"{words}: {'yes' if holds else 'no'}." for words, holds in assumed.items()]
-    headline = f"The limit's error is {format_value(limit.ratio_error)}; the best projection's is {format_value(least)}."
+    headline = (
+        f"Ratio error of GradientDICE's limit: {format_value(limit.ratio_error)}. "
+        f"Of the best projection: {format_value(projection_error)}."
+    )
+    notes = []
+    conditions = theory.proposition_1_assumptions(task, task_features)
+    for number, (description, holds) in enumerate(conditions.items(), start=1):
+        answer = "yes" if holds else "no"
+        notes.append(f"Condition {number} ({description}): {answer}.")
     return Frame(charts, headline, notes)
+
+
+def _smallest_radius(G: np.ndarray, g: np.ndarray) -> float:
+    """Return the smallest radius at which the balls for w and (κ, η) contain the saddle point."""
+    saddle_point = np.linalg.solve(G, -g)
+    w_indices, y_indices = theory.parameter_indices(len(saddle_point))
+    w_norm = np.linalg.norm(saddle_point[w_indices])
+    y_norm = np.linalg.norm(saddle_point[y_indices])
+    return float(max(w_norm, y_norm))
+
+
+def _curve_over_seeds(values: np.ndarray) -> Curve:
+    """Return the mean of [seeds, checkpoints] as a curve, in a band that contains every seed."""
+    style = figures.style_of("projected").line()
+    band = (values.min(axis=0), values.max(axis=0))
+    return Curve("Projected GradientDICE", GAP_CHECKPOINTS, values.mean(axis=0), style, band)
+
+
+def _fit_power_law(gaps: np.ndarray) -> tuple[float, np.ndarray]:
+    """Fit a line to the late mean gaps on log axes. Return its slope, and its fitted gaps."""
+    is_late = GAP_CHECKPOINTS >= MIN_FITTED_STEP
+    log_steps = np.log(GAP_CHECKPOINTS[is_late])
+    log_gaps = np.log(gaps.mean(axis=0)[is_late])
+    slope, intercept = np.polyfit(log_steps, log_gaps, 1)
+    return slope, np.exp(intercept) * GAP_CHECKPOINTS**slope
 
 
 @panel_of(
     gamma=controls.GAMMA,
     lr=controls.LEARNING_RATE,
-    room=controls.slider("radius ÷ least", 0.5, 4, 0.1),
+    room=controls.slider("relative radius", 0.5, 4, 0.1),
     features=controls.FEATURES,
 )
 def gap_panel(
     gamma: float = 0.5, lr: float = 1 / 8, room: float = 2.0, features: str = "tabular"
 ) -> Frame:
     """Left: Projected GradientDICE's exact duality gap against steps, on log axes, with a fitted
-    line. Right: the error of its averaged ratio.
+    line. Right: the ratio error of its averaged weights.
 
-    The balls' radius is `room` times the least that holds the saddle point.
+    `room` is the relative radius: the balls' radius divided by the smallest radius at which they
+    contain the saddle point.
     """
     task = boyan_chain(gamma)
     G, g = theory.expected_update(task, features)
-    saddle, k = np.linalg.solve(G, -g), len(g) // 2
-    radius = room * max(np.linalg.norm(saddle[k:-1]), np.linalg.norm(np.r_[saddle[:k], saddle[-1]]))
-    given = {"features": features, "lr": lr, "radius": radius, "steps": GAP_STEPS, "seeds": 6}
-    n = np.geomspace(100, GAP_STEPS, 34).round().astype(np.int64)
-    thetas = theory.sampled_paths(task, make_settings(task, "projected", given), np.r_[0, n])[:, 1:]
-    gaps, late = theory.duality_gap(G, g, thetas, radius), n >= FIT_FROM
-    errors = task.error(thetas[..., k:-1] @ dense(task.feature_matrix(features).matrix).T)
-    slope, height = np.polyfit(np.log(n[late]), np.log(gaps.mean(axis=0)[late]), 1)
+    radius = room * _smallest_radius(G, g)
+    options = {
+        "features": features,
+        "lr": lr,
+        "radius": radius,
+        "steps": LAST_GAP_STEP,
+        "seeds": N_GAP_SEEDS,
+    }
+    settings = make_settings(task, "projected", options)
+    # The solver's checkpoints start at step 0, which a log axis cannot show.
+    thetas = theory.sampled_paths(task, settings, np.append(0, GAP_CHECKPOINTS))[:, 1:]
+    gaps = theory.duality_gap(G, g, thetas, radius)
+    ratios = theory.ratio_weights(thetas) @ theory.dense_features(task, features).T
+    errors = task.error(ratios)
+    slope, fitted_gaps = _fit_power_law(gaps)
 
-    x, style = Axis("steps n", 100, GAP_STEPS, "log"), figures.style_of("projected").line()
-    gap, error = (
-        Curve(
-            "Projected GradientDICE",
-            n,
-            each.mean(axis=0),
-            style,
-            (each.min(axis=0), each.max(axis=0)),
-        )
-        for each in (gaps, errors)
-    )
-    fit = Curve("fitted from n = 10,000", n, np.exp(height) * n**slope, figures.GUIDE)
-    naive = figures.level("naive: τ = 1", x, task.naive_error, figures.NAIVE)
-    charts = [
-        Chart("Duality gap of the average", x, Axis("duality gap", 1e-3, 100, "log"), [gap, fit]),
-        Chart("Error of the average", x, Axis("ratio error", 1e-3, 100, "log"), [error, naive]),
+    x_axis = Axis("steps n", FIRST_GAP_STEP, LAST_GAP_STEP, "log")
+    gap_axis = Axis("duality gap", 1e-3, 100, "log")
+    error_axis = Axis("ratio error", 1e-3, 100, "log")
+    fit_label = f"line fitted to n ≥ {MIN_FITTED_STEP:,}"
+    gap_marks = [
+        _curve_over_seeds(gaps),
+        Curve(fit_label, GAP_CHECKPOINTS, fitted_gaps, figures.GUIDE),
     ]
-    notes = [f"Radius {radius:.3g}, decay ½. Bands hold all 6 seeds."]
+    error_marks = [
+        _curve_over_seeds(errors),
+        figures.level("naive: τ = 1", x_axis, task.naive_error, figures.NAIVE),
+    ]
+    charts = [
+        Chart("Duality gap of the averaged weights", x_axis, gap_axis, gap_marks),
+        Chart("Ratio error of the averaged weights", x_axis, error_axis, error_marks),
+    ]
+    headline = f"Fitted slope: {slope:.2f}. The upper bound of Proposition 2 has slope −0.5."
+    notes = [f"Radius {radius:.3g}, decay ½. Each band contains all {N_GAP_SEEDS} seeds."]
     if room < 1:
         notes.append(
-            "The balls leave out the saddle point, so a small gap no longer means a good ratio."
+            "The balls do not contain the saddle point, so a small gap does not mean a good ratio."
         )
-    return Frame(
-        charts,
-        f"Fitted slope {slope:.2f}; Proposition 2 promises −0.5 or steeper, in the end.",
-        notes,
-    )
+    return Frame(charts, headline, notes)

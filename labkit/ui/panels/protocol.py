@@ -1,27 +1,101 @@
-"""Panels on the paper's protocol: the map of settings, and the scoreboard."""
+"""Panels on the paper's protocol: a heat map of one method's settings, and the scoreboard."""
 
+from collections import Counter
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from labkit.lessons import chain_grid, scoreboard
+from labkit import paper
+from labkit.lessons.claims import ScoreboardRow
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Cells, Chart, Curve, Mark, Shaded, Shades
-from labkit.results import Sweep
+from labkit.results import Run, Sweep
 from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
 
-RATES, LAMBDAS = 2.0 ** np.arange(-12, 0), 2.0 ** np.arange(-4, 4)
-BEST = figures.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
-GOOD, EVEN, BAD = "#bcdcf0", "#eeeeee", "#f6cfb0"
-COLOURS = {"win": GOOD, "small": GOOD, "tie": EVEN, "unsure": EVEN, "loss": BAD, "large": BAD}
-COLOURS |= {"holds": GOOD, "partly": EVEN, "fails": BAD}
+# The heat map trains every combination of these powers of two, with this many seeds.
+RATE_EXPONENTS = range(-12, 0)
+LAMBDA_EXPONENTS = range(-4, 4)
+LEARNING_RATES = 2.0 ** np.array(RATE_EXPONENTS)
+LAMBDAS = 2.0 ** np.array(LAMBDA_EXPONENTS)
+N_MAP_SEEDS = 10
+# A run that almost diverges has a huge error, so the colour scale spans at most this factor.
+MAX_COLOUR_RANGE = 1e4
+BEST_STYLE = figures.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
+
+# The background of a scoreboard cell says whether the cell supports its claim.
+SUPPORTS = "#bcdcf0"
+NEUTRAL = "#eeeeee"
+CONTRADICTS = "#f6cfb0"
+CELL_COLOURS = {
+    "win": SUPPORTS,
+    "small": SUPPORTS,
+    "holds": SUPPORTS,
+    "tie": NEUTRAL,
+    "unsure": NEUTRAL,
+    "partly": NEUTRAL,
+    "loss": CONTRADICTS,
+    "large": CONTRADICTS,
+    "fails": CONTRADICTS,
+}
+
+# The protocol takes seconds to run, so the scoreboard runs it only once for each decay.
+cached_protocol = cache(paper.protocol)
+
+
+def _log2_axis(label: str, exponents: range) -> Axis:
+    """Return an axis whose positions are exponents, and whose labels are those powers of two."""
+    ticks = []
+    for exponent in exponents:
+        text = f"1/{2**-exponent}" if exponent < 0 else str(2**exponent)
+        ticks.append((exponent, text))
+    return Axis(label, exponents[0] - 0.5, exponents[-1] + 0.5, ticks=tuple(ticks))
+
+
+def _colour_scale(scores: np.ndarray) -> Shades:
+    """Return a log colour scale between the whole powers of ten around the finite scores."""
+    finite_scores = scores[np.isfinite(scores)]
+    low = 10 ** np.floor(np.log10(finite_scores.min()))
+    high = 10 ** np.ceil(np.log10(finite_scores.max()))
+    high = min(high, MAX_COLOUR_RANGE * low)
+    return Shades("ratio error", low, high, "log", open_ended=bool(finite_scores.max() > high))
+
+
+def _heat_map(grid: Sweep, scores: np.ndarray, best: Run, best_lambdas: np.ndarray) -> Chart:
+    """Return a chart of `scores`, [λ, learning rate], with the best and the diverged marked."""
+    x_positions = np.log2(LEARNING_RATES)
+    y_positions = np.log2(LAMBDAS)
+    n_diverged = np.reshape([run.diverged.sum() for run in grid], scores.shape)
+    exported = {
+        "x": LEARNING_RATES,
+        "y": LAMBDAS[:, None],
+        "seeds": N_MAP_SEEDS,
+        "diverged": n_diverged,
+    }
+    colours = Shaded("ratio error", x_positions, y_positions, scores, exported)
+
+    rows, columns = np.nonzero(np.isinf(scores))
+    crosses = Curve(
+        "some seeds diverged", x_positions[columns], y_positions[rows], figures.CROSS, data=None
+    )
+
+    best_rate = best.settings["lr"]
+    stars = Curve(
+        "best setting",
+        np.log2(np.full(len(best_lambdas), best_rate)),
+        np.log2(best_lambdas),
+        BEST_STYLE,
+        data={"x": best_rate, "y": best_lambdas},
+    )
+
+    x_axis = _log2_axis("learning rate", RATE_EXPONENTS)
+    y_axis = _log2_axis("penalty λ", LAMBDA_EXPONENTS)
+    marks: list[Mark] = [colours, crosses, stars]
+    return Chart(best.label, x_axis, y_axis, marks, _colour_scale(scores))
 
 
 @panel_of(
@@ -30,105 +104,115 @@ COLOURS |= {"holds": GOOD, "partly": EVEN, "fails": BAD}
 def map_panel(
     gamma: float = 0.5, method: str = "gradientdice", features: str = "tabular", by: str = "auc"
 ) -> Frame:
-    """A map of one method's ratio error over 12 learning rates and 8 values of λ, at 10 seeds,
-    with the best setting starred and those that diverge crossed out.
+    """A heat map of one method's ratio error at 12 learning rates and 8 values of λ, with 10 seeds
+    each. A star marks the best setting, and a cross marks each setting where some seeds diverge.
     """
-    settings = {"features": features, "lam": LAMBDAS.tolist(), "lr": RATES.tolist(), "seeds": 10}
+    settings = {
+        "features": features,
+        "lam": LAMBDAS.tolist(),
+        "lr": LEARNING_RATES.tolist(),
+        "seeds": N_MAP_SEEDS,
+    }
     grid = silent_sweep(boyan_chain(gamma), method, **settings)
-    scores = np.array([run.scores(by).mean() for run in grid]).reshape(len(LAMBDAS), len(RATES))
-    best, (rows, columns) = grid.best(by), np.nonzero(np.isinf(scores))
-    lr, lam = best.settings["lr"], best.settings["lam"]
-    has_lambda = method != "dualdice"
-    tied = np.array([lam]) if has_lambda else LAMBDAS
-    lost = np.reshape([run.diverged.sum() for run in grid], scores.shape)
-    data = {"x": RATES, "y": LAMBDAS[:, None], "seeds": settings["seeds"], "diverged": lost}
-    marks: list[Mark] = [
-        Shaded("ratio error", np.log2(RATES), np.log2(LAMBDAS), scores, data),
-        Curve(
-            "some seeds diverged",
-            np.log2(RATES[columns]),
-            np.log2(LAMBDAS[rows]),
-            figures.CROSS,
-            data=None,
-        ),
-        Curve("best", np.log2([lr] * len(tied)), np.log2(tied), BEST, data={"x": lr, "y": tied}),
-    ]
+    mean_scores = [run.scores(by).mean() for run in grid]
+    scores = np.reshape(mean_scores, (len(LAMBDAS), len(LEARNING_RATES)))
+    best = grid.best(by)
 
-    def powers(label: str, low: int, high: int) -> Axis:
-        ticks = tuple((p, f"1/{2**-p}" if p < 0 else str(2**p)) for p in range(low, high + 1))
-        return Axis(label, low - 0.5, high + 0.5, ticks=ticks)
+    best_setting = f"learning rate 1/{1 / best.settings['lr']:g}"
+    notes = []
+    if method in paper.METHODS_WITH_LAMBDA:
+        best_lambdas = np.array([best.settings["lam"]])
+        best_setting += f" and λ = {best.settings['lam']:g}"
+    else:
+        best_lambdas = LAMBDAS  # all are equally good
+        notes.append(f"{best.label} has no λ, so every row is the same.")
 
-    x, y = powers("learning rate", -12, -1), powers("λ", -4, 3)
-    chart = Chart(best.label, x, y, marks, _shades(scores[np.isfinite(scores)]))
-    setting = f"learning rate 1/{1 / lr:g}" + f" and λ = {lam:g}" * has_lambda
+    score_name = paper.CRITERION_NAMES[by]
     headline = (
-        f"γ = {gamma:g}. Best: {best.format_mean(best.scores(by), 2)} at {setting}. "
-        f"Diverged: {len(rows)} of {scores.size} settings."
+        f"γ = {gamma:g}. Lowest {score_name}: {best.format_mean(best.scores(by), 2)}, "
+        f"at {best_setting}. Diverged: {np.isinf(scores).sum()} of {scores.size} settings."
     )
-    notes = [] if has_lambda else [race.NO_LAMBDA.replace("that slider", "that axis")]
-    return Frame(
-        [chart],
-        headline,
-        notes,
-        call("lk.sweep", call("lk.boyan_chain", gamma), method, **settings),
-    )
+    chart = _heat_map(grid, scores, best, best_lambdas)
+    code = call("lk.sweep", call("lk.boyan_chain", gamma), method, **settings)
+    return Frame([chart], headline, notes, code)
 
 
-def _shades(scores: np.ndarray) -> Shades:
-    """Whole powers of ten around the scores. At most four, as a run may be on the brink."""
-    low = 10 ** np.floor(np.log10(scores.min()))
-    high = min(10 ** np.ceil(np.log10(scores.max())), 1e4 * low)
-    return Shades("ratio error", low, high, "log", open_ended=bool(scores.max() > high))
+def _scoreboard_rows(grid: Sweep | None, by: str, decay: float) -> list[ScoreboardRow]:
+    """Return the scoreboard's rows. Run the protocol if `grid` has no runs with this decay."""
+    lacks_decay = isinstance(grid, Sweep) and all(run.settings["decay"] != decay for run in grid)
+    if grid is None or lacks_decay:
+        grid = cached_protocol(decay)
+    return paper.scoreboard_rows(grid, by, decay)
 
 
-cached_protocol = cache(chain_grid.protocol)
+def _star_if_changed(text: str, default_text: str) -> str:
+    """Return the text, followed by a star if the default choices give another text."""
+    return text if text == default_text else f"{text}*"
 
 
-@panel_of(
-    by=controls.menu("choose by", {"auc": "area under the curve", "final": "final error"}),
-    rates=controls.menu("rates", ["constant", "decaying"]),
-)
+def _row_cells(index: int, row: ScoreboardRow, default_row: ScoreboardRow) -> Cells:
+    """Return one row of the table: a cell for each γ, and then the verdict."""
+    cells = []
+    for column, outcome in enumerate(row.outcomes):
+        text = _star_if_changed(outcome, default_row.outcomes[column])
+        interval = row.comparisons[column].format_interval()
+        cells.append((f"{text}\n{interval}", CELL_COLOURS[outcome]))
+    cells.append((_star_if_changed(row.verdict, default_row.verdict), CELL_COLOURS[row.verdict]))
+
+    quotients, lows, highs = np.transpose(row.comparisons)
+    exported = {
+        "x_axis": "γ",
+        "x": paper.GAMMAS,
+        "y_axis": "quotient",
+        "y": quotients,
+        "low": lows,
+        "high": highs,
+        "outcome": row.outcomes,
+        "verdict": row.verdict,
+        "paper": row.source,
+    }
+    return Cells(row.claim, index, cells, exported)
+
+
+def _scoreboard_chart(rows: list[ScoreboardRow], default_rows: list[ScoreboardRow]) -> Chart:
+    """Return the scoreboard as a table, with stars where it differs from `default_rows`."""
+    column_labels = [f"γ = {gamma:g}" for gamma in paper.GAMMAS]
+    column_labels.append("verdict")
+    row_labels = [f"{row.claim}\n({row.source})" for row in rows]
+    x_axis = Axis("", -0.5, len(column_labels) - 0.5, ticks=tuple(enumerate(column_labels)))
+    y_axis = Axis("", len(row_labels) - 0.5, -0.5, ticks=tuple(enumerate(row_labels)))
+    marks = [_row_cells(index, row, default_rows[index]) for index, row in enumerate(rows)]
+    title = "Below 1, GradientDICE is better. In the λ rows, 1 means no effect."
+    return Chart(title, x_axis, y_axis, marks, height=1.35)
+
+
+@panel_of(by=controls.CRITERION, rates=controls.menu("rate schedule", ["constant", "decaying"]))
 def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "constant") -> Frame:
-    """A table of the paper's claims against the six γ. Each cell gives the outcome and a 95%
-    interval for GradientDICE's figure divided by its rival's; the last column is the verdict.
+    """A table with a row for each of the paper's claims and a column for each γ. Each cell gives
+    the outcome, and a 95% confidence interval for GradientDICE's score divided by its rival's.
+    The last column gives the verdict.
 
-    `grid` holds the protocol at decay 0, at 0.75 or at both. What it lacks is run when needed.
+    `grid` holds the protocol at decay 0, at 0.75 or at both. The panel runs any that it lacks.
     """
+    decay = paper.DECAY if rates == "decaying" else 0.0
+    rows = _scoreboard_rows(grid, by, decay)
+    default_rows = _scoreboard_rows(grid, "auc", 0.0)
 
-    def judged(by: str, decay: float) -> list[scoreboard.Verdict]:
-        lacking = grid is None or (
-            isinstance(grid, Sweep) and all(r.settings["decay"] != decay for r in grid)
+    counts = Counter(row.verdict for row in rows)
+    headline = (
+        f"Verdicts in the {len(rows)} rows. Holds: {counts['holds']}. "
+        f"Holds partly: {counts['partly']}. Fails: {counts['fails']}."
+    )
+    notes = []
+    if by != "auc" or rates != "constant":
+        notes.append(
+            "A star (*) marks a result that is different with area under the curve "
+            "and constant rates."
         )
-        return scoreboard.verdicts(cached_protocol(decay) if lacking else grid, by, decay)
-
-    verdicts, usual = (
-        judged(by, chain_grid.DECAYING if rates == "decaying" else 0.0),
-        judged("auc", 0.0),
-    )
-    rows, moved = [], []
-    for row, (verdict, before) in enumerate(zip(verdicts, usual, strict=True)):
-        cells = [
-            (f"{outcome}{'*' * (outcome != was)}\n{comparison.interval()}", COLOURS[outcome])
-            for comparison, outcome, was in zip(
-                verdict.comparisons, verdict.outcomes, before.outcomes, strict=True
-            )
-        ]
-        changed = verdict.verdict != before.verdict
-        cells.append((verdict.verdict + "*" * changed, COLOURS[verdict.verdict]))
-        data: dict[str, Any] = {"x_axis": "γ", "x": chain_grid.GAMMAS, "y_axis": "quotient"}
-        data |= dict(zip(("y", "low", "high"), np.transpose(verdict.comparisons), strict=True))
-        data |= {"outcome": verdict.outcomes, "verdict": verdict.verdict, "paper": verdict.said}
-        rows.append(Cells(verdict.claim, row, cells, data))
-        moved += [verdict.claim] * changed
-    columns = tuple(enumerate([*(f"γ = {gamma:g}" for gamma in chain_grid.GAMMAS), "the claim"]))
-    claims = tuple(enumerate(f"{v.claim}\n(paper: {v.said})" for v in verdicts))
-    x, y = Axis("", -0.5, 6.5, ticks=columns), Axis("", len(rows) - 0.5, -0.5, ticks=claims)
-    chart = Chart(
-        "Below 1, GradientDICE is better. In the λ rows, 1 is no effect.", x, y, rows, height=1.35
-    )
-    notes = ["* differs from area under the curve with constant rates."] * (verdicts is not usual)
-    notes += [f"Verdicts that moved: {'; '.join(moved)}."] * bool(moved)
-    found = [verdict.verdict for verdict in verdicts]
-    held, partly, failed = map(found.count, ("holds", "partly", "fails"))
-    headline = f"Of {len(found)} rows: {held} hold, {partly} hold in part, {failed} fail."
-    return Frame([chart], headline, notes)
+    changed_claims = []
+    for row, default_row in zip(rows, default_rows, strict=True):
+        if row.verdict != default_row.verdict:
+            changed_claims.append(row.claim)
+    if changed_claims:
+        notes.append(f"Verdicts that changed: {'; '.join(changed_claims)}.")
+    return Frame([_scoreboard_chart(rows, default_rows)], headline, notes)

@@ -1,0 +1,209 @@
+"""The claims of the paper's §5.1, and the bootstrap test that judges them.
+
+This module only judges runs. labkit/paper.py chooses the settings and makes the runs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from labkit._util.display import format_value
+from labkit.results import Run
+
+# The number of bootstrap resamples: 50 of them lie beyond each end of the confidence interval.
+N_RESAMPLES = 2000
+# The ends of a 95% confidence interval.
+INTERVAL_QUANTILES = (0.025, 0.975)
+# Scores that differ by less than this factor are a tie, however narrow the interval is.
+MIN_WINNING_FACTOR = 1.05
+# λ has a small effect if it changes the error by less than this factor.
+MAX_SMALL_FACTOR = 2.0
+# From this size up, an end of an interval is printed with two significant digits, to fit its cell.
+MIN_ROUNDED_BOUND = 10
+
+
+class Claim(NamedTuple):
+    """A claim that GradientDICE has a lower score than its rivals at some of the six γ."""
+
+    description: str
+    features: str
+    rivals: tuple[str, ...]
+    measure: str  # the score: "auc", "final" or "std"
+    min_wins: int | None  # the paper's count, or None for our reading, "at least one"
+    allows_losses: bool = False
+
+    @property
+    def source(self) -> str:
+        """Return the outcomes that the claim requires, and whose requirement that is."""
+        if self.min_wins is None:
+            wins = "our reading: at least 1 win"
+        else:
+            wins = f"paper: {self.min_wins} wins"
+        return wins if self.allows_losses else f"{wins}, no loss"
+
+
+CLAIMS = (
+    Claim(
+        "faster than both rivals",
+        "tabular",
+        ("gendice", "dualdice"),
+        "auc",
+        min_wins=5,
+        allows_losses=True,
+    ),
+    Claim(
+        "less variable than GenDICE", "tabular", ("gendice",), "std", min_wins=4, allows_losses=True
+    ),
+    Claim("ends lower than GenDICE", "tabular", ("gendice",), "final", min_wins=4),
+    Claim("ends lower than DualDICE", "tabular", ("dualdice",), "final", min_wins=5),
+    Claim("less variable than GenDICE", "linear", ("gendice",), "std", min_wins=None),
+    Claim("ends lower than GenDICE", "linear", ("gendice",), "final", min_wins=None),
+    Claim("faster than DualDICE", "linear", ("dualdice",), "auc", min_wins=4),
+)
+
+# For each method, who says that λ matters little to it.
+LAMBDA_CLAIM_SOURCES = {
+    "gradientdice": "our question, not the paper's",
+    "gendice": "reported by GenDICE's authors",
+}
+
+
+class Comparison(NamedTuple):
+    """One run's score divided by another's, with the ends of a 95% confidence interval."""
+
+    quotient: float
+    low: float
+    high: float
+
+    @property
+    def outcome(self) -> str:
+        """Return "win", "tie" or "loss" for the first run. The lower score wins."""
+        interval_contains_one = self.low <= 1 <= self.high
+        scores_are_close = 1 / MIN_WINNING_FACTOR < self.quotient < MIN_WINNING_FACTOR
+        if interval_contains_one or scores_are_close:
+            return "tie"
+        return "win" if self.quotient < 1 else "loss"
+
+    @property
+    def effect_size(self) -> str:
+        """Return "small" or "large" for the change of score, or "unsure" if it could be either."""
+        if self.low > 1 / MAX_SMALL_FACTOR and self.high < MAX_SMALL_FACTOR:
+            return "small"
+        if self.high < 1 / MAX_SMALL_FACTOR or self.low > MAX_SMALL_FACTOR:
+            return "large"
+        return "unsure"
+
+    @property
+    def fold_change(self) -> float:
+        """Return the larger score divided by the smaller."""
+        if self.quotient == 0:
+            return np.inf
+        return max(self.quotient, 1 / self.quotient)
+
+    def format_interval(self) -> str:
+        """Return the confidence interval as text, such as "0.42–0.57"."""
+        return f"{_format_bound(self.low)}–{_format_bound(self.high)}"
+
+
+def _format_bound(bound: float) -> str:
+    """Return one end of a confidence interval as text."""
+    if bound < MIN_ROUNDED_BOUND:
+        return f"{bound:.2f}"
+    return format_value(bound, 2)
+
+
+@dataclass(frozen=True)
+class ScoreboardRow:
+    """A claim, the evidence at each γ, and the verdict."""
+
+    claim: str
+    source: str
+    comparisons: list[Comparison]  # one for each γ
+    outcomes: list[str]  # one for each γ
+    verdict: str  # "holds", "partly" or "fails"
+
+
+def resampled_scores(run: Run, measure: str, counts: np.ndarray) -> np.ndarray:
+    """Return the run's score in each resample, which is infinite if a drawn seed diverged.
+
+    `counts`, of shape [resamples, seeds], says how often each resample draws each seed. The
+    measure "std" is the standard deviation between seeds, averaged over the run's second half.
+    """
+    finite = ~run.diverged
+    frequencies = counts / counts.sum(axis=1, keepdims=True)
+    seed_weights = frequencies[:, finite]
+    if measure == "std":
+        halfway = len(run.steps) // 2
+        late_errors = run.ratio_error[finite, halfway:]
+        variance = seed_weights @ late_errors**2 - (seed_weights @ late_errors) ** 2
+        scores = np.sqrt(np.maximum(variance, 0)).mean(axis=1)
+    else:
+        scores = seed_weights @ run.scores(measure)[finite]
+    draws_diverged_seed = counts[:, run.diverged].any(axis=1)
+    return np.where(draws_diverged_seed, np.inf, scores)
+
+
+def compare(run: Run, baseline: Run, measure: str) -> Comparison:
+    """Return the run's score divided by the baseline's, with a paired bootstrap interval.
+
+    Both runs see the same samples under one seed, so each resample draws the same seeds for both.
+    """
+    n_seeds = len(run.diverged)
+    rng = np.random.default_rng(0)
+    resamples = rng.multinomial(n_seeds, np.full(n_seeds, 1 / n_seeds), N_RESAMPLES)
+    # The first row draws every seed once, and so gives the observed quotient.
+    counts = np.vstack([np.ones(n_seeds), resamples])
+    scores = resampled_scores(run, measure, counts)
+    baseline_scores = resampled_scores(baseline, measure, counts)
+    with np.errstate(all="ignore"):
+        # If both scores are infinite, both runs diverged and neither wins.
+        quotients = np.where(scores == baseline_scores, 1.0, scores / baseline_scores)
+    low, high = np.quantile(quotients[1:], INTERVAL_QUANTILES, method="inverted_cdf")
+    return Comparison(float(quotients[0]), float(low), float(high))
+
+
+def _verdict(claim: Claim, outcomes: list[str]) -> str:
+    """Return "holds" if the outcomes meet the claim, else "partly" if wins outnumber losses."""
+    wins = outcomes.count("win")
+    losses = outcomes.count("loss")
+    has_enough_wins = wins >= (claim.min_wins or 1)
+    if has_enough_wins and (claim.allows_losses or losses == 0):
+        return "holds"
+    return "partly" if wins > losses else "fails"
+
+
+def judge_claim(claim: Claim, runs: Sequence[Run], rivals: Sequence[list[Run]]) -> ScoreboardRow:
+    """Return the claim's row, given GradientDICE's run and its rivals' runs at each γ."""
+    comparisons = []
+    for run, rival_runs in zip(runs, rivals, strict=True):
+        # GradientDICE must beat every rival, so the largest quotient decides.
+        comparisons.append(max(compare(run, rival, claim.measure) for rival in rival_runs))
+    outcomes = [comparison.outcome for comparison in comparisons]
+    title = f"{claim.features}: {claim.description}"
+    return ScoreboardRow(title, claim.source, comparisons, outcomes, _verdict(claim, outcomes))
+
+
+def judge_lambda_effect(
+    baselines: Sequence[Run], alternatives: Sequence[list[Run]], measure: str
+) -> ScoreboardRow:
+    """Return the row on "λ matters little", given one method's runs at λ = 1 and at other λ.
+
+    Both sequences have one entry for each γ.
+    """
+    comparisons = []
+    for baseline, alternative_runs in zip(baselines, alternatives, strict=True):
+        # The λ that changes the error most, up or down, decides.
+        changes = [compare(run, baseline, measure) for run in alternative_runs]
+        comparisons.append(max(changes, key=lambda change: change.fold_change))
+    outcomes = [comparison.effect_size for comparison in comparisons]
+    if "large" in outcomes:
+        verdict = "fails"
+    elif "unsure" in outcomes:
+        verdict = "partly"
+    else:
+        verdict = "holds"
+    title = f"λ matters little to {baselines[0].label}"
+    source = LAMBDA_CLAIM_SOURCES[baselines[0].method]
+    return ScoreboardRow(title, source, comparisons, outcomes, verdict)
