@@ -31,14 +31,14 @@ class Claim(NamedTuple):
     features: str
     rivals: tuple[str, ...]
     measure: str  # the score: "auc", "final" or "std"
-    min_wins: int | None  # the paper's count, or None for our reading, "at least one"
+    min_wins: int | None  # the paper's count, or None for our rule, "at least one"
     allows_losses: bool = False
 
     @property
     def source(self) -> str:
         """Return the outcomes that the claim requires, and whose requirement that is."""
         if self.min_wins is None:
-            wins = "our reading: at least 1 win"
+            wins = "our rule: at least 1 win"
         else:
             wins = f"paper: {self.min_wins} wins"
         return wins if self.allows_losses else f"{wins}, no loss"
@@ -47,20 +47,55 @@ class Claim(NamedTuple):
 CLAIMS = (
     Claim(
         "faster than both rivals",
-        "tabular",
-        ("gendice", "dualdice"),
-        "auc",
+        features="tabular",
+        rivals=("gendice", "dualdice"),
+        measure="auc",
         min_wins=5,
         allows_losses=True,
     ),
     Claim(
-        "less variable than GenDICE", "tabular", ("gendice",), "std", min_wins=4, allows_losses=True
+        "less variable than GenDICE",
+        features="tabular",
+        rivals=("gendice",),
+        measure="std",
+        min_wins=4,
+        allows_losses=True,
     ),
-    Claim("ends lower than GenDICE", "tabular", ("gendice",), "final", min_wins=4),
-    Claim("ends lower than DualDICE", "tabular", ("dualdice",), "final", min_wins=5),
-    Claim("less variable than GenDICE", "linear", ("gendice",), "std", min_wins=None),
-    Claim("ends lower than GenDICE", "linear", ("gendice",), "final", min_wins=None),
-    Claim("faster than DualDICE", "linear", ("dualdice",), "auc", min_wins=4),
+    Claim(
+        "ends lower than GenDICE",
+        features="tabular",
+        rivals=("gendice",),
+        measure="final",
+        min_wins=4,
+    ),
+    Claim(
+        "ends lower than DualDICE",
+        features="tabular",
+        rivals=("dualdice",),
+        measure="final",
+        min_wins=5,
+    ),
+    Claim(
+        "less variable than GenDICE",
+        features="linear",
+        rivals=("gendice",),
+        measure="std",
+        min_wins=None,
+    ),
+    Claim(
+        "ends lower than GenDICE",
+        features="linear",
+        rivals=("gendice",),
+        measure="final",
+        min_wins=None,
+    ),
+    Claim(
+        "faster than DualDICE",
+        features="linear",
+        rivals=("dualdice",),
+        measure="auc",
+        min_wins=4,
+    ),
 )
 
 # For each method, who says that λ matters little to it.

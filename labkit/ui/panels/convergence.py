@@ -62,8 +62,8 @@ def _assumptions_note(task: FiniteTask, features: Any, ridge: float) -> str:
     first = "holds" if _has_independent_columns(moments.C) else "fails"
     second = "holds" if _has_independent_columns(moments.A) or ridge > 0 else "fails"
     return (
-        f"Assumption 1 {first} (it needs independent features). "
-        f"Assumption 2 {second} (it needs an invertible A, or a ridge)."
+        f"Assumption 1 (the features are independent) {first}. "
+        f"Assumption 2 (A is invertible, or ξ > 0) {second}."
     )
 
 

@@ -220,7 +220,7 @@ def gap_panel(
     ]
     error_marks = [
         _curve_over_seeds(errors),
-        figures.level("naive: τ = 1", x_axis, task.naive_error, figures.NAIVE),
+        figures.level("naive: no reweighting", x_axis, task.naive_error, figures.NAIVE),
     ]
     charts = [
         Chart("Duality gap of the averaged weights", x_axis, gap_axis, gap_marks),

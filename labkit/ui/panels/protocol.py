@@ -145,8 +145,8 @@ def _scoreboard_rows(grid: Sweep | None, by: str, decay: float) -> list[Scoreboa
     return paper.scoreboard_rows(grid, by, decay)
 
 
-def _star_if_changed(text: str, default_text: str) -> str:
-    """Return the text, followed by a star if the default choices give another text."""
+def _flag_if_changed(text: str, default_text: str) -> str:
+    """Return the text, followed by an asterisk if the default choices give another text."""
     return text if text == default_text else f"{text}*"
 
 
@@ -154,10 +154,10 @@ def _row_cells(index: int, row: ScoreboardRow, default_row: ScoreboardRow) -> Ce
     """Return one row of the table: a cell for each γ, and then the verdict."""
     cells = []
     for column, outcome in enumerate(row.outcomes):
-        text = _star_if_changed(outcome, default_row.outcomes[column])
+        text = _flag_if_changed(outcome, default_row.outcomes[column])
         interval = row.comparisons[column].format_interval()
         cells.append((f"{text}\n{interval}", CELL_COLOURS[outcome]))
-    cells.append((_star_if_changed(row.verdict, default_row.verdict), CELL_COLOURS[row.verdict]))
+    cells.append((_flag_if_changed(row.verdict, default_row.verdict), CELL_COLOURS[row.verdict]))
 
     quotients, lows, highs = np.transpose(row.comparisons)
     exported = {
@@ -175,7 +175,7 @@ def _row_cells(index: int, row: ScoreboardRow, default_row: ScoreboardRow) -> Ce
 
 
 def _scoreboard_chart(rows: list[ScoreboardRow], default_rows: list[ScoreboardRow]) -> Chart:
-    """Return the scoreboard as a table, with stars where it differs from `default_rows`."""
+    """Return the scoreboard as a table, with asterisks where it differs from `default_rows`."""
     column_labels = [f"γ = {gamma:g}" for gamma in paper.GAMMAS]
     column_labels.append("verdict")
     row_labels = [f"{row.claim}\n({row.source})" for row in rows]
@@ -206,8 +206,8 @@ def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "c
     notes = []
     if by != "auc" or rates != "constant":
         notes.append(
-            "A star (*) marks a result that is different with area under the curve "
-            "and constant rates."
+            "An asterisk (*) marks a result that differs from the one at the default choices: "
+            "area under the curve, and constant rates."
         )
     changed_claims = []
     for row, default_row in zip(rows, default_rows, strict=True):
