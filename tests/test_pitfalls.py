@@ -1,3 +1,5 @@
+"""The paper's §3: divergences, convexity, and the one-state example."""
+
 import numpy as np
 import pytest
 import torch
@@ -24,53 +26,68 @@ def test_kl_goes_negative_on_unnormalised_arguments_and_chi_square_does_not(seed
 @pytest.mark.parametrize("name", ["square", "exp", "softplus"])
 def test_a_nonlinearity_costs_convexity(name):
     z = np.array([[-1, -1], [0, 0], [1, 1.0]])
-    curvature = {
-        method: np.diff(pitfalls.objective(method, ratio, 0 * z, np.full(3, -0.5)), 2)[0]
-        for method, ratio in (
-            ("gendice", methods.NONLINEARITIES[name].apply(z)[0]),
-            ("gradientdice", z),
-        )
-    }
-    assert curvature["gendice"] < -0.1
-    assert curvature["gradientdice"] == pytest.approx(0)
+    critic = np.zeros_like(z)
+    eta = np.full(3, -0.5)
+
+    def curvature(method, ratios):
+        left, middle, right = pitfalls.objective(method, ratios, critic, eta)
+        return left - 2 * middle + right
+
+    positive_ratios, _ = methods.NONLINEARITIES[name].apply(z)
+    assert curvature("gendice", positive_ratios) < -0.1
+    assert curvature("gradientdice", z) == pytest.approx(0)
 
 
 @pytest.mark.parametrize("method", ["gradientdice", "gendice"])
-def test_the_landscape_is_the_objective_at_its_best_critic(method):
+def test_the_loss_is_the_objective_at_its_best_critic(method):
     ratio = np.array([0.4, 1.9])
-    best = optimize.minimize(lambda y: -pitfalls.objective(method, ratio, y[:2], y[2]), np.zeros(3))
+
+    def negated_objective(duals):
+        return -pitfalls.objective(method, ratio, critic=duals[:2], eta=duals[2])
+
+    best = optimize.minimize(negated_objective, np.zeros(3))
     assert pitfalls.loss(method, ratio) == pytest.approx(-best.fun)
 
 
 def test_without_a_nonlinearity_a_negative_ratio_leaves_the_critic_unbounded():
     critics = np.outer([10, 100, 1000], [1, 0])
-    payoffs = pitfalls.objective("gendice", np.tile([-0.5, 2], (3, 1)), critics, np.zeros(3))
-    assert (np.diff(payoffs) > 0).all() and payoffs[-1] > 1e4
+    ratios = np.tile([-0.5, 2], (3, 1))
+    objectives = pitfalls.objective("gendice", ratios, critics, eta=np.zeros(3))
+    assert (np.diff(objectives) > 0).all()
+    assert objectives[-1] > 1e4
 
 
-def test_every_gradient_of_gendice_vanishes_at_the_bad_point():
+def test_every_gradient_of_gendice_vanishes_at_the_spurious_stationary_point():
     point = torch.tensor([0, 0, 0, 0, -1.0], requires_grad=True)
-    for i, j, first in pitfalls.TRIPLES:
-        J = reference.objective(
-            "gendice", point[i] ** 2, *point[[2 + i, 2 + j, 2 + first]], point[4], 1, 1
-        )
-        assert not torch.autograd.grad(J, point)[0].any()
+    gamma = 1
+    lam = 1
+    for pair, next_pair, first_pair in pitfalls.ALL_SAMPLES:
+        z = point[:2]
+        critic = point[2:4]
+        eta = point[4]
+        critic_values = critic[[pair, next_pair, first_pair]]
+        objective = reference.objective("gendice", z[pair] ** 2, *critic_values, eta, gamma, lam)
+        (gradient,) = torch.autograd.grad(objective, point)
+        assert not gradient.any()
 
 
 @pytest.mark.parametrize("exact", [True, False])
-def test_the_bad_point_holds_gendice_and_not_gradientdice(exact):
-    assert not pitfalls.path("gendice", (0, 0), 1 / 16, 1000, exact)[0].any()
-    late = pitfalls.path("gradientdice", (0, 0), 1 / 16, 5000, exact)[1][1000:]
-    assert late.mean(axis=0) == pytest.approx([1, 1], abs=1e-6 if exact else 0.05)
+def test_the_stationary_point_traps_gendice_and_not_gradientdice(exact):
+    z, _ = pitfalls.trajectory("gendice", (0, 0), lr=1 / 16, steps=1000, exact=exact)
+    assert not z.any()
+
+    _, ratios = pitfalls.trajectory("gradientdice", (0, 0), lr=1 / 16, steps=5000, exact=exact)
+    assert ratios[1000:].mean(axis=0) == pytest.approx([1, 1], abs=1e-6 if exact else 0.05)
 
 
 def test_the_time_to_escape_grows_with_the_logarithm_of_the_distance():
-    near, far = (
-        pitfalls.escape_time(pitfalls.path("gendice", (z, z), 1 / 16, 1000)[1])
-        for z in (1e-10, 1e-3)
-    )
+    def escape_time(z):
+        _, ratios = pitfalls.trajectory("gendice", (z, z), lr=1 / 16, steps=1000)
+        return pitfalls.escape_time(ratios)
+
+    extra_steps = escape_time(1e-10) - escape_time(1e-3)
     # Near the point each step multiplies z by 1 + lr.
-    assert near - far == pytest.approx(np.log(1e7) / np.log(1 + 1 / 16), abs=2)
+    assert extra_steps == pytest.approx(np.log(1e7) / np.log(1 + 1 / 16), abs=2)
 
 
 def test_dualdice_collapses_at_gamma_one():

@@ -4,16 +4,17 @@ from labkit.ui.panels.anatomy import anatomy_panel
 from labkit.ui.panels.arm import arm_panel
 from labkit.ui.panels.boyan import boyan_panel
 from labkit.ui.panels.convergence import mean_path_panel, stability_panel
-from labkit.ui.panels.failures import dualdice_panel, nonlinearity_panel
 from labkit.ui.panels.guarantees import gap_panel, ridge_panel, solutions_panel
 from labkit.ui.panels.neural import neural_panel
-from labkit.ui.panels.objectives import (
+from labkit.ui.panels.own import panel
+from labkit.ui.panels.pitfalls import (
     convexity_panel,
     divergence_panel,
+    dualdice_panel,
     escape_panel,
+    nonlinearity_panel,
     one_state_panel,
 )
-from labkit.ui.panels.own import panel
 from labkit.ui.panels.protocol import map_panel, scoreboard_panel
 from labkit.ui.panels.ratios import flow_panel, horizon_panel, reweighting_panel
 from labkit.ui.panels.reacher import reacher_panel

@@ -1,127 +1,191 @@
-"""Panels on what a density ratio is."""
+"""Notebook 01's panels: the density ratio, importance sampling and the flow equation."""
 
 import numpy as np
 
 from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Style
-from labkit.tasks.boyan import STATES, boyan_chain
+from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 
 P_SHORT = controls.slider("π(short step)", 0, 1, 0.05)
-PRODUCT, DENSITY = Style("#882255"), Style("#332288", "--")
-EPISODES = 40
+PROBABILITY_AXIS = Axis("probability", 0, 0.3)
+PRODUCT_STYLE = Style("#882255")
+RATIO_STYLE = Style("#332288", "--")
+ESTIMATE_STYLE = RATIO_STYLE
+
+BEHAVIOUR_P_SHORT = 0.5  # the behaviour policy takes both actions equally often
+EPISODES = 40  # how many sampled episodes the horizon panel draws
+MAX_HORIZON = 60  # the end of the horizon's slider and axis
+MAX_ITERATIONS = 30  # the end of the iterations' slider and axis
 
 
 @panel_of(gamma=controls.GAMMA, p_short=P_SHORT)
 def reweighting_panel(gamma: float = 0.5, p_short: float = 0.1) -> Frame:
-    """Left: how often the policy visits each pair of Boyan's Chain, against how often the data
-    does. Right: their ratio.
+    """Left: the target policy's occupancy of each state-action pair of Boyan's Chain, and the
+    data's distribution. Right: the density ratio, which is the first divided by the second.
     """
     task = boyan_chain(gamma, p_short)
-    at, x, pairs = figures.pair_axis(2 * STATES, task.action_names)
     occupancy = task.occupancy.ravel()
-    visits = [
-        Bars("the policy", at, occupancy, figures.TRUE_BARS, data=pairs),
-        figures.level("the data", x, 1 / len(at), figures.NAIVE),
-    ]
-    ratios = [
-        Bars("the policy", at, task.true_ratio, figures.TRUE_BARS, data=pairs),
-        figures.level("the data", x, 1, figures.NAIVE),
-    ]
-    charts = [
-        Chart(
-            "Where the time is spent",
-            x,
-            Axis("share of the time", 0, 0.3).fitted(occupancy),
-            visits,
-        ),
-        Chart("The policy's share ÷ the data's", x, figures.RATIO._replace(low=0), ratios),
-    ]
-    headline = (
-        f"γ = {gamma:g}. Mean reward in the data {task.naive_value:.2f}; "
-        f"reweighted by τ* {task.true_value + 0:.2f}, which is the policy's value."
+    positions, x_axis, pair_columns = figures.pair_axis(len(occupancy), task.action_names)
+
+    occupancy_chart = Chart(
+        "How often each pair is visited",
+        x_axis,
+        PROBABILITY_AXIS.fitted(occupancy),
+        [
+            Bars("target policy", positions, occupancy, figures.TRUE_BARS, data=pair_columns),
+            figures.level("data", x_axis, 1 / len(occupancy), figures.NAIVE),
+        ],
     )
-    return Frame(charts, headline)
+    ratio_chart = Chart(
+        "Density ratio: target policy ÷ data",
+        x_axis,
+        figures.RATIO._replace(low=0),
+        [
+            Bars("target policy", positions, task.true_ratio, figures.TRUE_BARS, data=pair_columns),
+            figures.level("data", x_axis, 1, figures.NAIVE),
+        ],
+    )
+
+    true_value = task.true_value + 0.0  # adding zero turns −0.0 into 0.0, which prints with no sign
+    headline = (
+        f"γ = {gamma:g}. The data's mean reward is {task.naive_value:.2f}. "
+        f"Weighted by τ*, it is {true_value:.2f}, the target policy's value."
+    )
+    return Frame([occupancy_chart, ratio_chart], headline)
 
 
-def stepwise_ratios(p_short: float, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """On the continuing chain, [horizon, pairs]: a coin-flipper's distribution at each step, and
-    the policy's divided by it.
+def _pair_distributions(p_short: float, horizon: int) -> np.ndarray:
+    """Return a policy's distribution over pairs at each step, as [horizon, pairs].
+
+    The chain is the continuing one, which restarts from state 0.
     """
-    shares = []
-    for p in (0.5, p_short):
-        flow = boyan_chain(1, p).mrp
-        steps, onward = [flow.start], flow.successors.toarray()
-        while len(steps) < horizon:
-            steps.append(steps[-1] @ onward)
-        shares.append(np.array(steps))
-    return shares[0], shares[1] / shares[0]
+    mrp = boyan_chain(1, p_short).mrp
+    transition_matrix = mrp.successors.toarray()
+    distributions = [mrp.start]
+    for _ in range(horizon - 1):
+        distributions.append(distributions[-1] @ transition_matrix)
+    return np.array(distributions)
 
 
-@panel_of(horizon=controls.whole("horizon", 2, 60), p_short=P_SHORT)
+def _importance_ratios(p_short: float) -> tuple[float, float]:
+    """Return π(a|s) / b(a|s) for the short step and for the long step."""
+    short_ratio = p_short / BEHAVIOUR_P_SHORT
+    long_ratio = (1 - p_short) / (1 - BEHAVIOUR_P_SHORT)
+    return short_ratio, long_ratio
+
+
+def _sample_products(p_short: float, horizon: int) -> np.ndarray:
+    """Return the running product of importance ratios in each episode, as [episodes, horizon]."""
+    # Episodes are drawn at full length, so that a longer horizon extends the same episodes.
+    draws = np.random.default_rng(0).random((EPISODES, MAX_HORIZON))
+    is_short_step = draws[:, :horizon] < BEHAVIOUR_P_SHORT
+    short_ratio, long_ratio = _importance_ratios(p_short)
+    return np.cumprod(np.where(is_short_step, short_ratio, long_ratio), axis=1)
+
+
+def _product_variance(p_short: float, steps: np.ndarray) -> np.ndarray:
+    """Return the exact variance of the product of importance ratios after each of `steps`."""
+    # The factors are independent and have mean 1, so their second moments multiply.
+    short_ratio, long_ratio = _importance_ratios(p_short)
+    second_moment = BEHAVIOUR_P_SHORT * short_ratio**2 + (1 - BEHAVIOUR_P_SHORT) * long_ratio**2
+    return second_moment**steps - 1
+
+
+@panel_of(horizon=controls.whole("horizon", 2, MAX_HORIZON), p_short=P_SHORT)
 def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
-    """Left: products of importance ratios along 40 coin-flipping episodes, which fan out, and the
-    range of the density ratio, which does not. Right: the variance of each against the horizon.
+    """Left: products of importance ratios in 40 episodes, which spread further apart at every
+    step, and the range of the density ratio, which stays narrow. Right: the variance of each kind
+    of weight against the number of steps.
     """
-    t = np.arange(1, horizon + 1)
-    short_steps = np.random.default_rng(0).random((EPISODES, 60))[:, :horizon] < 0.5
-    products = np.cumprod(np.where(short_steps, 2 * p_short, 2 * (1 - p_short)), axis=1)
-    behaviour, ratios = stepwise_ratios(p_short, horizon)
-    of_product = (2 * p_short**2 + 2 * (1 - p_short) ** 2) ** t - 1
-    of_density = np.sum(behaviour * (ratios - 1) ** 2, axis=1)
+    steps = np.arange(1, horizon + 1)
+    products = _sample_products(p_short, horizon)
+    product_variance = _product_variance(p_short, steps)
 
-    x = Axis("steps taken", 0, 60)
-    band = (ratios.min(axis=1), ratios.max(axis=1))
-    weights = [
-        figures.strands("product of importance ratios", t, products, PRODUCT),
-        Curve("density ratio", t, np.ones(horizon), DENSITY, band),
-    ]
-    variances = [
-        Curve("product of importance ratios", t, of_product, PRODUCT),
-        Curve("density ratio", t, of_density, DENSITY),
-    ]
-    charts = [
-        Chart("Weights along 40 episodes", x, Axis("weight", 1e-12, 1e4, "log"), weights),
-        Chart("Exact variance of a weight", x, Axis("variance", 1e-3, 1e18, "log"), variances),
-    ]
+    behaviour = _pair_distributions(BEHAVIOUR_P_SHORT, horizon)
+    ratios = _pair_distributions(p_short, horizon) / behaviour
+    ratio_range = (ratios.min(axis=1), ratios.max(axis=1))
+    ratio_variance = np.sum(behaviour * (ratios - 1) ** 2, axis=1)
+
+    x_axis = Axis("steps taken", 0, MAX_HORIZON)
+    weight_chart = Chart(
+        f"Weights in {EPISODES} episodes",
+        x_axis,
+        Axis("weight", 1e-12, 1e4, "log"),
+        [
+            figures.strands("product of importance ratios", steps, products, PRODUCT_STYLE),
+            Curve("density ratio", steps, np.ones(horizon), RATIO_STYLE, band=ratio_range),
+        ],
+    )
+    variance_chart = Chart(
+        "Exact variance of the weight",
+        x_axis,
+        Axis("variance", 1e-3, 1e18, "log"),
+        [
+            Curve("product of importance ratios", steps, product_variance, PRODUCT_STYLE),
+            Curve("density ratio", steps, ratio_variance, RATIO_STYLE),
+        ],
+    )
+
     headline = (
-        f"After {horizon} steps the variance is {format_value(float(of_product[-1]), 2)} for the product "
-        f"and {format_value(float(of_density[-1]), 2)} for the density ratio."
+        f"After {horizon} steps the variance is "
+        f"{format_value(float(product_variance[-1]), 2)} for the product and "
+        f"{format_value(float(ratio_variance[-1]), 2)} for the density ratio."
     )
-    return Frame(
-        charts, headline, ["Both have mean 1. The band is the density ratio's whole range."]
-    )
+    note = "Both weights have mean 1. The band runs from the smallest density ratio to the largest."
+    return Frame([weight_chart, variance_chart], headline, [note])
 
 
-@panel_of(gamma=controls.GAMMA, rounds=controls.whole("rounds", 0, 30))
+def _iterate_flow_equation(gamma: float) -> np.ndarray:
+    """Return the estimate of the chain's occupancy after 0, 1, 2, … iterations, one in each row.
+
+    The first estimate is the data's distribution.
+    """
+    mrp = boyan_chain(gamma).mrp
+    transition_matrix = mrp.successors.toarray()
+    estimates = [mrp.sampling]
+    for _ in range(MAX_ITERATIONS):
+        estimates.append((1 - gamma) * mrp.start + gamma * estimates[-1] @ transition_matrix)
+    return np.array(estimates)
+
+
+@panel_of(gamma=controls.GAMMA, rounds=controls.whole("iterations", 0, MAX_ITERATIONS))
 def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
-    """Left: a guess at the occupancy after some rounds of the flow equation, beside the true one.
-    Right: how far the guess is from the truth after each round.
+    """Left: an estimate of the occupancy after some iterations of the flow equation, and the true
+    occupancy. Right: the estimate's error after each iteration.
+
+    `rounds` is the number of iterations.
     """
     task = boyan_chain(gamma)
-    flow, truth = task.mrp, task.occupancy.ravel()
-    guesses, onward = [flow.sampling], flow.successors.toarray()
-    for _ in range(30):
-        guesses.append((1 - gamma) * flow.start + gamma * guesses[-1] @ onward)
-    gaps = abs(np.array(guesses) - truth).sum(axis=1)
-    at, x, pairs = figures.pair_axis(len(truth), task.action_names)
-    shares = [
-        Bars("true occupancy", at, truth, figures.TRUE_BARS, data=pairs),
-        Curve("the guess", at, guesses[rounds], DENSITY.dots(), data=pairs),
-    ]
-    y = Axis("sum of absolute errors", 1e-6, 10, "log")
-    progress = [
-        Curve("the guess", np.arange(31), gaps, DENSITY),
-        figures.upright("this round", rounds, y),
-    ]
-    charts = [
-        Chart("Share of the time", x, Axis("share", 0, 0.3).fitted(truth), shares),
-        Chart("Distance from the truth", Axis("rounds", 0, 30), y, progress),
-    ]
-    return Frame(
-        charts,
-        f"γ = {gamma:g}. After {rounds} rounds the guess is off by {format_value(gaps[rounds], 2)}.",
+    occupancy = task.occupancy.ravel()
+    estimates = _iterate_flow_equation(gamma)
+    errors = abs(estimates - occupancy).sum(axis=1)
+    estimate = estimates[rounds]
+
+    positions, pair_axis, pair_columns = figures.pair_axis(len(occupancy), task.action_names)
+    occupancy_chart = Chart(
+        "Occupancy of each pair",
+        pair_axis,
+        PROBABILITY_AXIS.fitted(occupancy),
+        [
+            Bars("true occupancy", positions, occupancy, figures.TRUE_BARS, data=pair_columns),
+            Curve("estimate", positions, estimate, ESTIMATE_STYLE.dots(), data=pair_columns),
+        ],
     )
+    error_axis = Axis("sum of absolute errors", 1e-6, 10, "log")
+    error_chart = Chart(
+        "Error of the estimate",
+        Axis("iterations", 0, MAX_ITERATIONS),
+        error_axis,
+        [
+            Curve("estimate", np.arange(len(errors)), errors, ESTIMATE_STYLE),
+            figures.upright("chosen iteration", rounds, error_axis),
+        ],
+    )
+
+    error = format_value(errors[rounds], 2)
+    headline = f"γ = {gamma:g}. After iteration {rounds}, the estimate's error is {error}."
+    return Frame([occupancy_chart, error_chart], headline)

@@ -1,0 +1,322 @@
+"""Notebook 03's panels: where GenDICE and DualDICE fail."""
+
+import numpy as np
+
+from labkit import theory
+from labkit._util.display import format_value
+from labkit.lessons import pitfalls
+from labkit.methods import METHODS, NONLINEARITIES
+from labkit.plots import figures
+from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Shaded, Shades, Style
+from labkit.results import Run, flag_divergence
+from labkit.solvers.settings import make_settings
+from labkit.tasks.boyan import boyan_chain
+from labkit.tasks.finite import FiniteTask
+from labkit.ui import controls
+from labkit.ui.frames import Frame
+from labkit.ui.mechanism import panel_of
+from labkit.ui.panels import race
+
+# The two distributions that the divergence panel compares.
+P = np.array([0.3, 0.3, 0.2, 0.2])
+Q = np.array([0.4, 0.3, 0.2, 0.1])
+MAX_SCALE = 2  # the end of the scale's slider and axis
+BAR_OFFSET = 0.15  # moves an outcome's two bars apart, so that they stand side by side
+
+COMPARED_METHODS = ("gendice", "gradientdice")  # on the one-state example
+CONVEXITY_TOLERANCE = 1e-12  # rounding can make a line's second differences slightly negative
+MAX_ERROR = 1e12  # a run that ends with this ratio error, or more, is reported as diverged
+PLOTTED_STEPS = 600  # how much of a one-state run is drawn
+MAX_ESCAPE_STEPS = 2000  # a run that has not escaped by then gets an escape time of inf
+# The escape panel also starts from those of these distances that exceed the chosen one.
+REFERENCE_DISTANCES = 10.0 ** np.arange(-11, 0)
+MIN_DISTANCE_FACTOR = 1.001  # a reference distance within this factor repeats the chosen one
+
+ONE_STATE_RATE = controls.rate("learning rate", -6, -1)
+P_STYLE = Style("#444444", linewidth=16)
+Q_STYLE = figures.TRUE_BARS._replace(linewidth=16)
+KL_STYLE = Style("#882255")
+CHI_SQUARE_STYLE = Style("#332288", "--")
+START_STYLE = Style("#F0E442", "", "o", markersize=7)
+SOLUTION_STYLE = figures.TRUTH._replace(linestyle="", marker="*", markersize=16)
+
+
+def _method_curve(method: str, x: np.ndarray, y: np.ndarray) -> Curve:
+    """Return a line with the method's own label and style."""
+    return Curve(METHODS[method].label, x, y, figures.style_of(method).line())
+
+
+@panel_of(scale=controls.slider("scale of p", 0.05, MAX_SCALE, 0.05))
+def divergence_panel(scale: float = 1.0) -> Frame:
+    """Left: two distributions over four outcomes, q and p, with p multiplied by a scale. Right:
+    their KL and χ² divergences against the scale, down to the chosen scale.
+    """
+    scaled_p = scale * P
+    outcomes = np.arange(1, len(Q) + 1)
+    ticks = tuple((outcome, str(outcome)) for outcome in outcomes.tolist())
+    distribution_chart = Chart(
+        "q and the scaled p",
+        Axis("outcome", 0.4, 4.6, ticks=ticks),
+        Axis("probability mass", 0, 0.65),
+        [
+            Bars("q", outcomes - BAR_OFFSET, Q, Q_STYLE, data={"x": outcomes}),
+            Bars("scaled p", outcomes + BAR_OFFSET, scaled_p, P_STYLE, data={"x": outcomes}),
+        ],
+    )
+
+    # The curves stop at the chosen scale, so that the reader can predict what lies below it.
+    scales = np.linspace(min(scale, 1), MAX_SCALE, 200)
+    p_at_each_scale = scales[:, None] * P
+    x_axis = Axis("scale of p", 0, MAX_SCALE)
+    y_axis = Axis("divergence", -0.5, 1.5)
+    divergence_chart = Chart(
+        "Divergence of the scaled p from q",
+        x_axis,
+        y_axis,
+        [
+            figures.level("zero", x_axis, 0, figures.NAIVE, in_legend=False),
+            Curve("KL", scales, pitfalls.kl(p_at_each_scale, Q), KL_STYLE),
+            Curve("χ²", scales, pitfalls.chi_square(p_at_each_scale, Q), CHI_SQUARE_STYLE),
+            figures.upright("chosen scale", scale, y_axis),
+        ],
+    )
+
+    kl = pitfalls.kl(scaled_p, Q)
+    chi_square = pitfalls.chi_square(scaled_p, Q)
+    headline = f"p sums to {scale:g}. KL = {kl:.3f}, χ² = {chi_square:.3f}."
+    return Frame([distribution_chart, divergence_chart], headline)
+
+
+def _describe_convexity(values: np.ndarray) -> str:
+    """Return "convex" or "not convex" for the finite part of a function on an even grid."""
+    second_differences = np.diff(values[np.isfinite(values)], 2)
+    return "convex" if np.all(second_differences > -CONVEXITY_TOLERANCE) else "not convex"
+
+
+@panel_of(nonlinearity=controls.NONLINEARITY, eta=controls.slider("dual variable η", -1, 1, 0.1))
+def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
+    """GenDICE's and GradientDICE's objective on the one-state example, when both outputs equal z.
+    Left: with the critic and η fixed. Right: the loss, which is the maximum over the critic and η.
+    """
+    z = np.linspace(-2.5, 2.5, 201)
+    outputs = np.column_stack([z, z])
+    fixed_critic = np.zeros_like(outputs)
+    fixed_eta = np.full(len(z), eta)
+    nonlinearities = {"gendice": nonlinearity, "gradientdice": "none"}
+
+    objective_curves = []
+    loss_curves = []
+    sentences = []
+    for method in COMPARED_METHODS:
+        ratios, _ = NONLINEARITIES[nonlinearities[method]].apply(outputs)
+        objective = pitfalls.objective(method, ratios, fixed_critic, fixed_eta)
+        loss = pitfalls.loss(method, ratios)
+        objective_curves.append(_method_curve(method, z, objective))
+        loss_curves.append(_method_curve(method, z, loss))
+        sentences.append(
+            f"{METHODS[method].label} is {_describe_convexity(objective)} on the left "
+            f"and {_describe_convexity(loss)} on the right."
+        )
+
+    # GenDICE's dashes are drawn last, or GradientDICE's line would hide them where both are equal.
+    objective_curves.reverse()
+    loss_curves.reverse()
+    x_axis = Axis("output z", -2.5, 2.5)
+    charts = [
+        Chart("With f = 0 and the chosen η", x_axis, Axis("objective", -3, 3), objective_curves),
+        Chart("With the best f and η", x_axis, Axis("loss", -0.1, 2), loss_curves),
+    ]
+    notes = []
+    if nonlinearity == "none":
+        notes.append("The two methods' curves are equal, but GenDICE's loss is infinite for z < 0.")
+    return Frame(charts, " ".join(sentences), notes)
+
+
+def _loss_surface_chart(method: str, z: np.ndarray, colour_bar: bool) -> Chart:
+    """Return a method's loss over both outputs, with the trajectory `z` drawn on it."""
+    grid = np.linspace(-1.575, 1.575, 64)  # the centres of cells that fill the axes exactly
+    grid_outputs = np.stack(np.meshgrid(grid, grid), axis=-1)
+    grid_ratios, _ = NONLINEARITIES[METHODS[method].nonlinearity].apply(grid_outputs)
+    if method == "gendice":
+        solutions = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])  # τ = z² ignores the signs
+    else:
+        solutions = np.array([[1, 1]])
+
+    label = METHODS[method].label
+    style = figures.style_of(method).line()
+    marks: list[Mark] = [
+        Shaded("loss", grid, grid, pitfalls.loss(method, grid_ratios)),
+        Curve("τ* = (1, 1)", solutions[:, 0], solutions[:, 1], SOLUTION_STYLE),
+        Curve(label, z[:, 0], z[:, 1], style, data={"t": np.arange(len(z))}),
+        Curve("initial z", z[:1, 0], z[:1, 1], START_STYLE),
+    ]
+    shades = Shades("loss", 0.02, 20, "log", "bone_r", bar=colour_bar)
+    return Chart(f"{label}'s loss", Axis("z₁", -1.6, 1.6), Axis("z₂", -1.6, 1.6), marks, shades)
+
+
+@panel_of(
+    z1=controls.slider("initial z₁", -1.5, 1.5, 0.05),
+    z2=controls.slider("initial z₂", -1.5, 1.5, 0.05),
+    lr=ONE_STATE_RATE,
+    gradients=controls.menu("gradients", ["exact", "sampled"]),
+)
+def one_state_panel(
+    z1: float = 0.3, z2: float = -0.1, lr: float = 1 / 16, gradients: str = "exact"
+) -> Frame:
+    """Left and middle: GenDICE's and GradientDICE's loss over the two outputs of the one-state
+    example, with each method's path from the initial outputs. Right: their errors against steps.
+    """
+    exact = gradients == "exact"
+    charts = []
+    error_curves = []
+    outcomes = []
+    for method in COMPARED_METHODS:
+        z, ratios = pitfalls.trajectory(method, (z1, z2), lr, PLOTTED_STEPS, exact)
+        errors = np.mean((ratios - 1) ** 2, axis=1)
+        # The two surfaces share one colour scale, so only the second shows it.
+        charts.append(_loss_surface_chart(method, z, colour_bar=method == COMPARED_METHODS[-1]))
+        error_curves.append(_method_curve(method, np.arange(len(errors)), errors))
+
+        label = METHODS[method].label
+        if errors[-1] < MAX_ERROR:
+            outcomes.append(f"{label} ends at τ = ({ratios[-1, 0]:.2f}, {ratios[-1, 1]:.2f})")
+        else:
+            outcomes.append(f"{label} diverged")
+
+    x_axis = figures.steps_axis(PLOTTED_STEPS)
+    y_axis = Axis("ratio error", 1e-6, 10, "log")
+    charts.append(Chart("Error while learning", x_axis, y_axis, error_curves))
+    note = "Both methods start with f = (0, 0) and η = −1."
+    return Frame(charts, "; ".join(outcomes) + ".", [note])
+
+
+@panel_of(distance=controls.rate("initial z₁ = z₂", -12, -1, step=1, base=10), lr=ONE_STATE_RATE)
+def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
+    """Left: the ratio against steps, when both outputs start near zero. Right: the steps needed to
+    escape, from the chosen initial output and from larger ones. GenDICE needs more steps when it
+    starts nearer to zero, and GradientDICE does not.
+    """
+    larger_distances = REFERENCE_DISTANCES[MIN_DISTANCE_FACTOR * distance < REFERENCE_DISTANCES]
+    distances = np.concatenate([[distance], larger_distances])
+    steps = np.arange(PLOTTED_STEPS + 1)
+
+    ratio_curves = []
+    time_curves = []
+    outcomes = []
+    for method in COMPARED_METHODS:
+        ratios_by_distance = []
+        for initial_z in distances:
+            _, ratios = pitfalls.trajectory(method, (initial_z, initial_z), lr, MAX_ESCAPE_STEPS)
+            ratios_by_distance.append(ratios)
+        escape_times = [pitfalls.escape_time(ratios) for ratios in ratios_by_distance]
+
+        # The chosen distance is the first. The two actions' ratios are equal, so one is drawn.
+        label = METHODS[method].label
+        ratio_curves.append(_method_curve(method, steps, ratios_by_distance[0][steps, 0]))
+        time_curves.append(Curve(label, distances, escape_times, figures.style_of(method)))
+        outcomes.append(f"{label} {format_value(escape_times[0], 4)}")
+
+    steps_axis = figures.steps_axis(PLOTTED_STEPS)
+    ratio_chart = Chart(
+        "Ratio while learning",
+        steps_axis,
+        Axis("ratio τ", -0.1, 1.8),
+        [figures.level("true ratio τ*", steps_axis, 1, figures.TRUTH), *ratio_curves],
+    )
+    all_times = [curve.y for curve in time_curves]
+    time_axis = Axis("steps until τ reaches ½", 0, 500).fitted(*all_times, most=4)
+    time_chart = Chart(
+        "Steps needed to escape",
+        Axis("initial z₁ = z₂", 3e-13, 0.3, "log"),
+        time_axis,
+        [*time_curves, figures.upright("chosen initial z", distance, time_axis)],
+    )
+    headline = (
+        f"Steps to escape from z = {distance:.0e}, with exact gradients: {', '.join(outcomes)}."
+    )
+    return Frame([ratio_chart, time_chart], headline)
+
+
+def _learn_with_ratios(
+    task: FiniteTask, method: str, **arguments: object
+) -> tuple[Run, np.ndarray]:
+    """Return a run on tabular features, and its ratios as [seeds, checkpoints, pairs].
+
+    `learn` keeps only the final ratio. A seed's ratios are NaN from the time that it diverges.
+    """
+    settings = make_settings(task, method, arguments)
+    theta = theory.sampled_paths(task, settings)
+    n_pairs = task.policy.size
+    outputs = theta[..., n_pairs:-1]  # θ = (f, z, η), where f and z have an entry for each pair
+    with np.errstate(all="ignore"):  # diverged seeds overflow
+        ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs)
+        values = ratios @ (task.sampling * task.rewards).ravel()
+        curves = flag_divergence(ratios, task.error(ratios), values)
+    run = Run(task.truth, settings.arguments(), settings.checkpoints(), *curves)
+    diverged = np.isinf(curves.ratio_error)
+    return run, np.where(diverged[..., None], np.nan, ratios)
+
+
+@panel_of(nonlinearity=controls.NONLINEARITY, gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
+def nonlinearity_panel(
+    nonlinearity: str = "square", gamma: float = 0.5, lr: float = 1 / 64
+) -> Frame:
+    """Left: the ratio error against steps on Boyan's Chain, for GradientDICE and for GenDICE with
+    the chosen nonlinearity. Right: the smallest of GenDICE's ratios, with a line for each seed.
+    """
+    task = boyan_chain(gamma)
+    gendice_run, ratios = _learn_with_ratios(task, "gendice", nonlinearity=nonlinearity, lr=lr)
+    gradientdice_run, _ = _learn_with_ratios(task, "gradientdice", lr=lr)
+    runs = [gradientdice_run, gendice_run]
+    steps = gendice_run.steps
+    min_ratios = ratios.min(axis=-1)
+
+    x_axis = figures.steps_axis(steps[-1])
+    solid_style = figures.style_of("gendice")._replace(linestyle="-")
+    error_chart = figures.error_chart(task.truth, runs, steps[-1])
+    min_ratio_chart = Chart(
+        "GenDICE's smallest ratio",
+        x_axis,
+        Axis("ratio τ", -1, 1),
+        [
+            figures.level("zero", x_axis, 0, figures.GUIDE, in_legend=False),
+            figures.strands("GenDICE", steps, min_ratios, solid_style),
+        ],
+    )
+
+    # Step 0 is left out, as the random initial weights can be negative.
+    was_negative = (min_ratios[:, 1:] < 0).any(axis=1)
+    note = (
+        f"{was_negative.sum()} of {len(was_negative)} seeds had a negative τ "
+        "at some checkpoint after step 0."
+    )
+    return Frame([error_chart, min_ratio_chart], race.final_errors(task, runs), [note])
+
+
+@panel_of(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
+def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
+    """Left: DualDICE's and GradientDICE's ratio error against steps on Boyan's Chain. Right: the
+    mean of each method's ratio, which should be 1. DualDICE's falls towards 0 as γ approaches 1.
+    """
+    task = boyan_chain(gamma)
+    gradientdice_run, gradientdice_ratios = _learn_with_ratios(task, "gradientdice", lr=lr)
+    dualdice_run, dualdice_ratios = _learn_with_ratios(task, "dualdice", lr=lr)
+    runs = [gradientdice_run, dualdice_run]
+    last_step = dualdice_run.steps[-1]
+
+    x_axis = figures.steps_axis(last_step)
+    error_chart = figures.error_chart(task.truth, runs, last_step)
+    mean_chart = Chart(
+        "Mean of the ratio",
+        x_axis,
+        Axis("mean of τ", -0.2, 1.4),
+        [
+            figures.level("truth", x_axis, 1, figures.TRUTH),
+            figures.seed_curve(gradientdice_run, gradientdice_ratios.mean(axis=-1)),
+            figures.seed_curve(dualdice_run, dualdice_ratios.mean(axis=-1)),
+        ],
+    )
+
+    final_means = dualdice_ratios[:, -1].mean(axis=-1)
+    note = f"DualDICE's final mean ratio: {dualdice_run.format_mean(final_means, 2)}."
+    return Frame([error_chart, mean_chart], race.final_errors(task, runs), [note])
