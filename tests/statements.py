@@ -1,11 +1,12 @@
 """What the notebooks say of a setting is true at that setting.
 
-`says` quotes the prose, so a statement cannot change without its test. Statements on a cell's own
-output read the stored output, which nbval holds to the code.
+A statement test quotes a sentence of a notebook, and computes what that sentence claims. So the
+sentence cannot change without its test. No statement test reads a notebook's stored outputs.
 """
 
 import re
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import nbformat
@@ -20,8 +21,10 @@ NOTCH = 2**-3  # a step of the learning rate's slider
 
 @contextmanager
 def seeded(shift):
-    """Every seed stands for the one `shift` further on: `sampling.stream` alone makes an SFC64."""
-    generator, kept = np.random.SFC64, [cached_protocol, other_lambdas] * bool(shift)
+    """Add `shift` to every run's seed. Only the solvers' sampling uses NumPy's SFC64 generator."""
+    generator = np.random.SFC64
+    # Runs that were cached under one shift must not be used under another.
+    kept = [cached_protocol, other_lambdas] if shift else []
     for runs in kept:
         runs.cache_clear()
     try:
@@ -33,11 +36,13 @@ def seeded(shift):
 
 
 def cells(number):
+    """Return the cells of the notebook with this number."""
     (path,) = files.bundled("notebooks").glob(f"0{number}_*.ipynb")
     return nbformat.read(path, 4).cells
 
 
 def quoting(number):
+    """Return `says(words, fact)`, which asserts that the notebook has the words, and the fact."""
     prose = "\n".join(cell.source for cell in cells(number))
 
     def says(words, fact):
@@ -47,16 +52,22 @@ def quoting(number):
     return says
 
 
-def output(number, source):
-    (cell,) = (c for c in cells(number) if c.cell_type == "code" and c.source.endswith(source))
-    return "".join(each.get("text") or each.data["text/plain"] for each in cell.outputs)
+def run_notebook(number):
+    """Run the notebook's code cells, except its panels, and return the variables that they set."""
+    variables = {}
+    for cell in cells(number):
+        if cell.cell_type == "code" and "lk.ui." not in cell.source:
+            exec(cell.source, variables)
+    return SimpleNamespace(**variables)
 
 
 def figures(text):
+    """Return the numbers in a text, or in what an object prints."""
     return [float(each) for each in re.findall(r"-?\d+\.?\d*(?:e[-+]\d+)?", str(text))]
 
 
 def series(panel, chart, label):
+    """Return the y values of the curve with this label, in the panel's chart with this index."""
     return next(m.y for m in panel.frame.charts[chart].marks if getattr(m, "label", "") == label)
 
 
