@@ -21,7 +21,7 @@ CAR_REPORT = (9, "\ncar_report")
 RANKING = (9, "\nranking")
 REPORTS = [PENDULUM_REPORT, CHECKED_REPORT, CAR_REPORT]
 
-NUMBER = r"-?\d[\d,.]*"
+NUMBER = r"-?\d(?:[\d,.]*\d)?"
 GAP = r"(?: +|</td><td[^>]*>)"  # between two columns, in plain text or in HTML
 OTHER_NUMBER = "-1,234.5678"
 

@@ -97,7 +97,7 @@ def test_09_the_quick_estimate_misses(notebook_09):
     says_09("The true return is far outside the interval", low - truth > (high - low) / 2)
 
 
-def test_09_the_checked_estimate_does_not(notebook_09):
+def test_09_the_checked_interval_contains_the_true_return(notebook_09):
     report = notebook_09.checked_report
     low, high = report.interval
     truth = notebook_09.pendulum_returns.mean()
