@@ -1,7 +1,12 @@
-"""Pictures, by matplotlib. Nothing below this package imports it, but for a result's plot()."""
+"""Figures, drawn with matplotlib.
+
+`charts` describes a chart as plain data and draws it. `figures` and `reports` turn results into
+charts. The layers below import this package only when a result's `plot()` is called.
+"""
 
 from labkit._util import interrupts
 
+# An interrupt in the middle of this import would leave matplotlib broken until a restart.
 with interrupts.deferred():
     import matplotlib.backends.backend_agg
     import matplotlib.figure  # noqa: F401

@@ -1,7 +1,10 @@
 """Charts as plain data, and how matplotlib draws them.
 
-A chart's axes are kept apart from its marks, so that a panel redraws only the marks and can
-export their data. Every colour is stated, so that the reader's matplotlib style cannot hide one.
+A `Chart` has two parts. Its background is the title, the axes and any colour bar. Its marks are
+what is drawn on them: curves, bars, coloured values and notes. A panel redraws only the marks, and
+can export their data.
+
+Every colour is stated, so that the user's matplotlib style cannot make anything invisible.
 """
 
 import io
@@ -22,12 +25,25 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-WIDTH, ROW_HEIGHT, DPI = 9.0, 3.2, 120  # inches; shown at 100 pixels to the inch
-INK, PAPER = "black", "white"
+WIDTH = 9.0  # inches
+ROW_HEIGHT = 3.2  # inches, for one row of charts and the legend
+EXTRA_ROW_HEIGHT = 0.7  # of each further row, relative to the first
+CHARTS_PER_ROW = 3
+SHOWN_DPI = 100  # a figure then fits a notebook on a screen 1366 pixels wide
+DPI = 120  # a little more than is shown, to keep the text sharp
+TEXT_COLOUR = "black"
+BACKGROUND_COLOUR = "white"
+
+LEGEND_WIDTH = 122  # about this many characters fit across a figure
+LEGEND_KEY_WIDTH = 7  # the line and the spaces around a label are as wide as this many characters
+PLAIN_POWERS = range(-2, 5)  # ticks from 0.01 to 10,000 are short enough to write in full
+
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class Style(NamedTuple):
+    """The appearance of a curve. The fields are arguments of matplotlib's `Line2D`."""
+
     color: str
     linestyle: Any = "-"
     marker: str = ""
@@ -38,48 +54,64 @@ class Style(NamedTuple):
     fillstyle: Any = "full"
 
     def dots(self, size: float = 6, alpha: float = 1.0) -> "Style":
+        """Return this style with markers and no line."""
         return self._replace(linestyle="", marker=self.marker or "o", markersize=size, alpha=alpha)
 
     def line(self) -> "Style":
+        """Return this style with no markers."""
         return self._replace(marker="")
 
     def faint(self, alpha: float = 0.35) -> "Style":
+        """Return this style as a thin, pale line."""
         return self._replace(marker="", linewidth=1.2, alpha=alpha)
 
 
+LegendEntry = tuple[str, Style]
+
+
 class Axis(NamedTuple):
+    """The label, range and scale of a chart's x or y axis."""
+
     label: str
     low: float
     high: float
     scale: str = "linear"  # or "log", or "symlog", which is linear between −1 and 1
-    ticks: tuple[tuple[float, str], ...] = ()
+    ticks: tuple[tuple[float, str], ...] = ()  # positions and labels; automatic if empty
 
-    def fitted(self, *data: Any, most: int = 3) -> "Axis":
-        """The same axis, widened in at most `most` coarse steps a side where the data leaves it."""
+    def widened_to(self, *data: Any, max_steps: int = 3) -> "Axis":
+        """Return this axis, widened to include the data, by at most `max_steps` on each side.
+
+        The steps are large, so that the axis seldom changes while a slider moves.
+        """
+        is_log = self.scale == "log"
         values = np.concatenate([np.zeros(0), *map(np.ravel, data)])
-        values = values[np.isfinite(values) & ((values > 0) | (self.scale != "log"))]
-        low, high = self.low, self.high
-        for _ in range(most):
+        values = values[np.isfinite(values)]
+        if is_log:
+            values = values[values > 0]
+        low = self.low
+        high = self.high
+        for _ in range(max_steps):
             span = high - low
             if (values < low).any():
-                low = low / 100 if self.scale == "log" else low - span / 2
+                low = low / 100 if is_log else low - span / 2
             if (values > high).any():
-                high = high * 100 if self.scale == "log" else high + span / 2
+                high = high * 100 if is_log else high + span / 2
         return self._replace(low=low, high=high)
 
 
-class Shades(NamedTuple):
-    """A colour scale."""
+class ColourScale(NamedTuple):
+    """The map from a value to a colour."""
 
     label: str
     low: float
     high: float
-    scale: str = "linear"
-    colours: str = "viridis"
-    bar: bool = True  # False where a neighbour shows the same scale
-    open_ended: bool = False  # an arrow on the bar says that some values lie above it
+    scale: str = "linear"  # or "log"
+    colours: str = "viridis"  # the name of a matplotlib colormap
+    bar: bool = True  # False if a neighbouring chart shows the same colour bar
+    open_ended: bool = False  # an arrow on the bar shows that some values are above `high`
 
     def mapping(self) -> dict[str, Any]:
+        """Return the arguments that give this scale to matplotlib."""
         norm = LogNorm if self.scale == "log" else Normalize
         colours = colormaps[self.colours].with_extremes(bad="white")
         return {"norm": norm(self.low, self.high), "cmap": colours}
@@ -87,10 +119,10 @@ class Shades(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A line or dots, with a band around it if given.
+    """A line or a set of dots. `band` is the lower and upper edge of a shaded area around it.
 
-    Where `x` and `y` are only places on the page, `data` has the columns to export in their stead.
-    It may add others. A mere guide to the eye has None.
+    `data` adds columns to the exported CSV. If `x` or `y` is only a position on the page, give the
+    real quantity there under the same name. With `data=None`, the curve is not exported.
     """
 
     label: str
@@ -101,197 +133,260 @@ class Curve:
     in_legend: bool = True
     data: Mapping[str, Any] | None = field(default_factory=dict)
 
-    def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
+    def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
+        """Add the curve to the axes, and return matplotlib's artists for it."""
         artists: list[Artist] = [Line2D([], [], **self.style._asdict())]
         if self.band is not None:
             artists.append(Polygon(np.zeros((0, 2)), color=self.style.color, alpha=0.18, lw=0))
-        return self.move([axes.add_artist(artist) for artist in artists])
-
-    def move(self, artists: list[Any]) -> list[Artist]:
-        """Give this curve's points to what `draw` made for a curve of the same `look`."""
-        artists[0].set_data(self.x, self.y)
-        if self.band is not None:
-            outline = np.c_[np.r_[self.x, self.x[::-1]], np.r_[self.band[0], self.band[1][::-1]]]
-            artists[1].set_xy(outline[np.isfinite(outline[:, 1])])
+        for artist in artists:
+            axes.add_artist(artist)
+        self.update(artists)
         return artists
 
+    def update(self, artists: list[Any]) -> None:
+        """Give this curve's points to the artists of any curve with the same `appearance`."""
+        artists[0].set_data(self.x, self.y)
+        if self.band is not None:
+            low, high = self.band
+            outline_x = np.concatenate([self.x, self.x[::-1]])
+            outline_y = np.concatenate([low, high[::-1]])
+            outline = np.column_stack([outline_x, outline_y])
+            artists[1].set_xy(outline[np.isfinite(outline_y)])
+
     @property
-    def look(self) -> tuple[Any, ...]:
+    def appearance(self) -> tuple[Any, ...]:
+        """Everything that decides how the curve is drawn, apart from its points."""
         return type(self), self.style, self.band is None
 
     def columns(self) -> dict[str, Any]:
-        band = dict(zip(("low", "high"), self.band or (), strict=False))
-        return {"x": self.x, "y": self.y, **band, **(self.data or {})}
+        """Return the columns to export."""
+        columns = {"x": self.x, "y": self.y}
+        if self.band is not None:
+            columns["low"], columns["high"] = self.band
+        columns.update(self.data or {})
+        return columns
 
 
 class Bars(Curve):
-    def move(self, artists: list[Any]) -> list[Artist]:
-        heights = np.outer(self.y, [0, 1, np.nan]).ravel()  # one broken line is quickest to draw
+    """Vertical bars from 0 to `y`. The style's `linewidth` is their width."""
+
+    def update(self, artists: list[Any]) -> None:
+        # One line with a gap (NaN) after each bar is much quicker to draw than many rectangles.
+        heights = np.outer(self.y, [0, 1, np.nan]).ravel()
         artists[0].set_data(np.repeat(self.x, 3), heights)
         artists[0].set_solid_capstyle("butt")
-        return artists
 
 
 @dataclass(frozen=True, eq=False)
-class Shaded:
-    """Values shown by colour: on a grid if `z` is [len(y), len(x)], else as dots."""
+class ColourPlot:
+    """Values `z` shown by colour: as a heat map if `z` is [len(y), len(x)], and else as dots."""
 
     label: str
     x: np.ndarray
     y: np.ndarray
     z: np.ndarray
-    data: Mapping[str, Any] = field(default_factory=dict)  # as a curve's
+    data: Mapping[str, Any] = field(default_factory=dict)  # more columns to export
 
-    def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
-        assert shades is not None
-        mapping, z = shades.mapping(), np.clip(self.z, shades.low, shades.high)
+    def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
+        """Add the values to the axes, and return matplotlib's artists for them."""
+        assert colour_scale is not None
+        mapping = colour_scale.mapping()
+        z = np.clip(self.z, colour_scale.low, colour_scale.high)
         if z.ndim == 1:
-            return [
-                axes.scatter(self.x, self.y, 45, z, edgecolors="#333", lw=0.4, zorder=3, **mapping)
-            ]
+            dots = axes.scatter(
+                self.x, self.y, s=45, c=z, edgecolors="#333", lw=0.4, zorder=3, **mapping
+            )
+            return [dots]
         z = np.ma.masked_where(~np.isfinite(self.z), z)
         return [axes.pcolormesh(self.x, self.y, z, shading="nearest", zorder=0, **mapping)]
 
     def columns(self) -> dict[str, Any]:
+        """Return the columns to export."""
         y = self.y[:, None] if self.z.ndim == 2 else self.y
         return {"x": self.x, "y": y, "z": self.z, **self.data}
 
 
 @dataclass(frozen=True)
 class Note:
-    """Words on a chart, placed in fractions of its width and height."""
+    """Text on a chart. `x` and `y` are fractions of the chart's width and height."""
 
     text: str
     x: float = 0.02
     y: float = 0.03
     align: str = "left"
-    lasting: bool = False  # drawn with the axes, beneath the marks: text is slow to draw each time
+    # Text is slow to draw, so a note that seldom changes can be drawn once, with the axes.
+    in_background: bool = False
 
-    def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
-        box = {"facecolor": PAPER, "alpha": 0.8, "linewidth": 0, "pad": 1}
-        side = "top" if self.y > 0.5 else "bottom"
-        words = axes.text(self.x, self.y, self.text, transform=axes.transAxes, parse_math=False)
-        words.set(ha=self.align, va=side, color=INK, bbox=box, zorder=0 if self.lasting else 5)
-        return [words]
+    def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
+        """Add the text to the axes, and return matplotlib's artists for it."""
+        text = axes.text(
+            self.x,
+            self.y,
+            self.text,
+            transform=axes.transAxes,
+            parse_math=False,
+            ha=self.align,
+            va="top" if self.y > 0.5 else "bottom",
+            color=TEXT_COLOUR,
+            bbox={"facecolor": BACKGROUND_COLOUR, "alpha": 0.8, "linewidth": 0, "pad": 1},
+            zorder=0 if self.in_background else 5,
+        )
+        return [text]
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """One row of a table drawn on a chart: coloured words."""
+    """One row of a table that is drawn as a chart."""
 
     label: str
     row: int
-    cells: Sequence[tuple[str, str]]  # words and background
+    cells: Sequence[tuple[str, str]]  # each cell's text and background colour
     data: Mapping[str, Any]  # the columns to export
 
-    def draw(self, axes: Axes, shades: Shades | None) -> list[Artist]:
+    def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
+        """Add the row to the axes, and return matplotlib's artists for it."""
         artists: list[Artist] = []
-        for column, (words, colour) in enumerate(self.cells):
+        for column, (text, colour) in enumerate(self.cells):
             box = Rectangle((column - 0.49, self.row - 0.47), 0.98, 0.94, facecolor=colour)
-            text = axes.text(column, self.row, words, ha="center", va="center", fontsize=9, c=INK)
-            artists += [axes.add_artist(box), text]
+            artists.append(axes.add_artist(box))
+            artists.append(
+                axes.text(column, self.row, text, ha="center", va="center", size=9, c=TEXT_COLOUR)
+            )
         return artists
 
     def columns(self) -> dict[str, Any]:
+        """Return the columns to export."""
         return dict(self.data)
 
 
-Mark = Curve | Shaded | Cells | Note
+Mark = Curve | ColourPlot | Cells | Note
+
+
+def _is_in_background(mark: Mark) -> bool:
+    return isinstance(mark, Note) and mark.in_background
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
+    """A pair of axes, and the marks that are drawn on them."""
+
     title: str
     x: Axis
     y: Axis
     marks: Sequence[Mark]
-    shades: Shades | None = None
-    width: float = 1.0  # relative to its neighbours
-    height: float = 1.0  # of the figure, relative to the usual
-    square: bool = False  # one unit is as long on both axes
-
-    def frame(self) -> tuple[Any, ...]:
-        """All that is drawn apart from the marks."""
-        shape = self.width, self.height, self.square
-        return self.title, self.x, self.y, self.shades, *shape, *self._lasting
+    colour_scale: ColourScale | None = None  # needed by a `ColourPlot`
+    width: float = 1.0  # relative to the other charts in its row
+    height: float = 1.0  # of the whole figure, relative to the usual; the first chart's is used
+    square: bool = False  # one unit has the same length on both axes
 
     @property
-    def _lasting(self) -> list[Note]:
-        return [mark for mark in self.marks if isinstance(mark, Note) and mark.lasting]
+    def background_notes(self) -> list[Mark]:
+        """The marks that `draw_background` draws."""
+        return [mark for mark in self.marks if _is_in_background(mark)]
 
-    def legend(self) -> Iterator[tuple[str, Style]]:
-        return ((m.label, m.style) for m in self.marks if isinstance(m, Curve) and m.in_legend)
+    @property
+    def foreground_marks(self) -> list[Mark]:
+        """The marks that `draw_background` does not draw."""
+        return [mark for mark in self.marks if not _is_in_background(mark)]
 
-    def tables(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each series' label and data, as columns that broadcast together."""
-        names = {"chart": self.title, "x_axis": self.x.label, "y_axis": self.y.label}
-        for mark in self.marks:
-            if not isinstance(mark, Note) and mark.data is not None:
-                shade = {"z_axis": self.shades.label} if self.shades else {}
-                columns = mark.columns()
-                named = names | {"series": mark.label} | (shade if "z" in columns else {})
-                yield mark.label, named | columns
+    def background_key(self) -> tuple[Any, ...]:
+        """Return a hashable value that is equal for charts whose backgrounds are the same."""
+        shape = (self.width, self.height, self.square)
+        return (self.title, self.x, self.y, self.colour_scale, shape, *self.background_notes)
 
-    def draw_frame(self, axes: Axes) -> None:
-        _ink(axes)
-        axes.set_title(self.title, fontsize=11, color=INK, parse_math=False)
+    def draw_background(self, axes: Axes) -> None:
+        """Draw the title, the axes, the background notes and the colour bar."""
+        _set_colours(axes)
+        axes.set_title(self.title, fontsize=11, color=TEXT_COLOUR, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
-        for name, axis, side in (("x", self.x, axes.xaxis), ("y", self.y, axes.yaxis)):
-            options = {"linthresh": 1, "linscale": 0.7} if axis.scale == "symlog" else {}
-            getattr(axes, f"set_{name}scale")(axis.scale, **options)
-            side.set_label_text(axis.label, fontsize=11)
-            side.set_minor_locator(NullLocator())
-            side.set_major_formatter(FuncFormatter(tick_label))
-            if axis.ticks:
-                side.set_ticks(*zip(*axis.ticks, strict=True))
-            elif axis.scale != "symlog":
-                side.set_major_locator(
-                    LogLocator(numticks=6)
-                    if axis.scale == "log"
-                    else MaxNLocator(5, steps=[1, 2, 5])
-                )
-            getattr(axes, f"set_{name}lim")(axis.low, axis.high)
-        for note in self._lasting:
-            note.draw(axes, self.shades)
+        _set_axis(axes, "x", self.x)
+        _set_axis(axes, "y", self.y)
+        for note in self.background_notes:
+            note.draw(axes, self.colour_scale)
         if self.square:
             axes.set_aspect("equal")
-        if self.shades and self.shades.bar:
-            scale, end = (
-                ScalarMappable(**self.shades.mapping()),
-                "max" if self.shades.open_ended else "neither",
-            )
-            bar = axes.figure.colorbar(scale, ax=axes, pad=0.02, extend=end)
-            _ink(bar.ax)
-            bar.set_label(self.shades.label)
-            bar.formatter = FuncFormatter(tick_label)
-            bar.minorticks_off()
+        if self.colour_scale and self.colour_scale.bar:
+            _add_colour_bar(axes, self.colour_scale)
 
-    @property
-    def moving(self) -> list[Mark]:
-        """The marks that `draw_frame` leaves out."""
-        return [mark for mark in self.marks if mark not in self._lasting]
+    def legend(self) -> Iterator[LegendEntry]:
+        """Yield the label and the style of each curve that belongs in the legend."""
+        for mark in self.marks:
+            if isinstance(mark, Curve) and mark.in_legend:
+                yield mark.label, mark.style
+
+    def tables(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield the label of each exported mark, and its data as columns that broadcast."""
+        for mark in self.marks:
+            if isinstance(mark, Note) or mark.data is None:
+                continue
+            columns = mark.columns()
+            names = {
+                "chart": self.title,
+                "x_axis": self.x.label,
+                "y_axis": self.y.label,
+                "series": mark.label,
+            }
+            if self.colour_scale and "z" in columns:
+                names["z_axis"] = self.colour_scale.label
+            yield mark.label, names | columns
 
 
-def _ink(axes: Axes) -> None:
-    """Black on white. `rc_context` would do this too, but for every thread at once."""
-    axes.set_facecolor(PAPER)
+def _set_colours(axes: Axes) -> None:
+    """Make the axes black on white. `rc_context` could too, but it would affect every thread."""
+    axes.set_facecolor(BACKGROUND_COLOUR)
     axes.grid(False)
-    axes.spines[:].set_color(INK)
-    axes.tick_params(colors=INK)
-    for side in (axes.xaxis, axes.yaxis):
-        side.label.set_color(INK)
+    axes.spines[:].set_color(TEXT_COLOUR)
+    axes.tick_params(colors=TEXT_COLOUR)
+    axes.xaxis.label.set_color(TEXT_COLOUR)
+    axes.yaxis.label.set_color(TEXT_COLOUR)
 
 
-def tick_label(value: float, _: Any = None) -> str:
-    """Plain text, as matplotlib's maths parser is slow and not thread-safe."""
-    power = math.log10(value) if value > 0 else 0.5
-    if abs(power - round(power)) < 1e-9 and not -3 < round(power) < 5:
-        return "10" + str(round(power)).translate(_SUPERSCRIPTS)
-    return f"{round(value, 12) + 0:,g}".replace("-", "−")
+def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
+    """Give matplotlib's "x" or "y" axis the scale, label, ticks and range of `axis`."""
+    set_scale = getattr(axes, f"set_{name}scale")
+    set_limits = getattr(axes, f"set_{name}lim")
+    drawn_axis = getattr(axes, f"{name}axis")
+
+    if axis.scale == "symlog":
+        set_scale("symlog", linthresh=1, linscale=0.7)
+    else:
+        set_scale(axis.scale)
+    drawn_axis.set_label_text(axis.label, fontsize=11)
+    drawn_axis.set_minor_locator(NullLocator())
+    drawn_axis.set_major_formatter(FuncFormatter(tick_label))
+    if axis.ticks:
+        positions, labels = zip(*axis.ticks, strict=True)
+        drawn_axis.set_ticks(positions, labels)
+    elif axis.scale == "log":
+        drawn_axis.set_major_locator(LogLocator(numticks=6))
+    elif axis.scale == "linear":
+        drawn_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
+    set_limits(axis.low, axis.high)
+
+
+def _add_colour_bar(axes: Axes, colour_scale: ColourScale) -> None:
+    colours = ScalarMappable(**colour_scale.mapping())
+    arrow = "max" if colour_scale.open_ended else "neither"
+    bar = axes.figure.colorbar(colours, ax=axes, pad=0.02, extend=arrow)
+    _set_colours(bar.ax)
+    bar.set_label(colour_scale.label)
+    bar.formatter = FuncFormatter(tick_label)
+    bar.minorticks_off()
+
+
+def tick_label(value: float, _position: Any = None) -> str:
+    """Return a tick's label as plain text. matplotlib's maths text is slow and not thread-safe."""
+    if value > 0:
+        power = round(math.log10(value))
+        is_power_of_ten = math.isclose(value, 10.0**power)
+        if is_power_of_ten and power not in PLAIN_POWERS:
+            return "10" + str(power).translate(_SUPERSCRIPTS)
+    rounded = round(value, 12) + 0  # adding 0 turns −0 into 0
+    return f"{rounded:,g}".replace("-", "−")
 
 
 class Picture(Figure):
-    """A figure that shows itself in a notebook without pyplot, with a description in words."""
+    """A figure that a notebook can show without pyplot. `description` is its alternative text."""
 
     description = ""
 
@@ -299,9 +394,12 @@ class Picture(Figure):
         return f"<Figure: {self.description}>"
 
     def savefig(self, *args: Any, **options: Any) -> None:
-        super().savefig(*args, **{"facecolor": PAPER, **options})
+        """Save the figure, by default on white."""
+        options.setdefault("facecolor", BACKGROUND_COLOUR)
+        super().savefig(*args, **options)
 
     def png(self) -> bytes:
+        """Return the figure as the bytes of a PNG file."""
         file = io.BytesIO()
         self.savefig(file, format="png", dpi=DPI)
         return file.getvalue()
@@ -311,42 +409,45 @@ class Picture(Figure):
 
 
 def png_metadata(description: str) -> dict[str, Any]:
-    return {"image/png": {"width": round(100 * WIDTH), "alt": description}}
+    """Return the metadata that gives a PNG its width and alternative text in a notebook."""
+    return {"image/png": {"width": round(SHOWN_DPI * WIDTH), "alt": description}}
 
 
-def legend_of(charts: Sequence[Chart]) -> tuple[tuple[str, Style], ...]:
-    """Each label once. A series drawn as a line here and as dots there shows both."""
+def legend_of(charts: Sequence[Chart]) -> tuple[LegendEntry, ...]:
+    """Return the entries of the legend that the charts share, with each label once.
+
+    If a label is a line in one chart and dots in another, its entry shows both.
+    """
     entries: dict[str, Style] = {}
-    for label, style in (entry for chart in charts for entry in chart.legend()):
-        known = entries.setdefault(label, style)
-        entries[label] = known._replace(marker=known.marker or style.marker)
+    for chart in charts:
+        for label, style in chart.legend():
+            first_style = entries.get(label, style)
+            entries[label] = first_style._replace(marker=first_style.marker or style.marker)
     return tuple(entries.items())
 
 
-def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
-    """The charts' frames and legend, three to a row."""
-    columns = min(len(charts), 3)
-    rows = math.ceil(len(charts) / columns)
-    height = ROW_HEIGHT * (1 + 0.7 * (rows - 1)) * charts[0].height
-    picture = Picture((WIDTH, height), DPI, facecolor=PAPER, frameon=True, layout="constrained")
-    grid = picture.add_gridspec(rows, columns, width_ratios=[c.width for c in charts[:columns]])
-    all_axes = [picture.add_subplot(grid[i]) for i in range(len(charts))]
-    for chart, axes in zip(charts, all_axes, strict=True):
-        chart.draw_frame(axes)
-    if entries := legend_of(charts):
-        add_legend(picture, entries)
-    return picture, all_axes
+def _legend_columns(labels: Sequence[str]) -> int:
+    """Return the number of columns that fits the labels across the figure in the fewest rows."""
+    widths = [len(label) + LEGEND_KEY_WIDTH for label in labels]
+    for n_rows in range(1, len(labels)):
+        n_columns = math.ceil(len(labels) / n_rows)
+        columns = np.array_split(widths, n_columns)  # as matplotlib fills them
+        if sum(column.max() for column in columns) <= LEGEND_WIDTH:
+            return n_columns
+    return 1
 
 
-def add_legend(picture: Figure, entries: Sequence[tuple[str, Style]]) -> Legend:
-    lines = math.ceil(sum(len(label) + 7 for label, _ in entries) / 122)
+def add_legend(picture: Figure, entries: Sequence[LegendEntry]) -> Legend:
+    """Add a legend below the charts, and return it."""
+    labels = [label for label, _ in entries]
+    keys = [Line2D([], [], solid_capstyle="butt", **style._asdict()) for _, style in entries]
     legend = picture.legend(
-        [Line2D([], [], solid_capstyle="butt", **style._asdict()) for _, style in entries],
-        [label for label, _ in entries],
+        keys,
+        labels,
         loc="outside lower center",
-        ncols=math.ceil(len(entries) / lines),
+        ncols=_legend_columns(labels),
         frameon=False,
-        labelcolor=INK,
+        labelcolor=TEXT_COLOUR,
         columnspacing=1.2,
         handlelength=2.4,
         handletextpad=0.5,
@@ -357,11 +458,31 @@ def add_legend(picture: Figure, entries: Sequence[tuple[str, Style]]) -> Legend:
     return legend
 
 
+def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
+    """Return a figure with only the charts' backgrounds and legend, and the axes of each chart."""
+    n_columns = min(len(charts), CHARTS_PER_ROW)
+    n_rows = math.ceil(len(charts) / n_columns)
+    height = ROW_HEIGHT * (1 + EXTRA_ROW_HEIGHT * (n_rows - 1)) * charts[0].height
+    picture = Picture(
+        (WIDTH, height), dpi=DPI, facecolor=BACKGROUND_COLOUR, frameon=True, layout="constrained"
+    )
+    widths = [chart.width for chart in charts[:n_columns]]
+    grid = picture.add_gridspec(n_rows, n_columns, width_ratios=widths)
+    all_axes = [picture.add_subplot(grid[index]) for index in range(len(charts))]
+    for chart, axes in zip(charts, all_axes, strict=True):
+        chart.draw_background(axes)
+    entries = legend_of(charts)
+    if entries:
+        add_legend(picture, entries)
+    return picture, all_axes
+
+
 def figure(charts: Sequence[Chart], description: str) -> Picture:
+    """Return a figure of the charts. `description` is for readers who cannot see it."""
     picture, all_axes = empty_figure(charts)
     picture.description = description
-    for chart, axes in zip(charts, all_axes, strict=True):
-        for mark in chart.moving:
-            with np.errstate(all="ignore"):  # a diverged run has no position
-                mark.draw(axes, chart.shades)
+    with np.errstate(all="ignore"):  # a diverged run has inf or NaN in its curve
+        for chart, axes in zip(charts, all_axes, strict=True):
+            for mark in chart.foreground_marks:
+                mark.draw(axes, chart.colour_scale)
     return picture

@@ -1,4 +1,7 @@
-"""Results as charts. A method has one colour and one line style everywhere, and truth is grey."""
+"""Runs, limits and sweeps as charts.
+
+Each method has one colour and one line style everywhere, and the truth is always grey.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +13,7 @@ from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Note, Picture, S
 from labkit.results import Limit, Run, Sweep
 from labkit.tasks.base import Truth
 
-# Okabe and Ito's colours, which stay distinct under the common colour blindnesses.
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 STYLES = {
     "gradientdice": Style("#0072B2", "-", "o"),
     "gendice": Style("#D55E00", "--", "s"),
@@ -18,12 +21,11 @@ STYLES = {
     "projected": Style("#56B4E9", (0, (5, 1)), "D"),
     "bestdice": Style("#E69F00", (0, (3, 1, 1, 1, 1, 1)), "v"),
 }
-# A reader's methods take these in turn. The lengths share no factor, so 60 pass before a repeat.
-YOURS: tuple[Sequence[Any], ...] = (
-    ("#CC79A7", "#882255", "#999933", "#332288", "#8B4513"),
-    ((0, (1.5, 1)), (0, (4, 1, 1, 1)), (0, (2.5, 2.5))),
-    "P*<>",
-)
+# Users' methods take these in turn. The three lengths share no factor, so there are 60 styles.
+USER_COLOURS = ("#CC79A7", "#882255", "#999933", "#332288", "#8B4513")
+USER_LINESTYLES = ((0, (1.5, 1)), (0, (4, 1, 1, 1)), (0, (2.5, 2.5)))
+USER_MARKERS = ("P", "*", "<", ">")
+
 TRUTH = Style("#9a9a9a", linewidth=3)
 TRUE_BARS = TRUTH._replace(linewidth=8, alpha=0.6)
 NAIVE = Style("black", ":", linewidth=1.4)
@@ -31,87 +33,173 @@ GUIDE = Style("black", "-", linewidth=0.8)
 LIMIT = Style("#003654", (0, (7, 3)), linewidth=1.3)
 CROSS = Style("black", "", "X", markersize=8)
 
-RATIO_TICKS = tuple((t, f"{t:g}".replace("-", "−")) for t in (-10, -1, 0, 1, 3, 10, 30, 100, 1000))
-RATIO = Axis("ratio τ", -1, 30, "symlog", RATIO_TICKS)
-UNWEIGHTED = "the log's own"
-MOST_BARS, MOST_DOTS = 60, 1200
+NAIVE_LABEL = "naive: no reweighting"
+LIMIT_LABEL = "GradientDICE's limit"
 
-_yours: dict[str, Style] = {}
+
+def _ticks(*positions: int) -> tuple[tuple[float, str], ...]:
+    return tuple((position, str(position).replace("-", "−")) for position in positions)
+
+
+RATIO = Axis("ratio τ", -1, 30, "symlog", _ticks(-10, -1, 0, 1, 3, 10, 30, 100, 1000))
+RATIO_BIN_EDGES = (0.1, 0.3, 0.6, 1, 2, 4, 8, 16, 32, 64)  # about evenly spaced on a symlog axis
+
+BAND_QUANTILES = (0.1, 0.9)  # a band covers the middle 80% of the seeds
+MAX_BARS = 60  # more bars than this would overlap
+MAX_DOTS = 1200  # a scatter plot is thinned to about this many dots, so that it is quick to draw
+MAX_DRAWN_VALUE = 1e30  # a larger value could overflow when it is converted to pixels
+STATES_PER_TICK = 4  # more labels would overlap
+GROUP_GAP = 2  # empty positions between the bars of one action and those of the next
+CROSS_MARGIN = 0.03  # from the top of a chart to its crosses, as a fraction of its height
+
+LabelledRatio = tuple[str, np.ndarray, Style]  # a label, τ for each evaluation row, and a style
+
+_user_styles: dict[str, Style] = {}
 
 
 def style_of(method: str) -> Style:
-    if method not in STYLES and method not in _yours:
-        _yours[method] = Style(*(options[len(_yours) % len(options)] for options in YOURS))
-    return STYLES.get(method) or _yours[method]
+    """Return the style of the method with this name. A user's method gets one on first use."""
+    if method in STYLES:
+        return STYLES[method]
+    if method not in _user_styles:
+        number = len(_user_styles)
+        _user_styles[method] = Style(
+            color=USER_COLOURS[number % len(USER_COLOURS)],
+            linestyle=USER_LINESTYLES[number % len(USER_LINESTYLES)],
+            marker=USER_MARKERS[number % len(USER_MARKERS)],
+        )
+    return _user_styles[method]
 
 
-def level(label: str, x: Axis, y: float, style: Style, in_legend: bool = True) -> Curve:
+# Marks and axes
+
+
+def horizontal_line(label: str, x: Axis, y: float, style: Style, in_legend: bool = True) -> Curve:
+    """Return a line at height `y`, across the whole of the axis `x`."""
     data = {"x_axis": None, "x": None, "y": y}
-    return Curve(label, [x.low, x.high], [y, y], style, None, in_legend, data)
+    return Curve(label, [x.low, x.high], [y, y], style, in_legend=in_legend, data=data)
 
 
-def upright(label: str, x: float, y: Axis, style: Style = GUIDE, in_legend: bool = True) -> Curve:
+def vertical_line(
+    label: str, x: float, y: Axis, style: Style = GUIDE, in_legend: bool = True
+) -> Curve:
+    """Return a line at position `x`, along the whole of the axis `y`."""
     data = {"y_axis": None, "x": x, "y": None}
-    return Curve(label, [x, x], [y.low, y.high], style, None, in_legend, data)
+    return Curve(label, [x, x], [y.low, y.high], style, in_legend=in_legend, data=data)
 
 
-def strands(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Curve:
-    """Many thin lines, [lines, len(x)], as one mark."""
-    gaps = np.full((len(rows), 1), np.nan)
-    joined = np.hstack([np.where(abs(rows) < 1e30, rows, np.nan), gaps]).ravel()
-    data = {"x": x, "y": rows, "line": np.arange(len(rows))[:, None]}
-    return Curve(label, np.tile(np.r_[x, np.nan], len(rows)), joined, style.faint(), data=data)
+def thin_lines(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Curve:
+    """Return one thin line for each row of `rows`, which is [lines, len(x)].
+
+    They are joined into one curve, with a gap (NaN) after each, as that is quicker to draw.
+    """
+    n_lines = len(rows)
+    drawable = np.where(abs(rows) < MAX_DRAWN_VALUE, rows, np.nan)
+    gaps = np.full((n_lines, 1), np.nan)
+    joined_y = np.hstack([drawable, gaps]).ravel()
+    joined_x = np.tile(np.append(x, np.nan), n_lines)
+    data = {"x": x, "y": rows, "line": np.arange(n_lines)[:, None]}
+    return Curve(label, joined_x, joined_y, style.faint(), data=data)
 
 
 def steps_axis(steps: int) -> Axis:
-    ticks = [round(steps * i / 3) for i in range(4)] if steps % 3 == 0 else [0, steps // 2, steps]
-    return Axis("steps", 0, steps, ticks=tuple((t, f"{t:,}") for t in ticks))
+    """Return an axis from 0 to this number of training steps."""
+    n_intervals = 3 if steps % 3 == 0 else 2
+    positions = [steps * index // n_intervals for index in range(n_intervals + 1)]
+    ticks = tuple((position, f"{position:,}") for position in positions)
+    return Axis("steps", 0, steps, ticks=ticks)
 
 
-def _counts(run: Run) -> dict[str, int]:
-    return {"seeds": len(run.diverged), "diverged": int(run.diverged.sum())}
+def pair_axis(pairs: int, action_names: Sequence[str]) -> tuple[np.ndarray, Axis, dict[str, Any]]:
+    """Return the position of each state-action pair, their axis, and `data` for their curves.
+
+    If the actions have names, the pairs are grouped by action, so that each group varies smoothly.
+    """
+    if not action_names:
+        return np.arange(pairs), Axis("state-action pair", -0.7, pairs - 0.3), {}
+    states, actions = np.divmod(np.arange(pairs), len(action_names))
+    n_states = states.max() + 1
+    positions = states + (n_states + GROUP_GAP) * actions
+
+    ticks = []
+    for position, state in sorted(zip(positions, states, strict=True)):
+        if state % STATES_PER_TICK == 0:
+            ticks.append((int(position), str(state)))
+    spacing = " " * 10  # puts each part of the label under its group
+    label = spacing.join(f"state, {name}" for name in action_names)
+    axis = Axis(label, -1, int(positions.max()) + 1, ticks=tuple(ticks))
+    data = {"x_axis": "state", "x": states, "action": np.array(action_names)[actions]}
+    return positions, axis, data
 
 
 def _seeds(run: Run) -> np.ndarray:
     return np.array(run.settings.get("seeds", range(len(run.diverged))))
 
 
-def seed_curve(run: Run, figures: np.ndarray, deviation: bool = False) -> Curve:
-    """The mean of [seeds, T] over the seeds that never diverge, or over all if all do.
+def seed_curve(run: Run, values: np.ndarray, deviation: bool = False) -> Curve:
+    """Return the curve of the mean of `values`, [seeds, checkpoints], over the run's seeds.
 
-    The band holds the middle 80% of the seeds, or with `deviation` one standard deviation.
+    Seeds that diverge are left out, unless all of them do. The band covers the middle 80% of the
+    seeds or, with `deviation`, one standard deviation on each side.
     """
-    kept = figures if run.diverged.all() else figures[~run.diverged]
-    kept = np.where(np.isfinite(kept), kept, np.nan)
-    mean = kept.mean(axis=0)
+    if not run.diverged.all():
+        values = values[~run.diverged]
+    values = np.where(np.isfinite(values), values, np.nan)
+    mean = values.mean(axis=0)
     if deviation:
-        low, high = mean - kept.std(axis=0), mean + kept.std(axis=0)
+        std = values.std(axis=0)
+        low = mean - std
+        high = mean + std
     else:
-        low, high = np.quantile(kept, [0.1, 0.9], axis=0)
+        low, high = np.quantile(values, BAND_QUANTILES, axis=0)
     style = style_of(run.method).line()
-    return Curve(run.label, run.steps, mean, style, (low, high), data=_counts(run))
+    counts = {"seeds": len(run.diverged), "diverged": int(run.diverged.sum())}
+    return Curve(run.label, run.steps, mean, style, band=(low, high), data=counts)
+
+
+def divergence_label(run: Run) -> str:
+    """Return the label of the crosses that show where the run's seeds diverged."""
+    return f"{run.label} diverged"
 
 
 def divergence_marks(runs: Sequence[Run], y: Axis) -> list[Mark]:
-    """A cross along the top where each seed diverged, and the count in words."""
-    top = (
-        y.high * (y.low / y.high) ** 0.03 if y.scale == "log" else y.high - 0.03 * (y.high - y.low)
-    )
-    lost = [run for run in runs if run.diverged.any()]
+    """Return a cross at the step where each seed diverged, and a note that counts the seeds."""
+    if y.scale == "log":
+        height = y.high * (y.low / y.high) ** CROSS_MARGIN
+    else:
+        height = y.high - CROSS_MARGIN * (y.high - y.low)
+
     marks: list[Mark] = []
-    for run in lost:
-        when = run.steps[np.isinf(run.ratio_error[run.diverged]).argmax(axis=1)]
-        cross = CROSS._replace(color=style_of(run.method).color)
+    counts = []
+    for run in runs:
+        if not run.diverged.any():
+            continue
+        first_infinite = np.isinf(run.ratio_error[run.diverged]).argmax(axis=1)
+        steps = run.steps[first_infinite]
+        heights = [height] * len(steps)
+        style = CROSS._replace(color=style_of(run.method).color)
         data = {"y": np.inf, "seed": _seeds(run)[run.diverged]}
-        marks.append(
-            Curve(f"{run.label} diverged", when, [top] * len(when), cross, None, False, data)
-        )
-    counts = [f"{run.label}: {run.diverged.sum()} of {len(run.diverged)} diverged" for run in lost]
-    return (
-        [*marks, Note("\n".join(f"✖ {count}" for count in counts), 0.98, 0.92, "right")]
-        if lost
-        else []
-    )
+        label = divergence_label(run)
+        marks.append(Curve(label, steps, heights, style, in_legend=False, data=data))
+        counts.append(f"✖ {run.label}: {run.diverged.sum()} of {len(run.diverged)} diverged")
+    if counts:
+        marks.append(Note("\n".join(counts), x=0.98, y=0.92, align="right"))
+    return marks
+
+
+def final_ratio(run: Run) -> np.ndarray:
+    """Return the mean final ratio of the seeds that did not diverge, or NaNs if all did."""
+    if run.diverged.all():
+        return run.ratio[0]
+    return run.ratio[~run.diverged].mean(axis=0)
+
+
+def final_ratios(runs: Sequence[Run]) -> list[LabelledRatio]:
+    """Return each run's final ratio, in the form that `ratio_chart` takes."""
+    return [(run.label, final_ratio(run), style_of(run.method)) for run in runs]
+
+
+# Charts
 
 
 def error_chart(
@@ -124,149 +212,184 @@ def error_chart(
     deviation: bool = False,
     title: str = "Error while learning",
 ) -> Chart:
-    """Error against steps: on a log scale, or if `relative` as a multiple of the naive error."""
-    unit, x = truth.naive_error if relative else 1.0, steps_axis(steps)
-    curves = [seed_curve(run, run.ratio_error / unit, deviation) for run in runs]
+    """Return a chart of each run's ratio error against steps.
+
+    The error is on a log scale or, with `relative`, divided by the naive error. `deviation` is as
+    in `seed_curve`.
+    """
+    x = steps_axis(steps)
     if relative:
-        y = Axis(f"{truth.error_name} ÷ naive", 0, 1.25).fitted(*(c.y for c in curves), most=2)
+        unit = truth.naive_error
+        y = Axis(f"{truth.error_name} ÷ naive", 0, 1.25)
     else:
-        y = Axis(truth.error_name, 1e-3, 100, "log").fitted(*(c.y for c in curves), most=2)
-    marks: list[Mark] = [*curves, level("naive: τ = 1", x, truth.naive_error / unit, NAIVE)]
+        unit = 1.0
+        y = Axis(truth.error_name, 1e-3, 100, "log")
+    curves = [seed_curve(run, run.ratio_error / unit, deviation) for run in runs]
+    y = y.widened_to(*[curve.y for curve in curves], max_steps=2)
+
+    marks: list[Mark] = [*curves]
+    marks.append(horizontal_line(NAIVE_LABEL, x, truth.naive_error / unit, NAIVE))
     if limit is not None:
-        marks.append(level("GradientDICE's limit", x, limit.ratio_error / unit, LIMIT))
+        marks.append(horizontal_line(LIMIT_LABEL, x, limit.ratio_error / unit, LIMIT))
         if limit.ratio_error / unit < y.low:
             error = format_value(limit.ratio_error, 2)
-            marks.append(Note(f"↓ the limit's error is {error}", lasting=error == "0"))
-    return Chart(title, x, y, [*marks, *divergence_marks(runs, y)])
+            text = f"{LIMIT_LABEL} has error {error},\nbelow this axis"
+            # An error of 0 stays 0 as the sliders move, so its note need not be drawn again.
+            marks.append(Note(text, in_background=error == "0"))
+    marks += divergence_marks(runs, y)
+    return Chart(title, x, y, marks)
 
 
 def value_error_chart(truth: Truth, runs: Sequence[Run], steps: int) -> Chart:
+    """Return a chart of each run's value error, as a percentage of the truth, against steps."""
     assert truth.value
-    x, naive = steps_axis(steps), 100 * abs(truth.naive_value / truth.value - 1)
     curves = [seed_curve(run, 100 * run.value_error) for run in runs]
-    y = Axis("value off by (%)", 0, 110).fitted(*(curve.y for curve in curves), most=2)
-    return Chart("The value", x, y, [*curves, level("naive: τ = 1", x, naive, NAIVE)])
-
-
-def final_ratio(run: Run) -> np.ndarray:
-    """The mean over the seeds that did not diverge."""
-    return run.ratio[0] if run.diverged.all() else run.ratio[~run.diverged].mean(axis=0)
-
-
-def pair_axis(pairs: int, action_names: Sequence[str]) -> tuple[np.ndarray, Axis, dict[str, Any]]:
-    """Where each pair stands, the axis, and which pair each is, as a curve's `data`.
-
-    Named actions get a group each, so that each group is smooth.
-    """
-    if not action_names:
-        return np.arange(pairs), Axis("state-action pair", -0.7, pairs - 0.3), {}
-    state, action = np.divmod(np.arange(pairs), len(action_names))
-    at = state + (state.max() + 3) * action
-    ticks = tuple((int(a), str(s)) for a, s in sorted(zip(at, state, strict=True)) if s % 4 == 0)
-    label = (" " * 10).join(f"state, {name}" for name in action_names)
-    data = {"x_axis": "state", "x": state, "action": np.array(action_names)[action]}
-    return at, Axis(label, -1, int(at.max()) + 1, ticks=ticks), data
-
-
-def ratio_chart(
-    truth: Truth, ratios: Sequence[tuple[str, np.ndarray, Style]], title: str = ""
-) -> Chart:
-    """Labelled ratios beside the truth: pair by pair, or one against the other if rows are many."""
-    if truth.ratio is None:
-        return weights_chart(ratios)
-    if len(truth.ratio) > MOST_BARS:
-        return _against_truth(truth.ratio, ratios)
-    at, x, pairs = pair_axis(len(truth.ratio), truth.action_names)
-    marks: list[Mark] = [Bars("truth", at, truth.ratio, TRUE_BARS, data=pairs)]
-    marks += [Curve(name, at, ratio, style.dots(4.5), data=pairs) for name, ratio, style in ratios]
-    y = RATIO.fitted(truth.ratio, most=30)
-    if any((ratio < y.low).any() or (ratio > y.high).any() for _, ratio, _ in ratios):
-        y = y._replace(low=-30, high=max(y.high, 1000))
-    return Chart(title or "Ratio of each pair, at the end", x, y, marks)
-
-
-def _against_truth(true: np.ndarray, ratios: Sequence[tuple[str, np.ndarray, Style]]) -> Chart:
-    """Dots for the first ratio, and for the others their mean in bins of the true ratio."""
-    ticks = tuple(tick for tick in RATIO_TICKS if tick[0] not in (3, 30))
-    x = Axis("reference ratio", -0.2, 300, "symlog", ticks)
-    y = Axis("learned ratio", -10, 300, "symlog", ticks)
-    marks: list[Mark] = [Curve("truth", [0, x.high], [0, x.high], TRUTH, data=None)]
-    bins = np.digitize(true, [0.1, 0.3, 0.6, 1, 2, 4, 8, 16, 32, 64])
-    counts, some = np.bincount(bins), slice(None, None, len(true) // MOST_DOTS | 1)
-    for i, (label, ratio, style) in enumerate(ratios):
-        if i == 0:
-            dots = style._replace(marker=".").dots(3, 0.35)
-            marks.append(Curve(label, true[some], ratio[some], dots))
-        else:
-            means = (
-                np.bincount(bins, each)[counts > 0] / counts[counts > 0] for each in (true, ratio)
-            )
-            data = {"x_axis": f"{x.label}, mean of a bin", "y_axis": f"{y.label}, mean of a bin"}
-            marks.append(Curve(label, next(means), next(means), style.line(), data=data))
-    return Chart("Learned against reference", x, y, marks)
-
-
-def weights_chart(ratios: Sequence[tuple[str, np.ndarray, Style]]) -> Chart:
-    """The weights from largest to smallest, where there is no truth to set them against."""
-    x = Axis("share of rows, heaviest first", 1e-3, 1, "log")
-    shares = np.geomspace(x.low, 1, 120)
-    marks = [Curve(name, shares, np.quantile(r, 1 - shares), s.line()) for name, r, s in ratios]
-    y = RATIO._replace(low=-10, high=1000)
-    return Chart("The weights", x, y, [*marks, level(UNWEIGHTED, x, 1, NAIVE)])
+    x = steps_axis(steps)
+    y = Axis("value error (%)", 0, 110).widened_to(*[curve.y for curve in curves], max_steps=2)
+    naive_error = 100 * abs(truth.naive_value / truth.value - 1)
+    naive_line = horizontal_line(NAIVE_LABEL, x, naive_error, NAIVE)
+    return Chart("The value", x, y, [*curves, naive_line])
 
 
 def value_chart(truth: Truth, runs: Sequence[Run], limit: Limit | None, y: Axis) -> Chart:
-    """Each seed's final estimate of the value, beside the true and the naive one."""
-    x = Axis("a dot per seed", -0.6, max(len(runs), 3) - 0.4, ticks=((0, ""),))
-    marks: list[Mark] = [level("naive: τ = 1", x, truth.naive_value, NAIVE)]
+    """Return a chart of each seed's final estimate of the value, with the true and naive values."""
+    n_columns = max(len(runs), 3)  # the axis is the same before the three runs have begun
+    x = Axis("one dot per seed", -0.6, n_columns - 0.4, ticks=((0, ""),))
+    curves = []
     if truth.value is not None:
-        marks.insert(0, level("truth", x, truth.value, TRUTH))
+        curves.append(horizontal_line("truth", x, truth.value, TRUTH))
+    curves.append(horizontal_line(NAIVE_LABEL, x, truth.naive_value, NAIVE))
     if limit is not None:
-        marks.append(level("GradientDICE's limit", x, limit.value, LIMIT))
-    for i, run in enumerate(runs):
-        values, dots = run.value[:, -1], style_of(run.method).dots()
+        curves.append(horizontal_line(LIMIT_LABEL, x, limit.value, LIMIT))
+    for column, run in enumerate(runs):
+        values = run.value[:, -1]
+        positions = np.full(len(values), column)
         data = {"x_axis": "seed", "x": _seeds(run), "diverged": run.diverged.astype(int)}
-        marks.append(Curve(run.label, np.full(len(values), i), values, dots, data=data))
-    y = y.fitted(*(mark.y for mark in marks if isinstance(mark, Curve)))
-    return Chart("Estimated value", x, y, marks, width=0.55)
+        curves.append(Curve(run.label, positions, values, style_of(run.method).dots(), data=data))
+    y = y.widened_to(*[curve.y for curve in curves])
+    return Chart("Estimated value", x, y, curves, width=0.55)
 
 
-def learned(runs: Sequence[Run]) -> list[tuple[str, np.ndarray, Style]]:
-    return [(run.label, final_ratio(run), style_of(run.method)) for run in runs]
+def ratio_chart(truth: Truth, ratios: Sequence[LabelledRatio], title: str = "") -> Chart:
+    """Return a chart that compares the ratios with the true one.
+
+    It has a bar for each pair if there are few, and is a scatter plot if there are many. If the
+    true ratio is unknown, it is the `weights_chart`. Only the bar chart uses `title`.
+    """
+    if truth.ratio is None:
+        return weights_chart(ratios)
+    if len(truth.ratio) > MAX_BARS:
+        return _scatter_chart(truth.ratio, ratios)
+
+    positions, x, data = pair_axis(len(truth.ratio), truth.action_names)
+    y = RATIO.widened_to(truth.ratio, max_steps=30)  # enough steps to show all of the truth
+    marks: list[Mark] = [Bars("truth", positions, truth.ratio, TRUE_BARS, data=data)]
+    for label, ratio, style in ratios:
+        marks.append(Curve(label, positions, ratio, style.dots(4.5), data=data))
+        if (ratio < y.low).any() or (ratio > y.high).any():
+            y = y._replace(low=-30, high=max(y.high, 1000))
+    return Chart(title or "Final ratio of each state-action pair", x, y, marks)
+
+
+def _bin_means(values: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return the mean of the values in each bin that is not empty."""
+    counts = np.bincount(bins)
+    sums = np.bincount(bins, weights=values)
+    return sums[counts > 0] / counts[counts > 0]
+
+
+def _scatter_chart(true_ratio: np.ndarray, ratios: Sequence[LabelledRatio]) -> Chart:
+    """Return a chart of the ratios against the true one.
+
+    The first is shown as dots. More dots would hide each other, so each other ratio is a line
+    through its means in bins of the true ratio.
+    """
+    ticks = _ticks(-10, -1, 0, 1, 10, 100, 1000)
+    x = Axis("reference ratio", -0.2, 300, "symlog", ticks)
+    y = Axis("learned ratio", -10, 300, "symlog", ticks)
+    marks: list[Mark] = [Curve("truth", [0, x.high], [0, x.high], TRUTH, data=None)]
+
+    stride = len(true_ratio) // MAX_DOTS
+    if stride % 2 == 0:  # an even stride could pick the same action or time step every time
+        stride += 1
+    for label, ratio, style in ratios[:1]:
+        dots = style._replace(marker=".").dots(size=3, alpha=0.35)
+        marks.append(Curve(label, true_ratio[::stride], ratio[::stride], dots))
+
+    bins = np.digitize(true_ratio, RATIO_BIN_EDGES)
+    true_means = _bin_means(true_ratio, bins)
+    data = {"x_axis": f"{x.label}, mean of a bin", "y_axis": f"{y.label}, mean of a bin"}
+    for label, ratio, style in ratios[1:]:
+        marks.append(Curve(label, true_means, _bin_means(ratio, bins), style.line(), data=data))
+    return Chart("Learned against reference", x, y, marks)
+
+
+def weights_chart(ratios: Sequence[LabelledRatio]) -> Chart:
+    """Return a chart of each ratio's values in order, from the largest to the smallest."""
+    x = Axis("share of rows, largest τ first", 1e-3, 1, "log")
+    y = RATIO._replace(low=-10, high=1000)
+    shares = np.geomspace(x.low, 1, 120)
+    marks = []
+    for label, ratio, style in ratios:
+        marks.append(Curve(label, shares, np.quantile(ratio, 1 - shares), style.line()))
+    marks.append(horizontal_line(NAIVE_LABEL, x, 1, NAIVE))
+    return Chart("The weights", x, y, marks)
+
+
+# The figures that results' plot() methods return
 
 
 def run_figure(run: Run) -> Picture:
-    charts = [error_chart(run.truth, [run], run.steps[-1]), ratio_chart(run.truth, learned([run]))]
+    """Return a figure of the run's error against steps, and of its final ratio."""
+    charts = [
+        error_chart(run.truth, [run], run.steps[-1]),
+        ratio_chart(run.truth, final_ratios([run])),
+    ]
     return figure(charts, f"{run.label}'s error against steps, and the ratio that it ends with.")
 
 
 def limit_figure(limit: Limit) -> Picture:
-    ratios = [("GradientDICE's limit", limit.ratio, LIMIT)]
-    chart = ratio_chart(limit.truth, ratios, "Ratio of each pair")
+    """Return a figure of the ratio at GradientDICE's limit."""
+    ratios = [(LIMIT_LABEL, limit.ratio, LIMIT)]
+    chart = ratio_chart(limit.truth, ratios, title="Ratio of each state-action pair")
     return figure([chart], "The ratio at GradientDICE's limit, beside the truth where it is known.")
 
 
-def sweep_figure(sweep: Sweep, by: str) -> Picture:
-    """Every setting's score against the first number that the sweep varies."""
-    numeric = [
-        name
-        for name in sweep.varied()
-        if isinstance(sweep.runs[0].describe().get(name), int | float)
-    ]
-    name = "lr" if "lr" in numeric or not numeric else numeric[0]
-    at = np.array([run.describe()[name] for run in sweep])
-    scores = np.array([run.scores(by).mean() for run in sweep])
+def _plotted_setting(sweep: Sweep) -> str:
+    """Return the name of a numeric setting that the sweep varies, preferring the learning rate."""
+    settings = sweep.runs[0].describe()
+    numeric = [name for name in sweep.varied() if isinstance(settings.get(name), int | float)]
+    if "lr" in numeric or not numeric:
+        return "lr"
+    return numeric[0]
+
+
+def _setting_axis(name: str, values: np.ndarray) -> Axis:
+    """Return an axis for these values of a setting, with a margin on both sides."""
     label = {"lr": "learning rate", "lam": "λ", "gamma": "γ"}.get(name, name)
-    if at.min() > 0 and name != "gamma":
-        x = Axis(label, at.min() / 3, at.max() * 3, "log")
-    else:
-        x = Axis(label, -0.05 * (at.max() or 1), 1.05 * (at.max() or 1))
-    y = Axis(sweep.runs[0].truth.error_name, 1e-2, 100, "log").fitted(scores)
+    if values.min() > 0 and name != "gamma":
+        return Axis(label, values.min() / 3, values.max() * 3, "log")
+    largest = values.max() or 1
+    return Axis(label, -0.05 * largest, 1.05 * largest)
+
+
+def sweep_figure(sweep: Sweep, by: str) -> Picture:
+    """Return a figure of each run's mean score against one setting that the sweep varies."""
+    name = _plotted_setting(sweep)
+    values = np.array([run.describe()[name] for run in sweep])
+    scores = np.array([run.scores(by).mean() for run in sweep])
+    x = _setting_axis(name, values)
+    y = Axis(sweep.runs[0].truth.error_name, 1e-2, 100, "log").widened_to(scores)
+
     marks: list[Mark] = []
-    for method, title in {run.method: run.label for run in sweep}.items():
-        mine = np.array([run.method == method for run in sweep])
-        marks.append(Curve(title, at[mine], scores[mine], style_of(method).dots(8)))
-    if (lost := np.isinf(scores)).any():
-        marks.append(Curve("some seeds diverged", at[lost], [0.7 * y.high] * lost.sum(), CROSS))
+    labels = {run.method: run.label for run in sweep}
+    for method, label in labels.items():
+        is_method = np.array([run.method == method for run in sweep])
+        marks.append(Curve(label, values[is_method], scores[is_method], style_of(method).dots(8)))
+    diverged = np.isinf(scores)
+    if diverged.any():
+        heights = np.full(diverged.sum(), 0.7 * y.high)
+        marks.append(Curve("some seeds diverged", values[diverged], heights, CROSS))
+
     title = "Error averaged over the steps" if by == "auc" else "Final error"
-    return figure([Chart(title, x, y, marks)], f"{title} of each setting, against {label}.")
+    return figure([Chart(title, x, y, marks)], f"{title} of each setting, against {x.label}.")
