@@ -1,33 +1,39 @@
 """A Jupyter Server extension that saves each panel as the picture that it last showed.
 
-A live panel is a reference into its kernel, and reads "model not found" once that has gone. This
-module stands outside `labkit` so that the server does not load NumPy and numba.
+A live panel is only a reference to a widget in its kernel. Once that kernel has stopped, the panel
+reads "model not found". So each panel also sends a snapshot, which takes its place in the file.
+
+This module is outside `labkit` so that the server does not have to import NumPy and numba.
 """
 
 from typing import Any
 
-STILL = "labkit_still"  # in an output's metadata: a panel's widget, and the outputs that replace it
-WIDGET = "application/vnd.jupyter.widget-view+json"
+# In an output's metadata. It holds the id of a panel's "widget", and the "outputs" that replace it.
+SNAPSHOT_KEY = "labkit_still"
+WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
-def frozen(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A cell's outputs, with each panel's still in place of its widget."""
-    stills = [output.get("metadata", {}).get(STILL) for output in outputs]
-    widgets = {still["widget"] for still in stills if still}
-    kept = []
-    for output, still in zip(outputs, stills, strict=True):
-        if still:
-            kept += still["outputs"]
-        elif output.get("data", {}).get(WIDGET, {}).get("model_id") not in widgets:
-            kept.append(output)
-    return kept
+def with_snapshots(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return a cell's outputs, with each panel replaced by its snapshot."""
+    snapshots = [output.get("metadata", {}).get(SNAPSHOT_KEY) for output in outputs]
+    panel_ids = {snapshot["widget"] for snapshot in snapshots if snapshot}
+    saved = []
+    for output, snapshot in zip(outputs, snapshots, strict=True):
+        widget = output.get("data", {}).get(WIDGET_MIME_TYPE, {})
+        if snapshot:
+            saved += snapshot["outputs"]
+        elif widget.get("model_id") not in panel_ids:
+            saved.append(output)
+    return saved
 
 
-def freeze_panels(model: dict[str, Any], **_: Any) -> None:
-    if model.get("type") == "notebook":
-        for cell in model["content"].get("cells", ()):
-            if cell.get("outputs"):
-                cell["outputs"] = frozen(cell["outputs"])
+def replace_panels(model: dict[str, Any], **_: Any) -> None:
+    """Replace the panels of a notebook that is about to be saved. Other files are left alone."""
+    if model.get("type") != "notebook":
+        return
+    for cell in model["content"].get("cells", ()):
+        if cell.get("outputs"):
+            cell["outputs"] = with_snapshots(cell["outputs"])
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
@@ -35,4 +41,4 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
-    server.contents_manager.register_pre_save_hook(freeze_panels)
+    server.contents_manager.register_pre_save_hook(replace_panels)

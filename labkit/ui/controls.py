@@ -1,6 +1,9 @@
-"""The controls that panels share. Each is a function from a name and a first value to a widget."""
+"""Sliders, menus and other controls, and the set of them that one panel has.
 
-import contextlib
+A `Control` is not yet a widget. It is a function that makes one, from the name of an argument and
+its initial value. So one control, such as `GAMMA`, can be used by many panels.
+"""
+
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,173 +14,314 @@ import traitlets
 
 from labkit import methods
 from labkit._util import checks
+from labkit._util.display import format_value
 from labkit.methods import PAPER_METHODS, Method
 
 Control = Callable[[str, Any], Any]
+# From a panel's values, the default values of the controls that depend on them.
+Presets = Callable[[Any], Mapping[str, Any]]
+
+LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
+STEP_TOLERANCE = 1e-6  # a value this near to a slider's step, in steps, is on it but for rounding
+PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
+# What arguments are called in notes and legends. Any other is called by its own name.
+SETTING_LABELS = {
+    "gamma": "γ",
+    "lam": "λ",
+    "lr": "learning rate",
+    "critic_lr": "critic's rate",
+    "critic_speed": "critic's rate multiplier",
+    "best_rates": "best rate for each",
+    "by": "chosen by",
+}
 
 
-def _look(label: str) -> dict[str, Any]:
-    return {"description": label, "style": {"description_width": "104px"}}
+def _labelled(label: str) -> dict[str, Any]:
+    """Return the arguments that give a widget this label."""
+    return {"description": label, "style": {"description_width": LABEL_WIDTH}}
 
 
-def _on_a_step(position: float) -> bool:
-    """The browser moves any other first value to the nearest step, so those get `stops`."""
-    return abs(position - round(position)) < 1e-6
+def _is_whole(n_steps: float) -> bool:
+    return abs(n_steps - round(n_steps)) < STEP_TOLERANCE
+
+
+# Kinds of control
 
 
 def slider(label: str, low: float, high: float, step: float) -> Control:
+    """Return a slider from `low` to `high`."""
+
     def build(name: str, value: Any) -> Any:
         value = checks.number(name, value, low, high)
-        if not _on_a_step((value - low) / step):
-            return stops(label, np.arange(low, high + step / 2, step).round(9).tolist())(
-                name, value
-            )
-        readout = f".{math.ceil(-math.log10(step) - 1e-9)}f"
+        if not _is_whole((value - low) / step):  # the browser would move it to the nearest step
+            values = np.arange(low, high + step / 2, step).round(9)
+            return selection_slider(label, values.tolist())(name, value)
+        decimals = math.ceil(-math.log10(step) - STEP_TOLERANCE)
         return widgets.FloatSlider(
-            value, min=low, max=high, step=step, readout_format=readout, **_look(label)
+            value, min=low, max=high, step=step, readout_format=f".{decimals}f", **_labelled(label)
         )
 
     return build
 
 
-def whole(label: str, low: int, high: int) -> Control:
-    return lambda name, value: widgets.IntSlider(
-        checks.count(name, value, low, high), min=low, max=high, **_look(label)
-    )
+def int_slider(label: str, low: int, high: int) -> Control:
+    """Return a slider over the whole numbers from `low` to `high`."""
+
+    def build(name: str, value: Any) -> Any:
+        value = checks.count(name, value, low, high)
+        return widgets.IntSlider(value, min=low, max=high, **_labelled(label))
+
+    return build
 
 
-def rate(label: str, low: int, high: int, step: float = 0.5, base: int = 2) -> Control:
-    """A log-scale slider from base^low to base^high."""
+def log_slider(label: str, low: int, high: int, step: float = 0.5, base: int = 2) -> Control:
+    """Return a slider from `base ** low` to `base ** high`, whose exponent moves by `step`."""
 
     def build(name: str, value: Any) -> Any:
         value = checks.number(name, value, float(base) ** low, float(base) ** high)
-        if not _on_a_step((math.log(value, base) - low) / step):
-            return stops(label, (base ** np.arange(low, high + step / 2, step)).tolist())(
-                name, value
-            )
+        exponent = math.log(value, base)
+        if not _is_whole((exponent - low) / step):  # the browser would move it to the nearest step
+            values = base ** np.arange(low, high + step / 2, step)
+            return selection_slider(label, values.tolist())(name, value)
         return widgets.FloatLogSlider(
-            value, base=base, min=low, max=high, step=step, readout_format=".3", **_look(label)
+            value, base=base, min=low, max=high, step=step, readout_format=".3", **_labelled(label)
         )
 
     return build
 
 
-class Stops(widgets.SelectionSlider):
-    """A slider over listed values. A number typed beside it joins them."""
+def selection_slider(label: str, values: Sequence[float]) -> Control:
+    """Return a slider over a list of values. Unlike a log slider, it can include 0."""
+
+    def build(name: str, value: Any) -> Any:
+        value = checks.number(name, value, min(values), max(values))
+        return EditableSelectionSlider(label, values, value)
+
+    return build
+
+
+def menu(label: str, options: Sequence[str] | Mapping[str, str]) -> Control:
+    """Return a drop-down menu. `options` is a list of values, or maps each value to its text."""
+    texts = options if isinstance(options, Mapping) else {option: option for option in options}
+
+    def build(name: str, value: Any) -> Any:
+        value = checks.choice(name, value, texts)
+        entries = [(text, option) for option, text in texts.items()]
+        return widgets.Dropdown(options=entries, value=value, **_labelled(label))
+
+    return build
+
+
+def switch(label: str, tooltip: str = "") -> Control:
+    """Return a button that is either on or off."""
+
+    def build(name: str, value: Any) -> Any:
+        return widgets.ToggleButton(bool(value), description=label, tooltip=tooltip)
+
+    return build
+
+
+# Widgets that ipywidgets does not have
+
+
+def _readout(value: float) -> str:
+    return f"{value:.3g}"
+
+
+class EditableSelectionSlider(widgets.SelectionSlider):
+    """A slider over a list of values. A number typed in its readout is added to the list."""
 
     value: float
     options: Sequence[tuple[str, float]]
 
     def __init__(self, label: str, values: Sequence[float], value: float) -> None:
         self._listed = values
-        # Its own readout can be typed into, but the front end never passes that on.
-        super().__init__(options=self._with(value), value=value, readout=False, **_look(label))
+        # The built-in readout can be typed in, but the browser never sends what was typed.
+        options = self._options_with(value)
+        super().__init__(options=options, value=value, readout=False, **_labelled(label))
         self.readout_box = widgets.Text(continuous_update=False, tooltip=label)
-        self._echo()
-        self.readout_box.observe(self._typed, "value")
-        self.observe(self._echo, "value")
-
-    def _with(self, *extra: float) -> list[tuple[str, float]]:
-        return [(f"{each:.3g}", float(each)) for each in sorted({*self._listed, *extra})]
-
-    def _echo(self, _: Any = None) -> None:
-        self.readout_box.value = f"{self.value:.3g}"
-
-    def _typed(self, change: Any) -> None:
-        with contextlib.suppress(ValueError):
-            if change.new != f"{self.value:.3g}" and math.isfinite(typed := float(change.new)):
-                typed = min(max(float(f"{typed:.3g}"), min(self._listed)), max(self._listed))
-                self.options = self._with(typed, *(value for _, value in self.options))
-                self.value = typed
-        self._echo()
+        self._update_readout()
+        self.readout_box.observe(self._on_typed, "value")
+        self.observe(self._update_readout, "value")
 
     def with_readout(self) -> Any:
-        return widgets.HBox([self, self.readout_box]).add_class("lk-stops")
+        """Return a widget that shows the slider and its readout side by side."""
+        return widgets.HBox([self, self.readout_box]).add_class("lk-selection")
 
+    def _options_with(self, *extra_values: float) -> list[tuple[str, float]]:
+        values = sorted({*self._listed, *extra_values})
+        return [(_readout(value), float(value)) for value in values]
 
-def stops(label: str, values: Sequence[float]) -> Control:
-    """A slider over listed values, for ranges that hold both 0 and several powers of ten."""
-    low, high = min(values), max(values)
-    return lambda name, value: Stops(label, values, checks.number(name, value, low, high))
+    def _update_readout(self, _change: Any = None) -> None:
+        self.readout_box.value = _readout(self.value)
 
-
-def menu(label: str, options: Sequence[str] | Mapping[str, str]) -> Control:
-    """A choice of names, which a mapping can give other words to show."""
-    shown = options if isinstance(options, Mapping) else {name: name for name in options}
-    return lambda name, value: widgets.Dropdown(
-        options=[(words, key) for key, words in shown.items()],
-        value=checks.choice(name, value, shown),
-        **_look(label),
-    )
-
-
-def switch(label: str, tooltip: str = "") -> Control:
-    return lambda name, value: widgets.ToggleButton(bool(value), description=label, tooltip=tooltip)
+    def _on_typed(self, change: Any) -> None:
+        try:
+            typed = float(change.new)
+        except ValueError:
+            typed = math.nan
+        if change.new != _readout(self.value) and math.isfinite(typed):
+            rounded = float(_readout(typed))  # so that the value used is the value shown
+            new_value = min(max(rounded, min(self._listed)), max(self._listed))
+            old_values = [value for _, value in self.options]
+            self.options = self._options_with(new_value, *old_values)
+            self.value = new_value
+        self._update_readout()
 
 
 class Player(widgets.HBox):
-    """A slider over an episode's steps, with a play button."""
+    """A slider over the steps of an episode, from 0 to `last`, with a play button."""
 
     value = traitlets.Int()
 
     def __init__(self, name: str, value: Any, last: int) -> None:
-        position = whole("step t", 0, last)(name, value)
-        self._play = widgets.Play(position.value, max=last, interval=120, show_repeat=False)
-        super().__init__([position, self._play])
+        step_slider = int_slider("step t", 0, last)(name, value)
+        self._play = widgets.Play(
+            step_slider.value, max=last, interval=PLAYER_INTERVAL, show_repeat=False
+        )
+        super().__init__([step_slider, self._play])
         self.add_class("lk-controls")
-        traitlets.link((position, "value"), (self, "value"))
-        traitlets.dlink((position, "value"), (self._play, "value"))
-        self._play.observe(self._tick, "value")
+        traitlets.link((step_slider, "value"), (self, "value"))
+        traitlets.dlink((step_slider, "value"), (self._play, "value"))
+        self._play.observe(self._on_tick, "value")
 
-    def _tick(self, change: Any) -> None:
-        """The browser keeps the time, so a step can still be on its way after a pause."""
+    def pause(self) -> None:
+        """Stop playing."""
+        self._play.playing = False
+
+    def _on_tick(self, change: Any) -> None:
+        # The timer runs in the browser, so a tick can arrive after a pause. It is then undone.
         rewound_or_ended = change.new in (0, self._play.max)
         if self._play.playing or rewound_or_ended:
             self.value = change.new
         self._play.value = self.value
 
-    def pause(self) -> None:
-        self._play.playing = False
 
+class MethodCheckboxes(widgets.HBox):
+    """A checkbox for each of the paper's three methods, and for any other in the initial value.
 
-class MethodBoxes(widgets.HBox):
-    """A checkbox for each of the three methods, and for any other among the first value."""
+    Its value is a tuple of the selected methods. A built-in method appears there by name.
+    """
 
     value = traitlets.Tuple()
 
     def __init__(self, name: str, value: Any) -> None:
-        given = [value] if isinstance(value, str | Method) or callable(value) else value
-        chosen = methods.find_all(given)
-        offered = dict.fromkeys([*map(methods.find, PAPER_METHODS), *chosen])
-        self._boxes = {
-            method.name if method in methods.METHODS.values() else method: widgets.Checkbox(
-                method in chosen, description=method.label, indent=False, layout={"width": "auto"}
+        is_one_method = isinstance(value, str | Method) or callable(value)
+        selected = methods.find_all([value] if is_one_method else value)
+        self._checkboxes = {}
+        for method in dict.fromkeys(methods.find_all(PAPER_METHODS) + selected):
+            key = method.name if method in methods.METHODS.values() else method
+            self._checkboxes[key] = widgets.Checkbox(
+                method in selected, description=method.label, indent=False, layout={"width": "auto"}
             )
-            for method in offered
-        }
-        super().__init__(list(self._boxes.values()), layout={"flex_flow": "row wrap"})
+        super().__init__(list(self._checkboxes.values()), layout={"flex_flow": "row wrap"})
         self.add_class("lk-methods")
-        self._read()
-        self.observe(self._write, "value")
-        for box in self._boxes.values():
-            box.observe(self._read, "value")
+        self._update_value()
+        self.observe(self._update_checkboxes, "value")
+        for checkbox in self._checkboxes.values():
+            checkbox.observe(self._update_value, "value")
 
-    def _read(self, _: Any = None) -> None:
-        self.value = tuple(method for method, box in self._boxes.items() if box.value)
+    def _update_value(self, _change: Any = None) -> None:
+        self.value = tuple(key for key, checkbox in self._checkboxes.items() if checkbox.value)
 
-    def _write(self, change: Any) -> None:
-        for method, box in self._boxes.items():
-            box.value = method in change.new
+    def _update_checkboxes(self, change: Any) -> None:
+        for key, checkbox in self._checkboxes.items():
+            checkbox.value = key in change.new
 
 
-GAMMA = slider("γ discount", 0, 1, 0.01)
-LAMBDA = slider("λ normalising", 0, 4, 0.1)
-LEARNING_RATE = rate("learning rate", -12, 0)
-DECAY = slider("decay", 0, 1, 0.05)
-RIDGE = stops(
-    "ξ ridge", [0, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
+# The controls that several panels use
+
+GAMMA = slider("discount γ", 0, 1, step=0.01)
+LAMBDA = slider("penalty λ", 0, 4, step=0.1)
+LEARNING_RATE = log_slider("learning rate", -12, 0)
+DECAY = slider("decay", 0, 1, step=0.05)
+RIDGE = selection_slider(
+    "ridge ξ", [0, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 )
 FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))
 METHOD = menu("method", {name: methods.METHODS[name].label for name in PAPER_METHODS})
-CRITERION = menu("judge by", {"auc": "area under the curve", "final": "final error"})
+CRITERION = menu("choose by", {"auc": "area under the curve", "final": "final error"})
+
+
+# One panel's controls
+
+
+class ControlSet:
+    """The arguments of one panel: a widget for each that has a control, and the others as given."""
+
+    def __init__(
+        self, controls: Mapping[str, Control], arguments: Mapping[str, Any], presets: Presets | None
+    ) -> None:
+        self._presets = presets or (lambda _values: {})
+        self._fixed = {name: value for name, value in arguments.items() if name not in controls}
+
+        # The given values are checked first, by building their widgets, as `presets` reads them.
+        given = {name: value for name, value in arguments.items() if value is not None}
+        built = {}
+        for name, build in controls.items():
+            if name in given:
+                built[name] = build(name, given[name])
+                given[name] = built[name].value
+        self._preset_values = self._presets(given)
+        for name, build in controls.items():
+            if name not in built:
+                built[name] = build(name, self._preset_values.get(name))
+
+        self.widgets = {name: built[name] for name in controls}
+        self.initial_values = self.values
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The current value of every argument."""
+        return self._fixed | {name: widget.value for name, widget in self.widgets.items()}
+
+    def observe(self, callback: Callable[[], None]) -> None:
+        """Call `callback` after any control changes."""
+
+        def on_change(_change: Any) -> None:
+            self._apply_presets()
+            callback()
+
+        for widget in self.widgets.values():
+            widget.observe(on_change, "value")
+
+    def pause_players(self) -> None:
+        """Stop any control that moves by itself."""
+        for widget in self.widgets.values():
+            if isinstance(widget, Player):
+                widget.pause()
+
+    def reset(self) -> None:
+        """Put every control back to its initial value."""
+        self.pause_players()
+        for _ in range(2):  # resetting a menu can apply presets to a slider that was already reset
+            for name, widget in self.widgets.items():
+                widget.value = self.initial_values[name]
+
+    def _apply_presets(self) -> None:
+        preset_values = self._presets(self.values)
+        if preset_values != self._preset_values:
+            self._preset_values = preset_values
+            for name, value in preset_values.items():
+                self.widgets[name].value = value
+
+
+def plain_value(value: Any) -> Any:
+    """Return a control's value as a number or as text. A tuple of methods becomes their labels."""
+    if isinstance(value, tuple | list):
+        return " + ".join(methods.find(method).label for method in value) or "none"
+    return value
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    """Return controls' values as text, such as "γ = 0.5, best rate for each = off"."""
+    parts = []
+    for name, value in values.items():
+        label = SETTING_LABELS.get(name, name.replace("_", " "))
+        if isinstance(value, bool):
+            text = "on" if value else "off"
+        else:
+            text = format_value(plain_value(value))
+        parts.append(f"{label} = {text}")
+    return ", ".join(parts)

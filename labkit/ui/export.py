@@ -1,4 +1,4 @@
-"""From a panel to a paper: its figure, and its data as a tidy table."""
+"""Saving a panel: its figure as an image, or its data as a CSV file with a row for each point."""
 
 import csv
 import math
@@ -10,52 +10,70 @@ import numpy as np
 
 from labkit._util import checks, files
 from labkit.plots.charts import figure
-from labkit.ui.frames import Drawn
-from labkit.ui.pins import with_pins
-from labkit.ui.settings import plain
+from labkit.ui.controls import plain_value
+from labkit.ui.frames import ComputedFrame, with_pins
 
-KINDS = (".svg", ".pdf", ".png", ".csv")
-COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would take it for a formula
-    return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def _rows(drawn: Drawn, controls: Collection[str]) -> Iterator[dict[str, Any]]:
-    """A row for each point, in the data's own terms, with the settings that gave it."""
-    settings = {name: plain(drawn.values[name]) for name in controls}
-    for chart in drawn.frame.charts:
-        for label, columns in chart.tables():
-            used = settings | dict(drawn.frame.overrides.get(label, {}))
-            lists = (each.ravel().tolist() for each in np.broadcast_arrays(*columns.values()))
-            for point in zip(*lists, strict=True):
-                yield used | dict(zip(columns, point, strict=True))
-
-
-def _write_table(drawn: Sequence[Drawn], controls: Collection[str], path: Path) -> None:
-    """`drawn` is the present setting, then any pinned ones."""
-    rows = [
-        row | ({"pin": number} if number else {})
-        for number, each in enumerate(drawn)
-        for row in _rows(each, controls)
-    ]
-    others = dict.fromkeys(name for row in rows for name in row if name not in controls)
-    # The byte-order mark is what makes a spreadsheet read the Greek letters as UTF-8.
-    with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys([*COLUMNS, *others, *controls])))
-        writer.writeheader()
-        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+FILE_ENDINGS = (".svg", ".pdf", ".png", ".csv")
+FIRST_COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
+FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs text that begins with one of these
 
 
 def save(
-    present: Drawn, pins: Sequence[Drawn], controls: Collection[str], about: str, path: Path
+    path: Path,
+    current: ComputedFrame,
+    pins: Sequence[ComputedFrame],
+    control_names: Collection[str],
+    description: str,
 ) -> None:
-    kind = checks.choice("file ending", path.suffix, KINDS)
-    with files.replacing(path) as scratch:
-        if kind == ".csv":
-            _write_table([present, *pins], controls, scratch)
+    """Write the current frame and the pinned ones, in the format that the path's ending names."""
+    ending = checks.choice("file ending", path.suffix, FILE_ENDINGS)
+    with files.replacing(path) as temporary:
+        if ending == ".csv":
+            _write_csv(temporary, current, pins, control_names)
         else:
-            figure(with_pins(present, pins).charts, about).savefig(scratch, format=kind[1:])
+            picture = figure(with_pins(current, pins).charts, description)
+            picture.savefig(temporary, format=ending.removeprefix("."))
+
+
+def _write_csv(
+    path: Path,
+    current: ComputedFrame,
+    pins: Sequence[ComputedFrame],
+    control_names: Collection[str],
+) -> None:
+    rows = list(_rows(current, control_names))
+    for number, pin in enumerate(pins, start=1):
+        rows += [row | {"pin": number} for row in _rows(pin, control_names)]
+
+    columns = list(FIRST_COLUMNS)
+    for row in rows:
+        columns += [name for name in row if name not in columns and name not in control_names]
+    columns += [name for name in control_names if name not in columns]
+
+    # "utf-8-sig" adds a byte-order mark, which a spreadsheet needs to read the Greek letters.
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({name: _cell(value) for name, value in row.items()})
+
+
+def _rows(computed: ComputedFrame, control_names: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Yield a row for each point of each series, with the settings that gave it."""
+    settings = {name: plain_value(computed.values[name]) for name in control_names}
+    for chart in computed.frame.charts:
+        for label, columns in chart.tables():
+            series_settings = settings | dict(computed.frame.overrides.get(label, {}))
+            arrays = np.broadcast_arrays(*columns.values())
+            lists = [array.ravel().tolist() for array in arrays]
+            for point in zip(*lists, strict=True):
+                yield series_settings | dict(zip(columns, point, strict=True))
+
+
+def _cell(value: Any) -> Any:
+    """Return the value as it is written: NaN is left empty, and text can never be a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
+        return f"'{value}"
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value

@@ -1,65 +1,188 @@
-"""Where a panel's parts stand: controls, then buttons, then the picture and its words."""
+"""The visible parts of a panel, and their order: the controls, the toolbar, then the viewer."""
 
+import base64
 import html
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
+from ipywidgets.widgets.trait_types import CByteMemoryView
 
-from labkit.ui.controls import Stops
-from labkit.ui.screen import Screen
+from labkit.plots.charts import png_metadata
+from labkit.ui import rendering
+from labkit.ui.controls import EditableSelectionSlider
+from labkit.ui.frames import Frame
+from labkit.ui.scheduler import State
 
+Action = Callable[[], str | None]  # what a button does. It may return a message for the user
+
+SAVED_NOTICE = "This is a saved picture. Run the cell to use the controls."
 _CSS = Path(__file__).with_name("panel.css").read_text(encoding="utf-8")
 
 
 class Toolbar:
-    """A button for each action, and beneath them what the last one said and the panel's code."""
+    """A button for each action. Below them are the last action's message and the panel's code."""
 
-    def __init__(
-        self, actions: Mapping[str, Callable[[], str | None]], code: Callable[[], str]
-    ) -> None:
-        self._actions, self._code = actions, code
+    def __init__(self, actions: Mapping[str, Action], get_code: Callable[[], str]) -> None:
+        self._actions = actions
+        self._get_code = get_code
+        self._message = ""
+        self.text = widgets.HTML()
         self.buttons = {label: widgets.Button(description=label) for label in actions}
         for button in self.buttons.values():
-            button.on_click(self._act)
+            button.on_click(self._on_click)
         self.show_code = widgets.ToggleButton(
-            description="Show code", tooltip="The calls that give this picture"
+            description="Show code", tooltip="Show the Python code that gives this picture"
         )
-        self.show_code.observe(lambda _: self.write(), "value")
-        self.words, self._message = widgets.HTML(), ""
+        self.show_code.observe(lambda _change: self.update_text(), "value")
 
-    def _act(self, button: Any) -> None:
-        try:
-            self._message = self._actions[button.description]() or ""
-        except Exception as error:  # ipywidgets would send it to a log that nobody reads
-            self._message = f"{button.description} failed. {type(error).__name__}: {error}"
-        self.write()
+    def set_visible(self, label: str, visible: bool) -> None:
+        """Show or hide the button with this label."""
+        self.buttons[label].layout.display = None if visible else "none"
 
-    def offer(self, label: str, offered: bool) -> None:
-        self.buttons[label].layout.display = None if offered else "none"
-
-    def clear(self) -> None:
+    def clear_message(self) -> None:
+        """Leave the last action's message out of the next `update_text`."""
         self._message = ""
 
-    def write(self) -> None:
-        code = f"<pre>{html.escape(self._code())}</pre>" if self.show_code.value else ""
-        said = f'<div role="status">{html.escape(self._message)}</div>' if self._message else ""
-        self.words.value = said + code
+    def update_text(self) -> None:
+        """Show any message, and the code if "Show code" is on."""
+        markup = ""
+        if self._message:
+            markup += f'<div role="status">{html.escape(self._message)}</div>'
+        if self.show_code.value:
+            markup += f"<pre>{html.escape(self._get_code())}</pre>"
+        self.text.value = markup
+
+    def _on_click(self, button: Any) -> None:
+        action = self._actions[button.description]
+        try:
+            self._message = action() or ""
+        except Exception as error:  # ipywidgets would only write it to a log that is not shown
+            self._message = f"{button.description} failed. {type(error).__name__}: {error}"
+        self.update_text()
 
 
-def arrange(controls: Iterable[Any], toolbar: Toolbar, screen: Screen, streams: bool) -> list[Any]:
-    switches = [each for each in controls if isinstance(each, widgets.ToggleButton)]
-    others = [
-        c.with_readout() if isinstance(c, Stops) else c for c in controls if c not in switches
-    ]
-    reset, *buttons = toolbar.buttons.values()
-    row = [reset, *switches, *buttons, toolbar.show_code, *[screen.progress] * streams]
+def _data_url(png: bytes, _widget: Any) -> memoryview:
+    return memoryview(b"data:image/png;base64," + base64.b64encode(png))
+
+
+class _Image(widgets.Image):
+    """An image that is sent as a data URL, which a browser shows sooner than ipywidgets' blob."""
+
+    value = CByteMemoryView().tag(sync=True, to_json=_data_url)
+    format = traitlets.Unicode("png").tag(sync=True, to_json=lambda *_: "url")
+    # A screen reader needs the image's tooltip, which the browser sets only if this is empty.
+    description = traitlets.Unicode("").tag(sync=True)
+
+
+def _status_html(headline: str, notes: Sequence[str]) -> str:
+    notes_html = html.escape(" ".join(notes)).replace("\n", "<br>")
+    return f'<div role="status"><b>{html.escape(headline)}</b><br>{notes_html}</div>'
+
+
+def _notebook_output(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
+    return {"output_type": "display_data", "data": data, "metadata": metadata}
+
+
+class Viewer:
+    """The widgets that show a frame: its picture, the status text below it, and its progress."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description  # of the picture, for users who cannot see it
+        self.headline = ""
+        self.has_picture = False
+        self.picture = _Image(tooltip=description)
+        self.status = widgets.HTML()
+        self.activity = widgets.HTML()  # says "computing…" or "stopped"
+        self.progress = widgets.FloatProgress(max=1)
+        self._heartbeats = itertools.count()
+
+    def show_frame(self, frame: Frame) -> None:
+        """Draw the frame, and show its text and its progress."""
+        self.picture.value = rendering.render(frame.charts)
+        self.show_text(frame.headline, frame.notes)
+        self.progress.value = frame.progress
+
+    def show_text(self, headline: str, notes: Sequence[str]) -> None:
+        """Show this text below the picture."""
+        self._set_status(headline, _status_html(headline, notes), has_picture=True)
+
+    def show_error(self, message: str) -> None:
+        """Show this message and hide the picture, which no longer matches the controls."""
+        markup = f'<div class="lk-error" role="alert">{html.escape(message)}</div>'
+        self._set_status(message, markup, has_picture=False)
+
+    def show_state(self, state: State) -> None:
+        """Show whether the panel is computing or has been stopped."""
+        if state == "working":
+            # The stylesheet hides this unless it keeps changing, so a dead kernel is noticed.
+            heartbeat = next(self._heartbeats)
+            markup = f'<span class="lk-busy" data-heartbeat="{heartbeat}">computing…</span>'
+            self.activity.value = markup
+        elif state == "stopped":
+            self.activity.value = "stopped"
+        else:
+            self.activity.value = ""
+
+    def mime_bundle(self, headline: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the data and metadata of an output that holds the picture and this headline."""
+        data = {"text/plain": headline}
+        if self.has_picture:
+            data["image/png"] = base64.b64encode(self.picture.value).decode()
+        return data, png_metadata(f"{self.description} {headline}")
+
+    def static_outputs(self, frame: Frame, settings: str) -> list[dict[str, Any]]:
+        """Return notebook outputs that show this frame and these settings without a kernel."""
+        outputs = []
+        if self.has_picture:
+            headline = frame.final_headline
+            notes = frame.notes
+            outputs.append(_notebook_output(*self.mime_bundle(headline)))
+        else:
+            headline = self.headline
+            notes = ()
+        footer = f"<p>{html.escape(settings)}<br><i>{SAVED_NOTICE}</i></p>"
+        text = {
+            "text/html": _status_html(headline, notes) + footer,
+            "text/plain": f"{headline}\n{settings}\n{SAVED_NOTICE}",
+        }
+        outputs.append(_notebook_output(text, metadata={}))
+        return outputs
+
+    def _set_status(self, headline: str, markup: str, has_picture: bool) -> None:
+        self.headline = headline
+        self.status.value = markup
+        self.has_picture = has_picture
+        self.picture.layout.visibility = None if has_picture else "hidden"
+
+
+def arrange(
+    controls: Iterable[Any], toolbar: Toolbar, viewer: Viewer, show_progress: bool
+) -> list[Any]:
+    """Return a panel's rows of widgets, from top to bottom."""
+    control_row = []
+    switches = []  # these look like buttons, so they go in the buttons' row
+    for control in controls:
+        if isinstance(control, widgets.ToggleButton):
+            switches.append(control)
+        elif isinstance(control, EditableSelectionSlider):
+            control_row.append(control.with_readout())
+        else:
+            control_row.append(control)
+
+    reset, *other_buttons = toolbar.buttons.values()
+    button_row = [reset, *switches, *other_buttons, toolbar.show_code]
+    if show_progress:
+        button_row.append(viewer.progress)
+    button_row.append(viewer.activity)
     return [
-        widgets.HBox(others).add_class("lk-controls"),
-        widgets.HBox([*row, screen.activity]).add_class("lk-buttons"),
-        toolbar.words,
-        screen.picture,
-        screen.status,
+        widgets.HBox(control_row).add_class("lk-controls"),
+        widgets.HBox(button_row).add_class("lk-buttons"),
+        toolbar.text,
+        viewer.picture,
+        viewer.status,
         widgets.HTML(f"<style>{_CSS}</style>", layout={"display": "none"}),
     ]

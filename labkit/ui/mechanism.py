@@ -1,12 +1,18 @@
-"""The one panel mechanism: controls above a picture that always ends up matching them.
+"""The panel mechanism: controls above a picture that always ends up matching them.
 
-`Panel` joins the parts: settings.py reads the controls, scheduler.py computes in the background,
-screen.py shows the result, layout.py places it all, and export.py and code.py take it away.
+To write a panel, decorate a function with `panel_of`, as `panels/boyan.py` does. When a control
+moves, this happens:
+
+1. `scheduler` cancels any older work, and calls the function on a background thread.
+2. The function gets the values of the `controls`, and returns a `Frame` (see `frames`).
+3. `rendering` turns the frame's charts into a PNG, and the widgets in `layout` show it.
+
+`export` and `show_code` serve the Save and Show code buttons. `jupyter` handles interrupts, and
+the snapshot that a saved notebook keeps.
 """
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -18,203 +24,13 @@ from IPython.display import display
 
 from labkit._util.display import Printable, unattended
 from labkit._util.tracebacks import describe_error
-from labkit.ui import code, export, frames, kernel
-from labkit.ui.controls import Control
-from labkit.ui.frames import Drawn, Frame
-from labkit.ui.layout import Toolbar, arrange
-from labkit.ui.pins import MOST_PINS, with_pins
+from labkit.ui import export, frames, jupyter, show_code
+from labkit.ui.controls import Control, ControlSet, Presets, describe_values
+from labkit.ui.frames import MAX_PINS, ComputedFrame, Frame
+from labkit.ui.layout import Action, Toolbar, Viewer, arrange
 from labkit.ui.scheduler import Scheduler, State
-from labkit.ui.screen import Screen
-from labkit.ui.settings import Presets, Settings, in_words
 
 P = ParamSpec("P")
-
-
-class Panel(Printable, widgets.VBox):
-    """A live picture. `controls` maps each argument's name to its widget."""
-
-    _all: ClassVar[WeakSet["Panel"]] = WeakSet()
-
-    def __init__(
-        self,
-        view: Callable[..., Frame | Iterable[Frame]],
-        settings: Settings,
-        pinned: Sequence[Mapping[str, Any]] | None,
-        streams: bool,
-    ) -> None:
-        self.view, self._settings, self._streams = view, settings, streams
-        self._screen = Screen(" ".join((inspect.getdoc(view) or "").split("\n\n")[0].split()))
-        self._scheduler = Scheduler(self._draw, self._report, self._fail)
-        self._toolbar = Toolbar(self._actions(pinned), self._code)
-        self._still = kernel.Still(self._as_saved)
-        self._pinned = [dict(pin) for pin in pinned or ()]
-        self._pins: list[Drawn] = []
-        self.controls = settings.controls
-        self.picture, self.status = self._screen.picture, self._screen.status
-        parts = arrange(self.controls.values(), self._toolbar, self._screen, streams)
-        super().__init__(parts, _view_count=0)  # the front end keeps count only if asked
-        self.add_class("lk-panel")
-        self._open()
-
-    def _actions(self, pinned: Any) -> dict[str, Callable[[], str | None]]:
-        actions: dict[str, Callable[[], str | None]] = {"Reset": self.reset}
-        if pinned is not None:
-            actions["Pin curves"] = self.pin
-        actions |= {"Stop": self.stop, "Resume": self.resume}
-        for kind in ("svg", "pdf", "csv"):
-            actions[f"Save {kind.upper()}"] = functools.partial(self._save_beside, kind)
-        return actions
-
-    def _open(self) -> None:
-        for other in list(self._all):  # running its cell again must not leave the old one training
-            if self._streams and other.view is self.view:
-                other.stop()
-        steps = self._draw()
-        self._report("done")
-        if self._streams and not unattended():
-            next(steps, None)
-            self._scheduler.restart()
-        else:
-            list(steps)
-        self._all.add(self)
-        self._settings.observe(self._changed)
-        self.observe(self._views_changed, "_view_count")
-
-    @property
-    def values(self) -> dict[str, Any]:
-        return self._settings.values
-
-    def _changed(self) -> None:
-        self._toolbar.clear()
-        self._scheduler.restart()
-
-    def _views_changed(self, change: Any) -> None:
-        if change.new == 0:  # its output was cleared, or its cell deleted
-            self.halt()
-
-    def _computed(self, pin: Mapping[str, Any]) -> Drawn:
-        values = {**self._settings.first, **pin}
-        for drawn in self._pins:
-            if drawn.values == values:
-                return drawn
-        *_, last = frames.each(self.view(**values))
-        return Drawn(values, last)
-
-    def _draw(self) -> Iterator[None]:
-        """Show each frame of the present setting, with a pause after all but the last."""
-        values, pins = self.values, [self._computed(pin) for pin in self._pinned]
-        for frame in frames.each(self.view(**values)):
-            self._screen.show(shown := with_pins(Drawn(values, frame), pins))
-            self.frame, self._drawn, self._pins = shown, Drawn(values, frame), pins
-            self._toolbar.write()
-            if frame.progress < 1:
-                self._still.update()
-                yield
-
-    def _report(self, state: State) -> None:
-        if state == "stopped" and self._drawn.values == self.values:
-            self._screen.say(self.frame.at_rest, self.frame.notes)
-        elif state == "stopped":
-            self._screen.blank("Stopped before this setting was drawn. Press Resume.")
-        self._screen.report(state)
-        self._toolbar.offer("Stop", self._streams and state != "stopped")
-        self._toolbar.offer("Resume", state == "stopped")
-        if state in ("done", "stopped"):
-            self._still.update()
-
-    def _fail(self, error: BaseException) -> None:
-        self._screen.blank(f"This setting could not be drawn. {describe_error(error)}")
-
-    def wait(self) -> "Panel":
-        """Return once the picture matches the controls."""
-        self._scheduler.wait()
-        return self
-
-    def halt(self) -> None:
-        """`stop`, without waiting for the work to end."""
-        self._settings.hold_still()
-        self._scheduler.halt()
-
-    @classmethod
-    def halt_all(cls) -> None:
-        for panel in list(cls._all):
-            panel.halt()
-
-    def stop(self) -> None:
-        """Stop the work in hand, and keep the picture if it is that of the controls."""
-        self.halt()
-        self.wait()
-
-    def resume(self) -> None:
-        """Go on with the work that was stopped."""
-        self._scheduler.resume()
-
-    def reset(self) -> None:
-        """Put the controls back to their first values, and clear the pins."""
-        self._pinned = []
-        self._settings.reset()
-        self._changed()
-
-    def pin(self) -> str | None:
-        """Keep the present setting's curves as ghosts to compare against."""
-        pinned = [*self._pinned, self.values]
-        self._pinned = pinned[-MOST_PINS:]
-        self._changed()
-        full = f"There is room for {MOST_PINS} pins, so the oldest was dropped."
-        return full if len(pinned) > MOST_PINS else None
-
-    def _settle(self) -> None:
-        if not self._streams:
-            self.wait()
-        if not self._screen.has_picture:
-            raise ValueError(f"the present setting has no picture ({self._screen.headline})")
-
-    @property
-    def code(self) -> str:
-        """Python that rebuilds the panel as it stands, after any calls that give its numbers."""
-        self._settle()
-        return self._code()
-
-    def _code(self) -> str:
-        pinned = {"pinned": [pin.values for pin in self._pins]} if self._pins else {}
-        again = code.call(f"lk.ui.{self.view.__name__}", **self._drawn.values, **pinned)
-        return code.script(self.frame.code, again)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the figure (.svg, .pdf or .png), or its data and settings (.csv)."""
-        self._settle()
-        about = self._screen.about
-        export.save(self._drawn, self._pins, self.controls, about, Path(path).expanduser())
-
-    def _save_beside(self, kind: str) -> str:
-        names = (Path(f"{self.view.__name__}-{n}.{kind}") for n in itertools.count(1))
-        self.save(path := next(name for name in names if not name.exists()))
-        return f"Saved {path.resolve()}"
-
-    def _as_saved(self) -> dict[str, Any]:
-        values = self._drawn.values if self._screen.has_picture else self.values
-        settings = in_words({name: values[name] for name in self.controls})
-        outputs = self._screen.outputs(self.frame, f"Settings: {settings}.")
-        return {"widget": self.model_id, "outputs": outputs}
-
-    def __repr__(self) -> str:
-        return self._screen.headline
-
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The live widget, and for readers without a kernel its picture and headline."""
-        if not self._streams:
-            self.wait()
-        data, metadata = self._screen.bundle(repr(self))
-        return super()._repr_mimebundle_(**options) | data, metadata
-
-    def _ipython_display_(self) -> None:
-        data, metadata = self._repr_mimebundle_()
-        display(data, metadata=metadata, raw=True)
-        if not unattended():
-            self._still.display()
-
-
-kernel.on_interrupt(Panel.halt_all)
 
 
 def panel_of(
@@ -223,30 +39,279 @@ def panel_of(
     streams: bool = False,
     presets: Presets | None = None,
     **controls: Control,
-) -> Callable[[Callable[P, Frame | Iterable[Frame]]], Callable[P, Panel]]:
-    """Turn a function from settings to a frame, or to several in turn, into a panel.
+) -> Callable[[Callable[P, Frame | Iterable[Frame]]], Callable[P, "Panel"]]:
+    """Return a decorator that turns a function into a panel.
 
-    The first paragraph of its docstring describes the picture to those who cannot see it.
-    With `pins`, the panel also takes `pinned`, a list of settings to show as ghosts.
-    With `streams`, it shows its first frame at once and has a Stop button.
-    `presets` fills in the controls left as None, and sets them again if its answer changes.
+    The function takes settings and returns a `Frame`, or yields several in turn. It runs on a
+    background thread, so it must not print or use pyplot. The first paragraph of its docstring
+    describes the picture for users who cannot see it.
+
+    - `controls` gives a control for each argument that the user can change.
+    - `pins` adds a "Pin curves" button, and an argument `pinned` that lists settings to pin.
+    - `streams` is for long work. The panel opens on its first frame, and has a Stop button.
+    - `presets` maps the panel's values to defaults for some of its controls. They replace arguments
+      that are None, and the controls move to them again whenever they change.
     """
 
-    def decorate(view: Callable[P, Frame | Iterable[Frame]]) -> Callable[P, Panel]:
-        @functools.wraps(view)
-        def build(*args: P.args, **kwargs: P.kwargs) -> Panel:
+    def decorate(function: Callable[P, Frame | Iterable[Frame]]) -> Callable[P, "Panel"]:
+        @functools.wraps(function)
+        def open_panel(*args: P.args, **kwargs: P.kwargs) -> "Panel":
             pinned: Any = kwargs.pop("pinned", ()) if pins else None
-            signature = inspect.signature(view)
-            if unknown := kwargs.keys() - signature.parameters.keys():
-                known = ", ".join(signature.parameters)
-                raise TypeError(f"{view.__name__} has no control {min(unknown)!r}: it has {known}")
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            settings = Settings(controls, bound.arguments, presets)
-            return Panel(
-                view, settings, [pinned] if isinstance(pinned, Mapping) else pinned, streams
-            )
+            if isinstance(pinned, Mapping):
+                pinned = [pinned]
+            control_set = ControlSet(controls, _bind(function, args, kwargs), presets)
+            return Panel(function, control_set, pinned, streams)
 
-        return build
+        return open_panel
 
     return decorate
+
+
+def _bind(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return every argument of this call by name, including the defaults."""
+    signature = inspect.signature(function)
+    unknown = kwargs.keys() - signature.parameters.keys()
+    if unknown:
+        known = ", ".join(signature.parameters)
+        raise TypeError(f"{function.__name__} has no control {min(unknown)!r}: it has {known}")
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _first_paragraph(function: Callable[..., Any]) -> str:
+    """Return the first paragraph of the function's docstring, on one line."""
+    docstring = inspect.getdoc(function) or ""
+    paragraph = docstring.split("\n\n")[0]
+    return " ".join(paragraph.split())
+
+
+class Panel(Printable, widgets.VBox):
+    """A picture that follows its controls. `controls` maps each argument's name to its widget."""
+
+    _instances: ClassVar[WeakSet["Panel"]] = WeakSet()
+
+    frame: Frame  # the one that is shown, with any pinned curves
+    _current: ComputedFrame  # the same without pinned curves, and the values that gave it
+
+    def __init__(
+        self,
+        function: Callable[..., Frame | Iterable[Frame]],
+        control_set: ControlSet,
+        pinned: Sequence[Mapping[str, Any]] | None,  # None if the panel has no pins
+        streams: bool,
+    ) -> None:
+        self.function = function
+        self._control_set = control_set
+        self._streams = streams
+        self._pinned_values = [dict(values) for values in pinned or ()]
+        self._pins: list[ComputedFrame] = []  # the pinned frames that are shown
+        self._scheduler = Scheduler(self._show_frames, self._on_state, self._on_error)
+        self._viewer = Viewer(_first_paragraph(function))
+        self._toolbar = Toolbar(self._actions(has_pins=pinned is not None), self._script)
+        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot)
+
+        self.controls = control_set.widgets
+        self.picture = self._viewer.picture
+        self.status = self._viewer.status
+        rows = arrange(self.controls.values(), self._toolbar, self._viewer, show_progress=streams)
+        super().__init__(rows, _view_count=0)  # 0 asks the browser to count the panel's views
+        self.add_class("lk-panel")
+        self._start()
+
+    # Public methods
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The current value of every argument, by name."""
+        return self._control_set.values
+
+    @property
+    def code(self) -> str:
+        """Python code that computes the picture's runs, if it has any, and opens this panel."""
+        self._require_picture()
+        return self._script()
+
+    def wait(self) -> "Panel":
+        """Return the panel, once its picture matches its controls."""
+        self._scheduler.wait()
+        return self
+
+    def stop(self) -> None:
+        """Stop computing. The picture stays if it belongs to the current settings."""
+        self.request_stop()
+        self.wait()
+
+    def request_stop(self) -> None:
+        """Stop computing soon, without waiting for that."""
+        self._control_set.pause_players()
+        self._scheduler.request_stop()
+
+    @classmethod
+    def request_stop_all(cls) -> None:
+        """Call `request_stop` on every panel."""
+        for panel in list(cls._instances):
+            panel.request_stop()
+
+    def resume(self) -> None:
+        """Continue the work that was stopped."""
+        self._scheduler.resume()
+
+    def reset(self) -> None:
+        """Put the controls back to their initial values, and clear the pins."""
+        self._pinned_values = []
+        self._control_set.reset()
+        self._recompute()
+
+    def pin(self) -> str | None:
+        """Keep the current curves in the picture. Return a message if an older pin is dropped."""
+        pinned_values = [*self._pinned_values, self.values]
+        self._pinned_values = pinned_values[-MAX_PINS:]
+        self._recompute()
+        if len(pinned_values) > MAX_PINS:
+            return f"A panel keeps at most {MAX_PINS} pins, so the oldest was dropped."
+        return None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the figure (.svg, .pdf or .png), or its data and settings (.csv)."""
+        self._require_picture()
+        export.save(
+            Path(path).expanduser(),
+            self._current,
+            self._pins,
+            control_names=self.controls,
+            description=self._viewer.description,
+        )
+
+    # Computing and showing frames
+
+    def _start(self) -> None:
+        """Show the first picture, and begin to follow the controls."""
+        if self._streams:  # running the cell again must not leave its old panel training
+            for other in list(self._instances):
+                if other.function is self.function:
+                    other.stop()
+        # The first frame is computed on this thread, so that an error reaches the caller.
+        steps = self._show_frames()
+        self._on_state("done")
+        if self._streams and not unattended():
+            next(steps, None)
+            self._scheduler.restart()
+        else:
+            list(steps)
+        self._instances.add(self)
+        self._control_set.observe(self._recompute)
+        self.observe(self._on_view_count, "_view_count")
+
+    def _recompute(self) -> None:
+        self._toolbar.clear_message()
+        self._scheduler.restart()
+
+    def _show_frames(self) -> Iterator[None]:
+        """Compute and show each frame for the current values, yielding after all but the last."""
+        values = self.values
+        pins = [self._pinned_frame(pinned) for pinned in self._pinned_values]
+        for frame in frames.iterate(self.function(**values)):
+            current = ComputedFrame(values, frame)
+            shown = frames.with_pins(current, pins)
+            self._viewer.show_frame(shown)
+            self.frame = shown
+            self._current = current
+            self._pins = pins
+            self._toolbar.update_text()
+            if frame.progress < 1:
+                self._snapshot_output.update()
+                yield
+
+    def _pinned_frame(self, pinned_values: Mapping[str, Any]) -> ComputedFrame:
+        """Return the last frame for these values. It is computed only if it is not shown yet."""
+        values = {**self._control_set.initial_values, **pinned_values}
+        for pin in self._pins:
+            if pin.values == values:
+                return pin
+        *_, last_frame = frames.iterate(self.function(**values))
+        return ComputedFrame(values, last_frame)
+
+    def _on_state(self, state: State) -> None:
+        is_stopped = state == "stopped"
+        if is_stopped and self._current.values == self.values:
+            self._viewer.show_text(self.frame.final_headline, self.frame.notes)
+        elif is_stopped:
+            self._viewer.show_error("Stopped before these settings were drawn. Press Resume.")
+        self._viewer.show_state(state)
+        self._toolbar.set_visible("Stop", self._streams and not is_stopped)
+        self._toolbar.set_visible("Resume", is_stopped)
+        if state in ("done", "stopped"):
+            self._snapshot_output.update()
+
+    def _on_error(self, error: BaseException) -> None:
+        self._viewer.show_error(f"These settings could not be drawn. {describe_error(error)}")
+
+    def _on_view_count(self, change: Any) -> None:
+        if change.new == 0:  # the cell's output was cleared, or the cell was deleted
+            self.request_stop()
+
+    # The toolbar
+
+    def _actions(self, has_pins: bool) -> dict[str, Action]:
+        """Return what each button does, by its label."""
+        actions: dict[str, Action] = {"Reset": self.reset}
+        if has_pins:
+            actions["Pin curves"] = self.pin
+        actions["Stop"] = self.stop
+        actions["Resume"] = self.resume
+        for ending in ("svg", "pdf", "csv"):
+            actions[f"Save {ending.upper()}"] = functools.partial(self._save_to_new_file, ending)
+        return actions
+
+    def _save_to_new_file(self, ending: str) -> str:
+        """Save under an unused name in the working folder, and return a message that gives it."""
+        number = 1
+        while (path := Path(f"{self.function.__name__}-{number}.{ending}")).exists():
+            number += 1
+        self.save(path)
+        return f"Saved {path.resolve()}"
+
+    def _require_picture(self) -> None:
+        """Wait for the picture, unless the panel streams. Raise an error if there is none."""
+        if not self._streams:
+            self.wait()
+        if not self._viewer.has_picture:
+            raise ValueError(f"the current settings have no picture ({self._viewer.headline})")
+
+    def _script(self) -> str:
+        arguments = dict(self._current.values)
+        if self._pins:
+            arguments["pinned"] = [pin.values for pin in self._pins]
+        panel_call = show_code.call(f"lk.ui.{self.function.__name__}", **arguments)
+        return show_code.script(self.frame.code, panel_call)
+
+    # Display in a notebook
+
+    def _snapshot(self) -> dict[str, Any]:
+        """Return what `labkit_saving` needs to replace the panel in a saved notebook."""
+        values = self._current.values if self._viewer.has_picture else self.values
+        settings = describe_values({name: values[name] for name in self.controls})
+        outputs = self._viewer.static_outputs(self.frame, f"Settings: {settings}.")
+        return {"widget": self.model_id, "outputs": outputs}
+
+    def __repr__(self) -> str:
+        return self._viewer.headline
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the widget, and also its picture and headline for readers who have no kernel."""
+        if not self._streams:
+            self.wait()
+        data, metadata = self._viewer.mime_bundle(repr(self))
+        return super()._repr_mimebundle_(**options) | data, metadata
+
+    def _ipython_display_(self) -> None:
+        data, metadata = self._repr_mimebundle_()
+        display(data, metadata=metadata, raw=True)
+        if not unattended():
+            self._snapshot_output.display()
+
+
+jupyter.on_interrupt(Panel.request_stop_all)

@@ -1,4 +1,4 @@
-"""Background work in which the newest request wins, and which can be halted and resumed."""
+"""Background work that can be restarted, stopped and resumed. The newest request always wins."""
 
 import math
 import threading
@@ -8,103 +8,121 @@ from typing import Literal
 
 from labkit._util.threads import Cancelled, StopSignal, current_stop, serial_blas
 
-# Work this young may finish although it is out of date. Without that, a dragged slider would
-# abandon every picture before it was drawn.
-GRACE = 0.15
-LAST_STEP = 1.0  # seconds in which halted work may reach a place from which it can be resumed
-QUICK = 0.4  # work that ends sooner is never reported as going on, so nothing flickers
-PULSE = 2.0  # seconds between two such reports
+# All times are in seconds.
+# Out-of-date work may go on until it is this old. Otherwise, dragging a slider would cancel every
+# picture before it was drawn.
+RESTART_GRACE = 0.15
+STOP_GRACE = 1.0  # stopped work has this long to finish its step, so that it can be resumed
+FIRST_HEARTBEAT = 0.4  # quicker work is never reported as "working", so that nothing flickers
+HEARTBEAT_INTERVAL = 2.0  # well under the 8 s after which panel.css reports a silent kernel
+POLL_SECONDS = 0.1  # an endless wait would not see Jupyter's interrupt on Windows
 
 State = Literal["started", "working", "done", "stopped"]
 
 
 class Scheduler:
-    """Steps through `work()` on a thread that exists only while there is something to do.
+    """Runs work one step at a time, on a thread that exists only while there is work to do.
 
-    `report` hears each state, and `fail` whatever the work raises.
+    `start_work()` returns an iterator, and each of its items is one step. `on_state` is called with
+    each new state, and `on_error` with anything that the work raises.
     """
 
     def __init__(
         self,
-        work: Callable[[], Iterator[None]],
-        report: Callable[[State], None],
-        fail: Callable[[BaseException], None],
+        start_work: Callable[[], Iterator[None]],
+        on_state: Callable[[State], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
-        self._work, self._report, self._fail = work, report, fail
+        self._start_work = start_work
+        self._on_state = on_state
+        self._on_error = on_error
         self._lock = threading.RLock()
-        self._steps: Iterator[None] | None = None  # what is left to do
         self._thread: threading.Thread | None = None
-        self._stop, self._began, self._halt_at = StopSignal(), 0.0, math.inf
-        self._stale = False
+        self._steps: Iterator[None] | None = None  # the remaining work, if there is any
+        self._step_signal = StopSignal()  # cancels the step that is running
+        self._start_time = 0.0
+        self._stop_deadline = math.inf  # finite once a stop has been requested
+        self._restart_requested = False
 
     def restart(self) -> None:
-        """Do the work again from its beginning, in place of any that is in hand."""
+        """Start the work from its beginning, in place of any that is running."""
         with self._lock:
-            self._stale = True
-            self._stop.request(at=self._began + GRACE)
+            self._restart_requested = True
+            self._step_signal.request(at=self._start_time + RESTART_GRACE)
             self.resume()
 
     def resume(self) -> None:
+        """Continue the work from the last step that it finished."""
         with self._lock:
-            self._halt_at = math.inf
+            self._stop_deadline = math.inf
             if self._thread is None:
                 thread = threading.Thread(target=self._run, name="labkit-panel", daemon=True)
                 thread.start()
                 self._thread = thread
 
-    def halt(self) -> None:
-        """Begin no further step. This does not wait, so a signal handler may call it."""
+    def request_stop(self) -> None:
+        """Stop after the current step. This does not wait, so a signal handler may call it."""
         with self._lock:
-            self._halt_at = min(self._halt_at, time.monotonic() + LAST_STEP)
-            self._stop.request(at=self._halt_at)
+            self._stop_deadline = min(self._stop_deadline, time.monotonic() + STOP_GRACE)
+            self._step_signal.request(at=self._stop_deadline)
 
     def wait(self) -> None:
-        while (thread := self._thread) is not None:
-            thread.join(0.1)  # an endless wait would not see Jupyter's interrupt on Windows
+        """Return once the work has finished or stopped."""
+        while True:
+            thread = self._thread  # read once, as the thread clears it when it ends
+            if thread is None:
+                return
+            thread.join(POLL_SECONDS)
 
     def _run(self) -> None:
         ended = threading.Event()
-        pulse = threading.Thread(target=self._pulse, args=[ended], name="labkit-pulse", daemon=True)
+        heartbeat = threading.Thread(
+            target=self._send_heartbeats, args=[ended], name="labkit-heartbeat", daemon=True
+        )
         try:
-            pulse.start()
-            self._report("started")
-            while steps := self._next():
-                self._advance(steps)
-        finally:  # whatever went wrong, the next request must find room for a thread
+            heartbeat.start()
+            self._on_state("started")
+            while self._prepare_step():
+                self._take_step()
+        finally:  # even after an error, the next request must be able to start a thread
             ended.set()
             with self._lock:
                 if self._thread is threading.current_thread():
                     self._thread = None
 
-    def _pulse(self, ended: threading.Event) -> None:
-        pause = QUICK
-        while not ended.wait(pause):
-            pause = PULSE
+    def _send_heartbeats(self, ended: threading.Event) -> None:
+        delay = FIRST_HEARTBEAT
+        while not ended.wait(delay):
+            delay = HEARTBEAT_INTERVAL
             with self._lock:
                 if self._thread is not None:
-                    self._report("working")
+                    self._on_state("working")
 
-    def _next(self) -> Iterator[None] | None:
+    def _prepare_step(self) -> bool:
+        """Act on any request to restart or stop, and return whether there is a step to take."""
         with self._lock:
-            if self._stale:
-                self._steps, self._stale, self._began = self._work(), False, time.monotonic()
-            elif self._steps is None or self._halt_at < math.inf:
-                self._report("done" if self._steps is None else "stopped")
-                self._thread = None
-                return None
-            self._stop = StopSignal()
-            self._stop.request(at=self._halt_at)
-            current_stop.set(self._stop)
-            return self._steps
+            if self._restart_requested:
+                self._steps = self._start_work()
+                self._restart_requested = False
+                self._start_time = time.monotonic()
+            elif self._steps is None or self._stop_deadline < math.inf:
+                self._on_state("done" if self._steps is None else "stopped")
+                self._thread = None  # under the lock, so that no request is missed
+                return False
+            self._step_signal = StopSignal()
+            self._step_signal.request(at=self._stop_deadline)
+            current_stop.set(self._step_signal)
+            return True
 
-    def _advance(self, steps: Iterator[None]) -> None:
+    def _take_step(self) -> None:
+        assert self._steps is not None
         try:
-            with serial_blas():  # once, and not by each call in turn
-                next(steps)
+            with serial_blas():  # quicker here, once, than in every call that the step makes
+                next(self._steps)
         except StopIteration:
             self._steps = None
-        except Cancelled:  # in the middle of a step, so a resumption has to begin again
-            self._steps = self._work()
+        except Cancelled:  # in the middle of a step, so resuming must start from the beginning
+            self._steps = self._start_work()
         except BaseException as error:
             self._steps = None
-            self._fail(error)
+            self._on_error(error)

@@ -1,4 +1,8 @@
-"""The three methods on Boyan's Chain."""
+"""The panel that compares the methods on Boyan's Chain. It is a good model for a new panel.
+
+A panel is a function from settings to a `Frame`, which holds charts and text. `@panel_of` gives
+each argument a control, and calls the function again whenever a control moves.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,43 +10,38 @@ from typing import Any
 from labkit._util.display import format_value
 from labkit.methods import PAPER_METHODS, Method
 from labkit.plots import figures
+from labkit.results import Run, Sweep
 from labkit.solvers.settings import make_settings
 from labkit.solvers.sweeps import run_requests
 from labkit.tasks.base import Task
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import call
 
 STEPS = 30_000
-FAIR_RATES = [2.0**-power for power in range(2, 10)]
-TUNING_SEEDS = range(1000, 1010)  # not among the 30 that are shown
-
-
-def best_rate(task: Task, method: str | Method, critic_speed: float, **settings: Any) -> float:
-    tried = (
-        {"lr": lr, "critic_lr": lr * critic_speed, "seeds": TUNING_SEEDS, **settings}
-        for lr in FAIR_RATES
-    )
-    grid = run_requests([(task, make_settings(task, method, each)) for each in tried])
-    return float(grid.best("auc").settings["lr"])
+# "Best rate for each" tries the learning rates 1/4, 1/8, …, 1/512. It does not tune on the seeds
+# that are shown, as that would make the curves look better than they are.
+TUNING_RATES = [2.0**-power for power in range(2, 10)]
+TUNING_SEEDS = range(1000, 1010)
 
 
 @panel_of(
-    pins=True,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
     lr=controls.LEARNING_RATE,
-    critic_speed=controls.rate("critic speed ×", -4, 4),
+    critic_speed=controls.log_slider("critic's rate ×", low=-4, high=4),  # from 2⁻⁴ to 2⁴
     decay=controls.DECAY,
     ridge=controls.RIDGE,
     features=controls.FEATURES,
-    methods=controls.MethodBoxes,
+    methods=controls.MethodCheckboxes,
     best_rates=controls.switch(
-        "Best rate for each", "Give each method the rate with the least area under its curve"
+        "Best rate for each",
+        tooltip="Give each method the learning rate with the least area under its error curve",
     ),
+    pins=True,  # adds the "Pin curves" button, which keeps curves in the picture for comparison
 )
 def boyan_panel(
     gamma: float = 0.5,
@@ -56,37 +55,89 @@ def boyan_panel(
     best_rates: bool = False,
 ) -> Frame:
     """Left: each method's ratio error against steps on Boyan's Chain, as the mean of 30 seeds.
-    Right: the learned ratio of each pair beside the true one.
+    Right: the learned ratio of each state-action pair, beside the true ratio.
 
-    The critic's rate is `critic_speed` × `lr`. `methods` may hold your own, from `lk.method`.
+    The critic's learning rate is `critic_speed` × `lr`. With `best_rates`, each method's learning
+    rate is tuned, and `lr` is ignored. `methods` may include your own, made with `lk.method`.
     """
+    # 1. Compute: find GradientDICE's limit in closed form, and train each method.
     task = boyan_chain(gamma)
-    shared: dict[str, Any] = {"features": features, "lam": lam, "ridge": ridge}
-    limit, notes = race.limit_and_notes(task, **shared)
-    shared |= {"decay": decay, "steps": STEPS}
-    rates = [best_rate(task, m, critic_speed, **shared) if best_rates else lr for m in methods]
-    given = [{"lr": rate, "critic_lr": rate * critic_speed, **shared} for rate in rates]
-    runs = run_requests(
-        [(task, make_settings(task, *each)) for each in zip(methods, given, strict=True)]
-    ).runs
+    limit, notes = comparison.limit_and_notes(task, features=features, lam=lam, ridge=ridge)
+    settings = {"features": features, "lam": lam, "ridge": ridge, "decay": decay, "steps": STEPS}
+    if best_rates:
+        rates = [best_rate(task, method, critic_speed, settings) for method in methods]
+    else:
+        rates = [lr] * len(methods)
+    runs = train(task, methods, rates, critic_speed, settings).runs
+
+    # 2. Draw: a chart is plain data, which the panel turns into a picture.
+    error_chart = figures.error_chart(task.truth, runs, STEPS, limit)
+    ratio_chart = figures.ratio_chart(task.truth, figures.final_ratios(runs))
+
+    # 3. Explain: the notes appear below the picture, after the headline.
     if best_rates and runs:
-        listed = ", ".join(f"{run.label} {format_value(run.settings['lr'])}" for run in runs)
-        notes.append(
-            f"Rates with the least area under the curve, which need not end lowest: {listed}."
-        )
+        notes.append(describe_rates(runs))
     if gamma == 1:
-        notes.append("At γ = 1 the chain is continuing: state 0 restarts it.")
+        notes.append("At γ = 1 the chain is a continuing task: it restarts after state 0.")
     if "dualdice" in methods:
-        notes.append(race.NO_LAMBDA)
-    notes.append("Bands hold the middle 80% of 30 seeds." if runs else "Tick a method to see it.")
-    charts = [
-        figures.error_chart(task.truth, runs, STEPS, limit),
-        figures.ratio_chart(task.truth, figures.learned(runs)),
-    ]
-    code = race.learn_calls(call("lk.boyan_chain", gamma=gamma), methods, runs)
-    tuned = {
-        mark: {"lr": run.settings["lr"]}
-        for run in runs
-        for mark in (run.label, f"{run.label} diverged")
-    }
-    return Frame(charts, race.final_errors(task, runs), notes, code, overrides=tuned)
+        notes.append(comparison.NO_LAMBDA)
+    if runs:
+        notes.append("Each shaded band covers the middle 80% of the 30 seeds.")
+    else:
+        notes.append("Select a method to see its curve.")
+
+    task_code = call("lk.boyan_chain", gamma=gamma)
+    return Frame(
+        charts=[error_chart, ratio_chart],
+        headline=comparison.final_errors(task, runs),
+        notes=notes,
+        code=comparison.learn_calls(task_code, methods, runs),  # for the "Show code" button
+        overrides=rates_by_series(runs),  # for the "Save CSV" button
+    )
+
+
+def train(
+    task: Task,
+    methods: Sequence[str | Method],
+    rates: Sequence[float],
+    critic_speed: float,
+    settings: dict[str, Any],
+) -> Sweep:
+    """Return a run for each method, at the learning rate in the same position of `rates`.
+
+    Each run is the one that `lk.learn` gives. It is quicker to compute them together.
+    """
+    requests = []
+    for method, lr in zip(methods, rates, strict=True):
+        arguments = settings | {"lr": lr, "critic_lr": critic_speed * lr}
+        requests.append((task, make_settings(task, method, arguments)))
+    return run_requests(requests)
+
+
+def best_rate(
+    task: Task, method: str | Method, critic_speed: float, settings: dict[str, Any]
+) -> float:
+    """Return the learning rate that gives the method the least area under its error curve."""
+    methods = [method] * len(TUNING_RATES)
+    tuning_settings = settings | {"seeds": TUNING_SEEDS}
+    sweep = train(task, methods, TUNING_RATES, critic_speed, tuning_settings)
+    return float(sweep.best(by="auc").settings["lr"])
+
+
+def describe_rates(runs: Sequence[Run]) -> str:
+    """Return a note that lists the tuned learning rates."""
+    rates = ", ".join(f"{run.label} {format_value(run.settings['lr'])}" for run in runs)
+    return (
+        f"Learning rates with the least area under the curve: {rates}. "
+        "They may not give the lowest final error."
+    )
+
+
+def rates_by_series(runs: Sequence[Run]) -> dict[str, dict[str, float]]:
+    """Return the learning rate behind each series in the charts. It may not be the slider's."""
+    rates = {}
+    for run in runs:
+        rate = {"lr": run.settings["lr"]}
+        rates[run.label] = rate
+        rates[figures.divergence_label(run)] = rate
+    return rates
