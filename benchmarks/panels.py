@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import row
-from labkit.ui.panels.race import STAGES
+from labkit.ui.panels.comparison import STAGES
 from tests.jupyterlab import Lab, jupyterlab
 
 ROUNDS, PRESSES = 3, 15  # the panels and the baseline take turns, as a machine's pace drifts

@@ -60,6 +60,6 @@ def series(panel, chart, label):
     return next(m.y for m in panel.frame.charts[chart].marks if getattr(m, "label", "") == label)
 
 
-def ends(panel, labels=("GradientDICE", "GenDICE", "DualDICE", "naive: τ = 1")):
+def ends(panel, labels=("GradientDICE", "GenDICE", "DualDICE", "naive: no reweighting")):
     """Each curve's final error; inf where every seed diverged."""
     return np.nan_to_num([series(panel, 0, label)[-1] for label in labels], nan=np.inf)

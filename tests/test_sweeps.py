@@ -14,7 +14,7 @@ from labkit.methods import PAPER_METHODS
 from labkit.solvers import sweeps
 from labkit.solvers.compiled import solver
 from labkit.solvers.compiled.stream import stream
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
 from tests.reference import random_mdp
 
 CHAIN = lk.boyan_chain(0.5)
@@ -46,7 +46,9 @@ def test_the_three_methods_stepped_together_have_exactly_learns_numbers(lr, batc
 @pytest.mark.parametrize("features", ["tailored", "linear"])
 def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monkeypatch):
     def streamed(task):
-        return list(stream(task, race.paced(task, 1 / 256, seeds=2, features=features), 3))
+        return list(
+            stream(task, comparison.scaled_settings(task, 1 / 256, seeds=2, features=features), 3)
+        )
 
     monkeypatch.setattr(solver, "_kept", {})
     streamed(lk.reacher(0.5))
@@ -62,7 +64,7 @@ def test_the_kept_samples_stay_within_their_limit(monkeypatch):
     monkeypatch.setattr(solver, "_kept", kept := {})
     monkeypatch.setattr(solver, "KEPT_SAMPLES", 5000)
     for seed in range(20):
-        list(stream(CHAIN, race.paced(CHAIN, 0.01, seeds=[seed], steps=1000), 1))
+        list(stream(CHAIN, comparison.scaled_settings(CHAIN, 0.01, seeds=[seed], steps=1000), 1))
         assert 0 < sum(len(samples) for samples, _ in kept.values()) <= 6000
 
 

@@ -19,9 +19,9 @@ def _rows(title: str, names: list[str], marks: list[Mark], report: Report) -> Ch
     """Returns from left to right, a row for each name, beside the log's own and any true one."""
     ticks = tuple(enumerate(n.replace("$", r"\$") for n in names))  # a name is not mathematics
     y = Axis("", len(names) - 0.4, -0.6, ticks=ticks)
-    guides = [figures.upright(figures.UNWEIGHTED, report.naive_return, y, figures.NAIVE)]
+    guides = [figures.vertical_line(figures.NAIVE_LABEL, report.naive_return, y, figures.NAIVE)]
     if report.true_return is not None:
-        guides.append(figures.upright("truth", report.true_return, y, figures.TRUTH))
+        guides.append(figures.vertical_line("truth", report.true_return, y, figures.TRUTH))
     at = np.concatenate([mark.x for mark in [*guides, *marks] if isinstance(mark, Curve)])
     low, high = at[np.isfinite(at)].min(), at[np.isfinite(at)].max()
     room = 0.08 * (high - low) or 0.1 * abs(high) or 1
@@ -45,7 +45,7 @@ def _carried(weights: np.ndarray, x: Axis) -> Chart:
     carried = np.interp(shares, np.linspace(0, 1, len(carried)), carried)
     marks = [
         Curve("the weights τ", shares, carried, WEIGHTS.line()),
-        Curve(figures.UNWEIGHTED, shares, shares, figures.NAIVE),
+        Curve(figures.NAIVE_LABEL, shares, shares, figures.NAIVE),
     ]
     x = x._replace(label="share of rows")
     return Chart("What the heaviest carry", x, Axis("share of the weight", 0, 1.02), marks)

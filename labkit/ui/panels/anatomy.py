@@ -3,7 +3,7 @@
 import numpy as np
 
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Chart, Curve, Shaded, Shades
+from labkit.plots.charts import Axis, Chart, ColourPlot, ColourScale, Curve
 from labkit.solvers.exact import solve
 from labkit.tasks.reacher import HORIZON, reacher
 from labkit.ui import controls
@@ -46,7 +46,12 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
         ratios = (("reference", task.true_ratio, figures.TRUTH), ("learned", limit.ratio, LEARNED))
         curves = [Curve(name, at, _means(r, (values, edges)), style) for name, r, style in ratios]
         y = figures.RATIO._replace(label="mean ratio τ", high=60)
-        return Chart(title, x, y, [*curves, figures.level("naive: τ = 1", x, 1, figures.NAIVE)])
+        return Chart(
+            title,
+            x,
+            y,
+            [*curves, figures.horizontal_line(figures.NAIVE_LABEL, x, 1, figures.NAIVE)],
+        )
 
     by_residual, by_step = Axis("residual ÷ target's noise", 0, 6), Axis("step t", 0, HORIZON)
     cells = _means(limit.ratio, (correction, CORRECTIONS), (pairs.steps, MOMENTS))
@@ -59,8 +64,8 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
             "Which moments count",
             by_step,
             Axis("size of the correction", 0, CORRECTIONS[-1]),
-            [Shaded("learned", _middles(MOMENTS), _middles(CORRECTIONS), cells)],
-            Shades("mean learned τ", 0.03, 30, "log"),
+            [ColourPlot("learned", _middles(MOMENTS), _middles(CORRECTIONS), cells)],
+            ColourScale("mean learned τ", 0.03, 30, "log"),
             width=1.15,
         ),
     ]

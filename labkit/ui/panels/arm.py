@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Chart, Curve, Mark, Shaded, Shades, Style
+from labkit.plots.charts import Axis, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.solvers.exact import solve
 from labkit.tasks.reacher import HORIZON, reacher, stored
 from labkit.ui import controls
@@ -15,7 +15,7 @@ from labkit.ui.mechanism import panel_of
 LINKS = np.array([0.1, 0.11])  # metres, as in Gymnasium's reacher.xml
 ARM = Style("#555555", "-", "o", linewidth=5, markersize=8, alpha=0.8)
 GOAL = Style("#CC3311", "", "x", markersize=13)
-SHADES = Shades("learned ratio τ", 0.1, 30, "log")
+SHADES = ColourScale("learned ratio τ", 0.1, 30, "log")
 
 
 def joints(observations: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def joints(observations: np.ndarray) -> np.ndarray:
 
 @panel_of(
     gamma=controls.GAMMA,
-    episode=controls.whole("episode", 0, 199),
+    episode=controls.int_slider("episode", 0, 199),
     step=partial(controls.Player, last=HORIZON - 1),
 )
 def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> Frame:
@@ -43,14 +43,14 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
         Curve(
             "trail", points[:, -1, 0], points[:, -1, 1], figures.GUIDE, in_legend=False, data=None
         ),
-        Shaded("fingertip", points[:, -1, 0], points[:, -1, 1], mine, {"t": t[: step + 1]}),
+        ColourPlot("fingertip", points[:, -1, 0], points[:, -1, 1], mine, {"t": t[: step + 1]}),
         Curve("goal", seen[:1, 4], seen[:1, 5], GOAL),
     ]
     x = Axis("step t", -1, HORIZON)
     weights: list[Mark] = [
-        figures.level("naive: τ = 1", x, 1, figures.NAIVE),
+        figures.horizontal_line(figures.NAIVE_LABEL, x, 1, figures.NAIVE),
         Curve("mean of 200 episodes", t, ratios.mean(axis=0), figures.LIMIT),
-        Shaded("this episode", t[: step + 1], mine, mine),
+        ColourPlot("this episode", t[: step + 1], mine, mine),
     ]
     metres = Axis("metres", -0.23, 0.23)
     charts = [

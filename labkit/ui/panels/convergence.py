@@ -62,7 +62,7 @@ def stability_panel(
     # The real parts span many powers of ten, so each stands at −log₁₀ of its size, and 0 last.
     ticks = ((0, "−1"), (2, "−0.01"), (4, "−10⁻⁴"), (6, "−10⁻⁶"), (8, "0"))
     across = np.where(still, 8, np.minimum(-np.log10(abs(eigenvalues.real) + 1e-300), 7.5))
-    y = Axis("imaginary part", -0.25, 0.25).fitted(eigenvalues.imag)
+    y = Axis("imaginary part", -0.25, 0.25).widened_to(eigenvalues.imag)
     spectrum = [
         Curve("zero", [8, 8], [y.low, y.high], figures.NAIVE, in_legend=False, data=None),
         Curve(
@@ -76,7 +76,7 @@ def stability_panel(
     share = Axis("share of 10 runs", -0.05, 1.05)
     blow_ups = [
         Curve("sampled runs", RATES, lost, BLUE),
-        figures.upright("the mean is unstable past here", safe, share, EXACT),
+        figures.vertical_line("the mean is unstable past here", safe, share, EXACT),
     ]
     charts = [
         Chart("Eigenvalues of G", Axis("real part (log scale)", -1, 8.4, ticks=ticks), y, spectrum),
@@ -142,8 +142,8 @@ def mean_path_panel(
 
     x, end = figures.steps_axis(settings.steps), float(rows[WATCHED] @ goal)
     paths = [
-        figures.strands("sampled runs", marks, ratios[:10, :, WATCHED], BLUE),
-        figures.level("the limit", x, end, figures.LIMIT),
+        figures.thin_lines("sampled runs", marks, ratios[:10, :, WATCHED], BLUE),
+        figures.horizontal_line("the limit", x, end, figures.LIMIT),
         Curve("their exact mean", marks, mean, EXACT),
     ]
     distances = [
@@ -151,7 +151,12 @@ def mean_path_panel(
         Curve("their exact mean", marks, far_exact, EXACT),
     ]
     charts = [
-        Chart("State 0, long step", x, Axis("ratio τ", -1, 7).fitted(1.15 * end, most=4), paths),
+        Chart(
+            "State 0, long step",
+            x,
+            Axis("ratio τ", -1, 7).widened_to(1.15 * end, max_steps=4),
+            paths,
+        ),
         Chart(
             "Squared distance from the limit", x, Axis("‖w − limit‖²", 1e-6, 1e4, "log"), distances
         ),

@@ -13,7 +13,7 @@ from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
 
 
 def watched(task: FiniteTask, method: str, **given: object) -> tuple[Run, np.ndarray]:
@@ -40,8 +40,8 @@ def nonlinearity_panel(
     runs, smallest = [watched(task, "gradientdice", lr=lr)[0], run], ratios.min(axis=-1)
     x = figures.steps_axis(run.steps[-1])
     marks = [
-        figures.level("zero", x, 0, figures.GUIDE, in_legend=False),
-        figures.strands(
+        figures.horizontal_line("zero", x, 0, figures.GUIDE, in_legend=False),
+        figures.thin_lines(
             "GenDICE", run.steps, smallest, figures.style_of("gendice")._replace(linestyle="-")
         ),
     ]
@@ -51,7 +51,7 @@ def nonlinearity_panel(
     ]
     negative = int((smallest[:, 1:] < 0).any(axis=1).sum())
     note = f"{negative} of {len(smallest)} seeds were seen with a negative τ after the start."
-    return Frame(charts, race.final_errors(task, runs), [note])
+    return Frame(charts, comparison.final_errors(task, runs), [note])
 
 
 @panel_of(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
@@ -73,8 +73,8 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
             "Mean of the ratio",
             x,
             Axis("mean of τ", -0.2, 1.4),
-            [figures.level("truth", x, 1, figures.TRUTH), *means],
+            [figures.horizontal_line("truth", x, 1, figures.TRUTH), *means],
         ),
     ]
     note = f"DualDICE's final mean ratio: {runs[1].format_mean(ratios[1][:, -1].mean(axis=-1), 2)}."
-    return Frame(charts, race.final_errors(task, runs), [note])
+    return Frame(charts, comparison.final_errors(task, runs), [note])

@@ -40,7 +40,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
         Curve("whole loss", multiples, (flow + penalty)[:-1], BLUE.line()),
         Curve("flow term", multiples, flow[:-1], FLOW),
         Curve("λ term", multiples, penalty[:-1], PENALTY._replace(color="black")),
-        figures.upright("this multiple", multiple, y),
+        figures.vertical_line("this multiple", multiple, y),
     ]
     charts = [
         figures.ratio_chart(
@@ -56,8 +56,8 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
 
 
 @panel_of(
-    ridge=controls.rate("ξ ridge", -7, 0, base=10),
-    lam=controls.slider("λ normalising", 0.1, 4, 0.1),
+    ridge=controls.log_slider("ridge ξ", -7, 0, base=10),
+    lam=controls.slider("penalty λ", 0.1, 4, 0.1),
     features=controls.menu(
         "features", {"tabular": "tabular", "linear": "linear", "augmented": "linear and τ*"}
     ),
@@ -77,11 +77,11 @@ def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular"
     least = float(task.error(best))
     ticks = ((NO_ERROR, "0"), *((10.0**p, tick_label(10.0**p)) for p in (-9, -6, -3, 0)))
     x, y = Axis("ridge ξ", 5e-8, 2, "log"), Axis("ratio error", NO_ERROR / 5, 10, "log", ticks)
-    level = figures.level("best projection", x, least, FLOW)
+    level = figures.horizontal_line("best projection", x, least, FLOW)
     marks = [
         Curve("the limit", ridges, errors, BLUE.line()),
         replace(level, y=np.maximum(level.y, NO_ERROR)),
-        figures.upright("this ridge", ridge, y),
+        figures.vertical_line("this ridge", ridge, y),
     ]
     ratios = [
         ("best projection", best, FLOW._replace(marker="D")),
@@ -134,7 +134,7 @@ def gap_panel(
         for each in (gaps, errors)
     )
     fit = Curve("fitted from n = 10,000", n, np.exp(height) * n**slope, figures.GUIDE)
-    naive = figures.level("naive: τ = 1", x, task.naive_error, figures.NAIVE)
+    naive = figures.horizontal_line(figures.NAIVE_LABEL, x, task.naive_error, figures.NAIVE)
     charts = [
         Chart("Duality gap of the average", x, Axis("duality gap", 1e-3, 100, "log"), [gap, fit]),
         Chart("Error of the average", x, Axis("ratio error", 1e-3, 100, "log"), [error, naive]),

@@ -11,10 +11,10 @@ from labkit.solvers.neural import recipes
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import reacher
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import call
 
 SEEDS, POINTS = 2, 41
 OFFERED = {name: methods.METHODS[name].label for name in (*methods.PAPER_METHODS, "bestdice")}
@@ -42,8 +42,8 @@ def _in_words(run: Run) -> str:
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
     method=controls.menu("method", OFFERED),
-    lr=controls.rate("learning rate", -4, -1, step=0.1, base=10),
-    critic_lr=controls.rate("critic's rate", -4, -1, step=0.1, base=10),
+    lr=controls.log_slider("learning rate", -4, -1, step=0.1, base=10),
+    critic_lr=controls.log_slider("critic's rate", -4, -1, step=0.1, base=10),
     recipe=controls.menu("recipe", list(recipes.RECIPES)),
 )
 def neural_panel(
@@ -71,17 +71,17 @@ def neural_panel(
         charts = [
             figures.error_chart(run.truth, [run], settings.steps, relative=True, title="The ratio"),
             figures.value_error_chart(run.truth, [run], settings.steps),
-            figures.ratio_chart(run.truth, figures.learned([run])),
+            figures.ratio_chart(run.truth, figures.final_ratios([run])),
         ]
         notes = [
             f"Ratio error ÷ naive: {run.format_mean(run.scores('final') / task.naive_error, 2)}.",
             f"Value: {run.format_mean(run.value[:, -1])}, where the truth is {task.true_value:.3f}.",
-            *[race.NO_LAMBDA] * (method == "dualdice"),
+            *[comparison.NO_LAMBDA] * (method == "dualdice"),
         ]
         state = (
             f"after {step:,} steps {_in_words(run)}." if done else f"training, at step {step:,}."
         )
-        code = race.learn_calls(call("lk.reacher", gamma=gamma), [method], [run])
+        code = comparison.learn_calls(call("lk.reacher", gamma=gamma), [method], [run])
         what = f"{run.label}, {recipe} recipe, γ = {gamma:g}"
         stopped = f"{what}: stopped at step {step:,} of {settings.steps:,}."
         yield Frame(charts, f"{what}: {state}", notes, code, step / settings.steps, stopped)

@@ -6,7 +6,7 @@ from labkit._util.display import format_value
 from labkit.lessons import pitfalls
 from labkit.methods import METHODS, NONLINEARITIES
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Shaded, Shades, Style
+from labkit.plots.charts import Axis, Bars, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
@@ -15,7 +15,7 @@ PAIR = ("gendice", "gradientdice")
 KL, CHI = Style("#882255"), Style("#332288", "--")
 START = Style("#F0E442", "", "o", markersize=7)
 STAR = figures.TRUTH._replace(linestyle="", marker="*", markersize=16)
-RATE = controls.rate("learning rate", -6, -1)
+RATE = controls.log_slider("learning rate", -6, -1)
 STEPS = 600
 
 
@@ -32,10 +32,10 @@ def divergence_panel(scale: float = 1.0) -> Frame:
         Bars("scaled p", at + 0.15, scale * p, Style("#444444", linewidth=16), data={"x": at}),
     ]
     curves = [
-        figures.level("zero", x, 0, figures.NAIVE, in_legend=False),
+        figures.horizontal_line("zero", x, 0, figures.NAIVE, in_legend=False),
         Curve("KL", scales, pitfalls.kl(scales[:, None] * p, q), KL),
         Curve("χ²", scales, pitfalls.chi_square(scales[:, None] * p, q), CHI),
-        figures.upright("this scale", scale, y),
+        figures.vertical_line("this scale", scale, y),
     ]
     outcomes = Axis("outcome", 0.4, 4.6, ticks=tuple((i, str(i)) for i in range(1, 5)))
     charts = [
@@ -83,14 +83,14 @@ def _landscape(method: str, z: np.ndarray) -> Chart:
     label = METHODS[method].label
     goals = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])[: 4 if method == "gendice" else 1]
     marks: list[Mark] = [
-        Shaded("loss", grid, grid, pitfalls.loss(method, ratio)),
+        ColourPlot("loss", grid, grid, pitfalls.loss(method, ratio)),
         Curve("τ* = (1, 1)", goals[:, 0], goals[:, 1], STAR),
         Curve(
             label, z[:, 0], z[:, 1], figures.style_of(method).line(), data={"t": np.arange(len(z))}
         ),
         Curve("start", z[:1, 0], z[:1, 1], START),
     ]
-    shades = Shades("loss", 0.02, 20, "log", "bone_r", bar=method == PAIR[-1])
+    shades = ColourScale("loss", 0.02, 20, "log", "bone_r", bar=method == PAIR[-1])
     return Chart(f"{label}'s loss", Axis("z₁", -1.6, 1.6), Axis("z₂", -1.6, 1.6), marks, shades)
 
 
@@ -119,7 +119,7 @@ def one_state_panel(
     return Frame(charts, "; ".join(said) + ".", ["Both start with f = (0, 0) and η = −1."])
 
 
-@panel_of(distance=controls.rate("start z₁ = z₂", -12, -1, step=1, base=10), lr=RATE)
+@panel_of(distance=controls.log_slider("start z₁ = z₂", -12, -1, step=1, base=10), lr=RATE)
 def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
     """Left: the ratio against steps from a start near the bad point. Right: the steps needed to
     escape, from this start and from those further out; GenDICE's grow, and GradientDICE's do not.
@@ -134,19 +134,21 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
         times.append(Curve(label, distances, [pitfalls.escape_time(r) for r in ratios], style))
         said.append(f"{label} {format_value(pitfalls.escape_time(here), 4)}")
     x = figures.steps_axis(STEPS)
-    y = Axis("steps until τ reaches ½", 0, 500).fitted(*(curve.y for curve in times), most=4)
+    y = Axis("steps until τ reaches ½", 0, 500).widened_to(
+        *(curve.y for curve in times), max_steps=4
+    )
     charts = [
         Chart(
             "Leaving the bad point",
             x,
             Axis("ratio τ", -0.1, 1.8),
-            [figures.level("τ*", x, 1, figures.TRUTH), *paths],
+            [figures.horizontal_line("τ*", x, 1, figures.TRUTH), *paths],
         ),
         Chart(
             "Time to escape",
             Axis("distance of the start from 0", 3e-13, 0.3, "log"),
             y,
-            [*times, figures.upright("this start", distance, y)],
+            [*times, figures.vertical_line("this start", distance, y)],
         ),
     ]
     return Frame(

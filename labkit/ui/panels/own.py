@@ -13,10 +13,10 @@ from labkit.results.report import in_digits, span
 from labkit.tasks.base import Task, checked
 from labkit.tasks.logged import LoggedTask
 from labkit.ui import controls
-from labkit.ui.code import Call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import Call
 
 CHECKED = figures.TRUTH._replace(color="#332288", linewidth=2)
 
@@ -32,26 +32,31 @@ def _against_checked(
     """A log has no truth, so the runs' returns head for the estimate that `evaluate` checked."""
     unit = task.defaults["lam"]
     shared = {"lam": lam * unit, "ridge": ridge}
-    requests = race.paced(task, lr, seeds=seeds, points=race.POINTS, **shared)
-    (limit, notes), report = race.limit_and_notes(task, **shared), checked_report(task)
+    requests = comparison.scaled_settings(task, lr, seeds=seeds, points=comparison.POINTS, **shared)
+    (limit, notes), report = comparison.limit_and_notes(task, **shared), checked_report(task)
     x, scale = figures.steps_axis(requests[0].steps), task.effective_horizon
     goal = replace(
-        figures.level("checked estimate", x, report.expected_return, CHECKED),
+        figures.horizontal_line("checked estimate", x, report.expected_return, CHECKED),
         band=tuple(np.repeat([report.interval], 2, axis=0).T),
     )
-    levels = [goal, figures.level(figures.UNWEIGHTED, x, report.naive_return, figures.NAIVE)]
+    levels = [
+        goal,
+        figures.horizontal_line(figures.NAIVE_LABEL, x, report.naive_return, figures.NAIVE),
+    ]
     if limit:
-        levels.append(figures.level("GradientDICE's limit", x, scale * limit.value, figures.LIMIT))
+        levels.append(
+            figures.horizontal_line("GradientDICE's limit", x, scale * limit.value, figures.LIMIT)
+        )
     marked = [level.y[0] for level in levels]
     room = np.ptp(marked) + abs(report.expected_return) / 4 or 1
     y = Axis(report.quantity, min(marked) - room, max(marked) + room)
 
     def draw(runs: Sequence[Run]) -> list[Chart]:
         curves = [figures.seed_curve(run, scale * run.value) for run in runs]
-        fitted = y.fitted(*(curve.y for curve in curves), most=2)
+        fitted = y.widened_to(*(curve.y for curve in curves), max_steps=2)
         marks = [*levels, *curves, *figures.divergence_marks(runs, fitted)]
         weights = figures.weights_chart(
-            [("checked estimate", report.weights, CHECKED), *figures.learned(runs)]
+            [("checked estimate", report.weights, CHECKED), *figures.final_ratios(runs)]
         )
         return [Chart("The estimate while learning", x, fitted, marks, width=1.3), weights]
 
@@ -65,14 +70,14 @@ def _against_checked(
         f" ({span(report.interval)}), with {report.features}.",
         *(f"Warning: {words}" for words in report.warnings),
     ]
-    return race.growing(task, made, requests, draw, headline, [*said, *notes])
+    return comparison.training_frames(task, made, requests, draw, headline, [*said, *notes])
 
 
 @panel_of(
     presets=_suited,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    lr=controls.rate("learning rate", -13, 2),
+    lr=controls.log_slider("learning rate", -13, 2),
     ridge=controls.RIDGE,
 )
 def panel(
@@ -97,4 +102,4 @@ def panel(
     spread = float(np.sqrt(weights @ (rewards - task.naive_value) ** 2))
     reach = min(spread, 2 * abs(task.naive_value)) or spread or abs(task.naive_value) or 1
     values = Axis("reward per step", task.naive_value - reach, task.naive_value + reach)
-    return race.against_truth(task, made, values, lr, seeds, lam=lam, ridge=ridge)
+    return comparison.frames_with_truth(task, made, values, lr, seeds, lam=lam, ridge=ridge)

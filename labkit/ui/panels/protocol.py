@@ -7,15 +7,15 @@ import numpy as np
 
 from labkit.lessons import chain_grid, scoreboard
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Cells, Chart, Curve, Mark, Shaded, Shades
+from labkit.plots.charts import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
 from labkit.results import Sweep
 from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import call
 
 RATES, LAMBDAS = 2.0 ** np.arange(-12, 0), 2.0 ** np.arange(-4, 4)
 BEST = figures.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
@@ -43,7 +43,7 @@ def map_panel(
     lost = np.reshape([run.diverged.sum() for run in grid], scores.shape)
     data = {"x": RATES, "y": LAMBDAS[:, None], "seeds": settings["seeds"], "diverged": lost}
     marks: list[Mark] = [
-        Shaded("ratio error", np.log2(RATES), np.log2(LAMBDAS), scores, data),
+        ColourPlot("ratio error", np.log2(RATES), np.log2(LAMBDAS), scores, data),
         Curve(
             "some seeds diverged",
             np.log2(RATES[columns]),
@@ -65,7 +65,7 @@ def map_panel(
         f"γ = {gamma:g}. Best: {best.format_mean(best.scores(by), 2)} at {setting}. "
         f"Diverged: {len(rows)} of {scores.size} settings."
     )
-    notes = [] if has_lambda else [race.NO_LAMBDA.replace("that slider", "that axis")]
+    notes = [] if has_lambda else [comparison.NO_LAMBDA.replace("that slider", "that axis")]
     return Frame(
         [chart],
         headline,
@@ -74,11 +74,11 @@ def map_panel(
     )
 
 
-def _shades(scores: np.ndarray) -> Shades:
+def _shades(scores: np.ndarray) -> ColourScale:
     """Whole powers of ten around the scores. At most four, as a run may be on the brink."""
     low = 10 ** np.floor(np.log10(scores.min()))
     high = min(10 ** np.ceil(np.log10(scores.max())), 1e4 * low)
-    return Shades("ratio error", low, high, "log", open_ended=bool(scores.max() > high))
+    return ColourScale("ratio error", low, high, "log", open_ended=bool(scores.max() > high))
 
 
 cached_protocol = cache(chain_grid.protocol)

@@ -25,17 +25,17 @@ def reweighting_panel(gamma: float = 0.5, p_short: float = 0.1) -> Frame:
     occupancy = task.occupancy.ravel()
     visits = [
         Bars("the policy", at, occupancy, figures.TRUE_BARS, data=pairs),
-        figures.level("the data", x, 1 / len(at), figures.NAIVE),
+        figures.horizontal_line("the data", x, 1 / len(at), figures.NAIVE),
     ]
     ratios = [
         Bars("the policy", at, task.true_ratio, figures.TRUE_BARS, data=pairs),
-        figures.level("the data", x, 1, figures.NAIVE),
+        figures.horizontal_line("the data", x, 1, figures.NAIVE),
     ]
     charts = [
         Chart(
             "Where the time is spent",
             x,
-            Axis("share of the time", 0, 0.3).fitted(occupancy),
+            Axis("share of the time", 0, 0.3).widened_to(occupancy),
             visits,
         ),
         Chart("The policy's share ÷ the data's", x, figures.RATIO._replace(low=0), ratios),
@@ -61,7 +61,7 @@ def stepwise_ratios(p_short: float, horizon: int) -> tuple[np.ndarray, np.ndarra
     return shares[0], shares[1] / shares[0]
 
 
-@panel_of(horizon=controls.whole("horizon", 2, 60), p_short=P_SHORT)
+@panel_of(horizon=controls.int_slider("horizon", 2, 60), p_short=P_SHORT)
 def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
     """Left: products of importance ratios along 40 coin-flipping episodes, which fan out, and the
     range of the density ratio, which does not. Right: the variance of each against the horizon.
@@ -76,7 +76,7 @@ def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
     x = Axis("steps taken", 0, 60)
     band = (ratios.min(axis=1), ratios.max(axis=1))
     weights = [
-        figures.strands("product of importance ratios", t, products, PRODUCT),
+        figures.thin_lines("product of importance ratios", t, products, PRODUCT),
         Curve("density ratio", t, np.ones(horizon), DENSITY, band),
     ]
     variances = [
@@ -96,7 +96,7 @@ def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
     )
 
 
-@panel_of(gamma=controls.GAMMA, rounds=controls.whole("rounds", 0, 30))
+@panel_of(gamma=controls.GAMMA, rounds=controls.int_slider("rounds", 0, 30))
 def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     """Left: a guess at the occupancy after some rounds of the flow equation, beside the true one.
     Right: how far the guess is from the truth after each round.
@@ -115,10 +115,10 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     y = Axis("sum of absolute errors", 1e-6, 10, "log")
     progress = [
         Curve("the guess", np.arange(31), gaps, DENSITY),
-        figures.upright("this round", rounds, y),
+        figures.vertical_line("this round", rounds, y),
     ]
     charts = [
-        Chart("Share of the time", x, Axis("share", 0, 0.3).fitted(truth), shares),
+        Chart("Share of the time", x, Axis("share", 0, 0.3).widened_to(truth), shares),
         Chart("Distance from the truth", Axis("rounds", 0, 30), y, progress),
     ]
     return Frame(

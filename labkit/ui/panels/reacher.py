@@ -6,10 +6,10 @@ from typing import Any
 from labkit.plots.charts import Axis
 from labkit.tasks.reacher import reacher
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import call
 
 FEATURES = controls.menu("features", {"tailored": "tailored", "linear": "generic random"})
 
@@ -23,7 +23,7 @@ def _suited(values: Mapping[str, Any]) -> dict[str, float]:
     presets=_suited,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    lr=controls.rate("learning rate", -13, -2),
+    lr=controls.log_slider("learning rate", -13, -2),
     ridge=controls.RIDGE,
     features=FEATURES,
 )
@@ -44,4 +44,4 @@ def reacher_panel(
     assert lr is not None
     values, made = Axis("reward per step", -0.45, 0.15), call("lk.reacher", gamma=gamma)
     shared = {"features": features, "lam": lam, "ridge": ridge}
-    return race.against_truth(reacher(gamma), made, values, lr, seeds=2, **shared)
+    return comparison.frames_with_truth(reacher(gamma), made, values, lr, seeds=2, **shared)
