@@ -1,4 +1,4 @@
-"""The product as a reader meets it: JupyterLab, in Chromium."""
+"""Panels as a student uses them: in JupyterLab, in Chromium."""
 
 import base64
 import io
@@ -11,7 +11,11 @@ from playwright.sync_api import expect
 
 import labkit as lk
 from labkit._util import files
-from tests.jupyterlab import jupyterlab
+from tests.jupyterlab import LAPTOP_SCREEN, jupyterlab
+
+MAX_PANEL_HEIGHT = 560  # pixels; what JupyterLab's bars leave of a laptop's screen
+COUNT_CLIPPED = "elements => elements.filter(each => each.scrollWidth > each.clientWidth).length"
+NOTEBOOK_AS_TEXT = "JSON.stringify(jupyterapp.shell.currentWidget.model.toJSON())"
 
 expect.set_options(timeout=120_000)
 
@@ -25,7 +29,7 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _no_kernel_is_left(lab):
+def _shut_down_kernels_afterwards(lab):
     yield
     lab.shut_down_kernels()
 
@@ -40,18 +44,21 @@ def test_a_stored_notebook_shows_pictures_before_anything_is_run(lab):
     expect(lab.page.get_by_text("Error displaying widget")).to_have_count(0)
 
 
-@pytest.mark.parametrize(("name", "last"), [("boyan_panel", 0.62), ("reacher_panel", 0.92)])
-def test_a_burst_of_key_presses_ends_on_the_last_ones_picture(lab, name, last):
+@pytest.mark.parametrize(("name", "last_gamma"), [("boyan_panel", 0.62), ("reacher_panel", 0.92)])
+def test_rapid_key_presses_end_on_the_picture_of_the_last(lab, name, last_gamma):
     lab.run(f"{name}.ipynb", f"import labkit as lk\nlk.ui.{name}()")
     status = lab.page.locator(".lk-panel [role=status]").first
     expect(status).to_contain_text("Final ratio error")
-    before, slider = lab.picture(), lab.slider("γ")
+    first_picture = lab.picture()
+    slider = lab.slider("γ")
     for key in ["ArrowLeft"] * 3 + ["ArrowRight"] * 15:
         slider.press(key)
-    expect(status).to_contain_text(f"γ = {last}. Final")
-    wanted = getattr(lk.ui, name)(gamma=last).picture.value
-    assert pixels(before) != pixels(lab.picture()) == pixels(wanted)
-    assert lab.page.locator(".lk-panel").bounding_box()["height"] < 560  # fits a 768-pixel screen
+    expect(status).to_contain_text(f"γ = {last_gamma}. Final")
+    last_picture = lab.picture()
+    expected_picture = getattr(lk.ui, name)(gamma=last_gamma).picture.value
+    assert pixels(last_picture) != pixels(first_picture)
+    assert pixels(last_picture) == pixels(expected_picture)
+    assert lab.page.locator(".lk-panel").bounding_box()["height"] < MAX_PANEL_HEIGHT
 
 
 def test_the_picture_follows_a_drag_before_the_mouse_is_released(lab):
@@ -65,46 +72,47 @@ def test_the_picture_follows_a_drag_before_the_mouse_is_released(lab):
 
 
 def test_training_stops_for_a_button_an_interrupt_and_a_cleared_output(lab):
-    lab.run("neural.ipynb", "import labkit as lk\n(again := lk.ui.neural_panel())", "6 * 7007")
+    lab.run("neural.ipynb", "import labkit as lk\npanel = lk.ui.neural_panel()\npanel", "6 * 7007")
     panel = lab.page.locator(".lk-panel")
     expect(lab.page.get_by_text("42042")).to_be_attached()  # the kernel answers meanwhile
     expect(panel).to_contain_text("training, at step")
     lab.slider("γ").press("ArrowRight")
     expect(panel).to_contain_text("γ = 0.91: training")
-    for stop in (
-        panel.get_by_role("button", name="Stop").click,
-        lambda: lab.command("notebook:interrupt-kernel"),
-    ):
-        stop()
+
+    def check_that_it_stopped_and_resume():
         expect(panel).to_contain_text("γ = 0.91: stopped at step")
         panel.get_by_role("button", name="Resume").click()
         expect(panel).to_contain_text("γ = 0.91: training")
+
+    panel.get_by_role("button", name="Stop").click()
+    check_that_it_stopped_and_resume()
+    lab.command("notebook:interrupt-kernel")
+    check_that_it_stopped_and_resume()
     lab.command("notebook:clear-all-cell-outputs")
-    assert "stopped at step" in lab.evaluate("repr(again.wait())")
+    assert "stopped at step" in lab.evaluate("repr(panel.wait())")
 
 
 def test_a_saved_notebook_holds_the_last_picture_and_needs_no_kernel(lab):
-    lab.run("saved.ipynb", "import labkit as lk\n(panel := lk.ui.boyan_panel())")
+    lab.run("saved.ipynb", "import labkit as lk\npanel = lk.ui.boyan_panel()\npanel")
     panel = lab.page.locator(".lk-panel")
     lab.slider("γ").press("ArrowRight")
     expect(panel).to_contain_text("γ = 0.51. Final")
-    lab.page.wait_for_function(  # the still follows the picture by a moment
-        "JSON.stringify(jupyterapp.shell.currentWidget.model.toJSON()).includes('γ = 0.51')"
-    )
-    seen = lab.picture()
+    # The snapshot arrives a moment after the picture.
+    lab.page.wait_for_function(f"{NOTEBOOK_AS_TEXT}.includes('γ = 0.51')")
+    shown_picture = lab.picture()
     lab.command("docmanager:save")
     saved = nbformat.read(lab.folder / "saved.ipynb", 4)
     nbformat.validate(saved)
-    picture, words = (output.data for output in saved.cells[0].outputs)
+    picture, caption = [output.data for output in saved.cells[0].outputs]
     assert set(picture) == {"image/png", "text/plain"}
-    assert base64.b64decode(picture["image/png"]) == seen
-    assert "γ = 0.51, λ = 1" in words["text/plain"]
+    assert base64.b64decode(picture["image/png"]) == shown_picture
+    assert "γ = 0.51, λ = 1" in caption["text/plain"]
 
-    lab.evaluate("panel._screen.report('working')")
+    lab.evaluate("panel._viewer.show_state('working')")
     lab.shut_down_kernels()
     expect(panel.get_by_text("computing…")).to_be_hidden()
     lab.open("saved.ipynb")
-    for text in ("γ = 0.51. Final", "Run the cell to make it live"):
+    for text in ("γ = 0.51. Final", "Run the cell to use the controls"):
         expect(lab.page.get_by_text(text)).to_be_visible()
     expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
     expect(lab.page.locator(".jp-Notebook")).not_to_contain_text("widget")
@@ -113,49 +121,57 @@ def test_a_saved_notebook_holds_the_last_picture_and_needs_no_kernel(lab):
 def test_what_a_control_shows_is_what_was_computed(lab):
     lab.run(
         "typed.ipynb",
-        "import labkit as lk\n(panel := lk.ui.boyan_panel(lr=1 / 8))",
+        "import labkit as lk\npanel = lk.ui.boyan_panel(lr=1 / 8)\npanel",
         "lk.ui.ridge_panel(1e-6)",
-        "(arm := lk.ui.arm_panel(step=3))",
+        "arm = lk.ui.arm_panel(step=3)\narm",
     )
     lab.page.set_viewport_size({"width": 1024, "height": 2400})
-    chain, ridge, arm = map(lab.page.locator(".lk-panel").nth, range(3))
+    panels = lab.page.locator(".lk-panel")
+    chain = panels.nth(0)
+    ridge = panels.nth(1)
+    arm = panels.nth(2)
     expect(arm).to_contain_text("step 3:")
     expect(chain.locator(".widget-readout").nth(2)).to_have_text("0.125")
     expect(ridge.locator(".widget-readout").first).to_have_text("0.000001")
-    clipped = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
-    assert (
-        lab.page.locator(".lk-buttons, .lk-buttons *, .widget-readout").evaluate_all(clipped) == 0
-    )
+    texts = lab.page.locator(".lk-buttons, .lk-buttons *, .widget-readout, .widget-label")
+    assert texts.evaluate_all(COUNT_CLIPPED) == 0
 
-    before, box = chain.locator("[role=status]").inner_text(), chain.locator(".lk-stops input")
-    box.fill("0.03")
-    box.press("Enter")
-    expect(chain.locator("[role=status]")).not_to_have_text(before)
+    status = chain.locator("[role=status]")
+    first_status = status.inner_text()
+    ridge_readout = chain.locator(".lk-selection input")
+    ridge_readout.fill("0.03")
+    ridge_readout.press("Enter")
+    expect(status).not_to_have_text(first_status)
     assert lab.evaluate("panel.wait().values['ridge']") == "0.03"
     chain.get_by_role("button", name="Reset").click()
-    expect(box).to_have_value("0")
+    expect(ridge_readout).to_have_value("0")
 
     arm.locator(".widget-play button").first.click()
     expect(arm).not_to_contain_text("step 3:")
     arm.get_by_role("button", name="Reset").click()
     expect(arm).to_contain_text("step 3:")
-    lab.page.wait_for_timeout(600)  # five ticks of the replay
+    lab.page.wait_for_timeout(600)  # long enough for five steps, if it were still playing
     assert lab.evaluate("arm.values['step']") == "3"
-    lab.page.set_viewport_size({"width": 1366, "height": 768})
+    lab.page.set_viewport_size(LAPTOP_SCREEN)
+
+
+CELL_THAT_RUNS_SHOWN_CODE = """
+import labkit as lk
+
+task = runs = "mine"
+machine = lk.boyan_chain(0.3)
+panels = [lk.ui.panel(machine), lk.ui.panel(lk.boyan_chain(0.6)), lk.ui.map_panel()]
+for panel in panels:
+    *calls, panel_call = panel.code.splitlines()
+    exec("\\n".join(calls))
+    assert eval(panel_call).picture.value == panel.picture.value
+assert task == runs == "mine"
+panels[0]
+"""
 
 
 def test_shown_code_uses_the_notebooks_names_and_overwrites_none(lab):
-    lab.run(
-        "code.ipynb",
-        "import labkit as lk\ntask = runs = 'mine'\nmachine = lk.boyan_chain(0.3)\n"
-        "panels = [lk.ui.panel(machine), lk.ui.panel(lk.boyan_chain(0.6)), lk.ui.map_panel()]\n"
-        "for panel in panels:\n"
-        "    *calls, last = panel.code.splitlines()\n"
-        "    exec('\\n'.join(calls))\n"
-        "    assert eval(last).picture.value == panel.picture.value\n"
-        "assert task == runs == 'mine'\n"
-        "panels[0]",
-    )
+    lab.run("code.ipynb", CELL_THAT_RUNS_SHOWN_CODE)
     expect(lab.page.locator(".lk-panel, .jp-RenderedText").first).to_contain_text("Final")
     lab.page.get_by_role("button", name="Show code").click()
     expect(lab.page.locator(".lk-panel pre")).to_contain_text("lk.learn(machine.at(0.3),")

@@ -16,63 +16,116 @@ from tools import build_site
 
 FOLDER = files.bundled("notebooks")
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+MAX_NOTEBOOK_BYTES = 600_000  # small enough to open quickly, and to keep in git
+MIN_DESCRIPTION_LENGTH = 50  # characters; less cannot describe a chart
+LINK_TARGET = re.compile(r"\]\((.+?)\)")
+CAPTION = re.compile(r"\*\w.{30,}\*")  # a sentence in italics
+
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def is_panel(cell):
+    return cell.cell_type == "code" and "lk.ui." in cell.source
+
+
+def picture_descriptions(cell):
+    """Return the alternative text of each picture in the cell's outputs."""
+    outputs = cell.get("outputs", ())
+    pictures = [output for output in outputs if "image/png" in output.get("data", {})]
+    return [picture.metadata["image/png"]["alt"] for picture in pictures]
+
+
+@each_notebook
 def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
-    notebook = nbformat.read(path, 4)
-    assert path.stat().st_size < 600_000 and "widgets" not in notebook.metadata
-    for place, cell in enumerate(notebook.cells):
+    notebook = nbformat.read(path, as_version=4)
+    assert path.stat().st_size < MAX_NOTEBOOK_BYTES
+    assert "widgets" not in notebook.metadata
+    for index, cell in enumerate(notebook.cells):
         if cell.cell_type == "markdown":
-            links = re.findall(r"\]\((.+?)\)", cell.source)
-            assert all((FOLDER / link).exists() for link in links)
+            for link in LINK_TARGET.findall(cell.source):
+                assert (FOLDER / link).exists(), link
             continue
-        assert cell.execution_count and not cell.metadata and "NBVAL" not in cell.source
-        if "lk.ui." in cell.source:
+        assert cell.execution_count
+        assert not cell.metadata
+        assert "NBVAL" not in cell.source
+        assert all(output.get("name") != "stderr" for output in cell.outputs)
+        if is_panel(cell):
             assert set(cell.outputs[-1].data) == {"image/png", "text/plain"}
-        for output in cell.outputs:
-            assert output.get("name") != "stderr"
-            if "image/png" in output.get("data", {}):
-                assert output.metadata["image/png"]["alt"]
-                # JupyterLab does not show that description, so a caption follows.
-                assert re.match(r"\*\w.{30,}\*", notebook.cells[place + 1].source)
+        for description in picture_descriptions(cell):
+            assert description
+            # JupyterLab does not show that description, so the next cell begins with a caption.
+            assert CAPTION.match(notebook.cells[index + 1].source)
 
 
 def test_a_flipped_sign_fails_nbval(tmp_path):
+    repository = FOLDER.parent
     for folder in ("labkit", "data"):
-        shutil.copytree(FOLDER.parent / folder, tmp_path / folder)
-    shutil.copy(FOLDER.parent / "labkit_saving.py", tmp_path)
-    rule = tmp_path / "labkit" / "methods.py"
-    rule.write_bytes(rule.read_bytes().replace(b"f=-s.ratio - s.f,", b"f=s.ratio - s.f,"))
-    command = [sys.executable, "-m", "pytest", "-x", "--nbval", "--nbval-current-env"]
-    command.append(shutil.copy(NOTEBOOKS[0], tmp_path))
+        shutil.copytree(repository / folder, tmp_path / folder)
+    shutil.copy(repository / "labkit_saving.py", tmp_path)
+    notebook = shutil.copy(NOTEBOOKS[0], tmp_path)
+
+    methods_file = tmp_path / "labkit" / "methods.py"
+    source = methods_file.read_bytes()
+    assert b"f=-s.ratio - s.f," in source
+    methods_file.write_bytes(source.replace(b"f=-s.ratio - s.f,", b"f=s.ratio - s.f,"))
+
+    command = [sys.executable, "-m", "pytest", "-x", "--nbval", "--nbval-current-env", notebook]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
-    assert done.returncode == 1 and b"Cell outputs differ" in done.stdout
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+    assert result.returncode == 1
+    assert b"Cell outputs differ" in result.stdout
 
 
-def test_the_site_has_every_picture_formula_and_link(tmp_path):
-    build_site.build(tmp_path)
-    assert "url(maths.ttf)" in (tmp_path / "index.html").read_text(encoding="utf-8")
-    assert "MATH" in TTFont(tmp_path / "maths.ttf")
-    for path in NOTEBOOKS:
-        page = BeautifulSoup((tmp_path / f"{path.stem}.html").read_bytes(), "html.parser")
-        cells = nbformat.read(path, 4).cells
-        assert len(page.select("img")) >= sum(
-            "lk.ui." in cell.source for cell in cells if "outputs" in cell
-        )
-        outputs = [output for cell in cells for output in cell.get("outputs", ())]
-        described = [
-            o.metadata["image/png"]["alt"] for o in outputs if "image/png" in o.get("data", {})
-        ]
-        assert set(described) <= {image["alt"] for image in page.select("img")}
-        assert all(len(image["alt"]) > 50 for image in page.select("img"))
-        panels = [cell for cell in cells if "outputs" in cell and "lk.ui." in cell.source]
-        assert all(cell.outputs[-1].data["text/plain"] in page.text for cell in panels)
-        assert "Run All" not in page.text
-        prose = "".join(cell.source for cell in cells if cell.cell_type == "markdown")
-        assert len(page.select("math[display=block]")) == prose.count("$$") / 2
-        assert not re.search(r"[$\\]", "".join(m.text for m in page.select(".jp-RenderedMarkdown")))
-        links = [link["href"] for link in page.select("a[href]") if link["href"][0] != "#"]
-        assert len(links) >= len(NOTEBOOKS) and all((tmp_path / link).exists() for link in links)
-        assert not page.select("script, link[href]")
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The folder of a newly built site."""
+    folder = tmp_path_factory.mktemp("site")
+    build_site.build(folder)
+    return folder
+
+
+def read_page(site, notebook_path):
+    return BeautifulSoup((site / f"{notebook_path.stem}.html").read_bytes(), "html.parser")
+
+
+def test_the_site_has_its_own_maths_font(site):
+    assert "url(maths.ttf)" in (site / "index.html").read_text(encoding="utf-8")
+    assert "MATH" in TTFont(site / "maths.ttf")
+
+
+@each_notebook
+def test_a_page_has_every_picture_with_its_description_and_headline(site, path):
+    page = read_page(site, path)
+    cells = nbformat.read(path, as_version=4).cells
+    panel_cells = [cell for cell in cells if is_panel(cell)]
+    descriptions_on_page = [image["alt"] for image in page.select("img")]
+
+    assert len(descriptions_on_page) >= len(panel_cells)
+    assert all(len(description) > MIN_DESCRIPTION_LENGTH for description in descriptions_on_page)
+    for cell in cells:
+        assert set(picture_descriptions(cell)) <= set(descriptions_on_page)
+    for cell in panel_cells:
+        assert cell.outputs[-1].data["text/plain"] in page.text
+    assert "Run All" not in page.text
+
+
+@each_notebook
+def test_a_page_has_every_formula_and_no_latex_source(site, path):
+    page = read_page(site, path)
+    cells = nbformat.read(path, as_version=4).cells
+    markdown = "".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert len(page.select("math[display=block]")) == markdown.count("$$") / 2
+    prose = "".join(element.text for element in page.select(".jp-RenderedMarkdown"))
+    assert "$" not in prose
+    assert "\\" not in prose
+
+
+@each_notebook
+def test_a_pages_links_work_and_it_loads_no_script_or_stylesheet(site, path):
+    page = read_page(site, path)
+    links = [anchor["href"] for anchor in page.select("a[href]")]
+    links_to_files = [link for link in links if not link.startswith("#")]
+    assert len(links_to_files) >= len(NOTEBOOKS)
+    for link in links_to_files:
+        assert (site / link).exists(), link
+    assert not page.select("script, link[href]")

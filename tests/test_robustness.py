@@ -56,8 +56,10 @@ def test_an_interrupt_during_an_import_leaves_the_kernel_sound(run):
 def test_interrupting_a_cell_stops_a_panel_too(run):
     run("import os, labkit as lk; del os.environ['LABKIT_UNATTENDED']")
     run("panel = lk.ui.neural_panel()")
-    assert run("import signal; signal.raise_signal(signal.SIGINT)")["ename"] == "KeyboardInterrupt"
-    assert run("assert 'stopped' in repr(panel.wait()).lower()")["status"] == "ok"
+    interrupted = run("import signal; signal.raise_signal(signal.SIGINT)")
+    assert interrupted["ename"] == "KeyboardInterrupt"
+    checked = run("assert 'stopped' in repr(panel.wait()).lower()")
+    assert checked["status"] == "ok"
 
 
 def test_a_result_prints_on_a_narrow_console():

@@ -1,4 +1,4 @@
-"""Stopping, resuming and failing, with panels whose every step the test controls."""
+"""Stopping, resuming and failing, and what a panel keeps from one setting to the next."""
 
 import gc
 import threading
@@ -13,100 +13,115 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.scheduler import Scheduler
+from tests.panel_helpers import press, toolbar_text, wait_until
 from tests.statements import series
-from tests.test_panels import press, until
 
-CHARTS = [Chart("", Axis("", 0, 1), Axis("", 0, 1), [])]
+EMPTY_CHARTS = [Chart("", Axis("", 0, 1), Axis("", 0, 1), marks=[])]
+MAX_BYTES_PER_PANEL = 600_000  # a figure's pixels alone would take several times this
 
 
 @pytest.fixture
-def stepped():
-    """A streaming panel, a semaphore that lets it take a step, and the steps that it took."""
-    allowed, taken = threading.Semaphore(3), []
+def stepped_panel():
+    """A panel of three steps, a semaphore that it needs for each, and a list of the steps taken."""
+    permits = threading.Semaphore(3)  # enough for the panel to open
+    steps_taken = []
 
     @panel_of(streams=True, gamma=controls.GAMMA)
-    def view(gamma=0.5):
+    def three_steps(gamma=0.5):
         for step in (1, 2, 3):
-            while not allowed.acquire(timeout=0.01):
+            while not permits.acquire(timeout=0.01):
                 current_stop.get().check()
-            taken.append(step)
-            yield Frame(
-                CHARTS, f"{gamma} at {step}", progress=step / 3, stopped=f"halted at {step}"
-            )
+            steps_taken.append(step)
+            headline = f"{gamma} at {step}"
+            yield Frame(EMPTY_CHARTS, headline, progress=step / 3, stopped=f"stopped at {step}")
 
-    panel = view()
-    taken.clear()
-    return panel, allowed, taken
+    panel = three_steps()
+    steps_taken.clear()
+    return panel, permits, steps_taken
 
 
-def test_resuming_goes_on_from_the_step_that_was_reached(stepped):
-    panel, allowed, taken = stepped
+@pytest.mark.quick
+def test_resuming_continues_from_the_step_that_was_reached(stepped_panel):
+    panel, permits, steps_taken = stepped_panel
     panel.controls["gamma"].value = 0.6
-    panel.halt()
-    allowed.release(3)
-    assert repr(panel.wait()) == "halted at 1"
-    assert panel._as_saved()["outputs"][0]["data"]["text/plain"] == "halted at 1"
+    panel.request_stop()
+    permits.release(3)
+    assert repr(panel.wait()) == "stopped at 1"
+    saved_picture = panel._snapshot()["outputs"][0]
+    assert saved_picture["data"]["text/plain"] == "stopped at 1"
+
     press(panel, "Resume")
-    assert repr(panel.wait()) == "0.6 at 3" and taken == [1, 2, 3]
+    assert repr(panel.wait()) == "0.6 at 3"
+    assert steps_taken == [1, 2, 3]
 
 
-def test_a_stop_never_leaves_the_old_picture_under_new_controls(stepped):
-    panel, allowed, _ = stepped
+@pytest.mark.quick
+def test_a_stop_never_leaves_the_old_picture_under_new_controls(stepped_panel):
+    panel, permits, _ = stepped_panel
     panel.controls["gamma"].value = 0.6
     press(panel, "Stop")
-    assert panel.picture.layout.visibility == "hidden" and "Resume" in repr(panel)
+    assert panel.picture.layout.visibility == "hidden"
+    assert "Resume" in repr(panel)
     with pytest.raises(ValueError, match="no picture"):
         panel.save("never.csv")
-    allowed.release(3)
+
+    permits.release(3)
     press(panel, "Resume")
-    assert repr(panel.wait()) == "0.6 at 3" and panel.picture.layout.visibility is None
+    assert repr(panel.wait()) == "0.6 at 3"
+    assert panel.picture.layout.visibility is None
 
 
+@pytest.mark.quick
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-def test_the_scheduler_outlives_any_exception():
-    faults, heard = [SystemExit(), KeyError()], []
+def test_the_scheduler_survives_any_exception():
+    errors = [KeyError(), SystemExit()]
+    events = []
 
     def work():
-        if faults:
-            raise faults.pop()
-        heard.append("worked")
+        if errors:
+            raise errors.pop(0)
+        events.append("worked")
         yield
 
-    def fail(error):
-        heard.append(type(error))
-        raise RuntimeError("even the report of a failure fails")
+    def on_error(error):
+        events.append(type(error))
+        raise RuntimeError("even the error handler fails")
 
-    scheduler = Scheduler(work, lambda _: None, fail)
+    scheduler = Scheduler(work, on_state=lambda _state: None, on_error=on_error)
     for _ in range(3):
         scheduler.restart()
         scheduler.wait()
-    assert heard == [KeyError, SystemExit, "worked"]
+    assert events == [KeyError, SystemExit, "worked"]
 
 
-def test_a_fifth_pin_says_what_it_dropped_and_each_has_its_own_marker():
+@pytest.mark.quick
+def test_a_fifth_pin_drops_the_oldest_and_each_pin_has_its_own_marker():
     panel = lk.ui.boyan_panel(methods=["gendice"])
     for gamma in (0.1, 0.2, 0.3, 0.4, 0.6):
         panel.controls["gamma"].value = gamma
         press(panel, "Pin curves")
-    until(lambda: "the oldest was dropped" in panel.children[2].value)
+    wait_until(lambda: "the oldest was dropped" in toolbar_text(panel))
+
     legend = dict(panel.wait().frame.charts[0].legend())
-    assert len({legend[f"pin {n}: γ = 0.{n + 1}"].marker for n in (1, 2, 3)}) == 3
-    assert "Pin 1, pinned at γ = 0.2: Final" in panel.status.value
+    labels = ["pin 1: γ = 0.2", "pin 2: γ = 0.3", "pin 3: γ = 0.4"]
+    assert len({legend[label].marker for label in labels}) == 3
+    assert "Pin 1 (γ = 0.2): Final" in panel.status.value
 
 
-def test_samples_kept_between_moves_give_learns_numbers():
+def test_samples_that_are_kept_between_settings_give_the_numbers_of_learn():
     panel = lk.ui.boyan_panel(methods=["dualdice", "gradientdice"])
     for gamma in (0.3, 1, 0.8):
         panel.controls["gamma"].value = gamma
         run = lk.learn(lk.boyan_chain(gamma), "gradientdice")
-        assert list(series(panel.wait(), 0, "GradientDICE")) == list(run.ratio_error.mean(axis=0))
+        shown_errors = series(panel.wait(), 0, "GradientDICE")
+        assert list(shown_errors) == list(run.ratio_error.mean(axis=0))
 
 
 def test_another_copy_of_a_panel_holds_no_figure_of_its_own():
-    kept = [lk.ui.divergence_panel()]
+    panels = [lk.ui.divergence_panel()]
     tracemalloc.start()
-    kept += [lk.ui.divergence_panel() for _ in range(3)]
+    panels += [lk.ui.divergence_panel() for _ in range(3)]
     gc.collect()
-    held, _ = tracemalloc.get_traced_memory()
+    n_bytes, _peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held / 3 < 600_000
+    assert n_bytes / 3 < MAX_BYTES_PER_PANEL

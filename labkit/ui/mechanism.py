@@ -13,6 +13,7 @@ the snapshot that a saved notebook keeps.
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -268,9 +269,10 @@ class Panel(Printable, widgets.VBox):
 
     def _save_to_new_file(self, ending: str) -> str:
         """Save under an unused name in the working folder, and return a message that gives it."""
-        number = 1
-        while (path := Path(f"{self.function.__name__}-{number}.{ending}")).exists():
-            number += 1
+        for number in itertools.count(1):
+            path = Path(f"{self.function.__name__}-{number}.{ending}")
+            if not path.exists():
+                break
         self.save(path)
         return f"Saved {path.resolve()}"
 

@@ -1,0 +1,30 @@
+"""Helpers for tests that use a panel without a browser."""
+
+import time
+
+TIMEOUT = 120  # seconds; long enough to compile the solvers on a busy machine
+
+
+def press(panel, label):
+    """Click the panel's button with this label."""
+    button_row = panel.children[1]
+    (button,) = [child for child in button_row.children if child.description == label]
+    button.click()
+
+
+def toolbar_text(panel):
+    """Return the HTML below the buttons: the last button's message, and any code that is shown."""
+    return panel.children[2].value
+
+
+def picture(panel):
+    """Return the panel's PNG, once it matches the controls."""
+    return bytes(panel.wait().picture.value)
+
+
+def wait_until(condition):
+    """Return once `condition()` is true, and fail if that takes too long."""
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
