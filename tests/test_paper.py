@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from labkit.lessons.chain_grid import GAMMAS
 from scipy import stats
 
 import labkit as lk
 from labkit.lessons import chain_grid, scoreboard
-from labkit.lessons.chain_grid import GAMMAS
 from tests import reference
 
 RUN = lk.learn(lk.boyan_chain(), "gradientdice", steps=60)

@@ -73,7 +73,7 @@ def _eigenvalue_chart(eigenvalues: np.ndarray, is_zero: np.ndarray) -> Chart:
     positions = np.minimum(positions, MAX_NONZERO_POSITION)
     positions = np.where(is_zero, ZERO_POSITION, positions)
     x_axis = Axis("real part (log scale)", -1, 8.4, ticks=REAL_PART_TICKS)
-    y_axis = Axis("imaginary part", -0.25, 0.25).fitted(eigenvalues.imag)
+    y_axis = Axis("imaginary part", -0.25, 0.25).widened_to(eigenvalues.imag)
     zero_line = Curve(
         "zero",
         [ZERO_POSITION, ZERO_POSITION],
@@ -93,7 +93,9 @@ def _divergence_chart(diverged_fractions: np.ndarray, max_stable_rate: float) ->
     y_axis = Axis(f"fraction of {N_STABILITY_SEEDS} runs", -0.05, 1.05)
     marks = [
         Curve("sampled runs", LEARNING_RATES, diverged_fractions, SAMPLED_STYLE),
-        figures.upright("largest stable rate of the mean", max_stable_rate, y_axis, MEAN_STYLE),
+        figures.vertical_line(
+            "largest stable rate of the mean", max_stable_rate, y_axis, MEAN_STYLE
+        ),
     ]
     return Chart("Runs that diverge within 30,000 steps", x_axis, y_axis, marks)
 
@@ -161,10 +163,12 @@ def _ratio_path_chart(
     x_axis: Axis, checkpoints: np.ndarray, sampled: np.ndarray, mean: np.ndarray, limit: float
 ) -> Chart:
     """Return a chart of one pair's ratio along the sampled runs, with their mean and limit."""
-    y_axis = Axis("ratio τ", -1, 7).fitted(1.15 * limit, most=4)  # leave room above the limit
+    y_axis = Axis("ratio τ", -1, 7).widened_to(
+        1.15 * limit, max_steps=4
+    )  # leave room above the limit
     marks = [
-        figures.strands("sampled runs", checkpoints, sampled[:MAX_PLOTTED_RUNS], SAMPLED_STYLE),
-        figures.level("GradientDICE's limit", x_axis, limit, figures.LIMIT),
+        figures.thin_lines("sampled runs", checkpoints, sampled[:MAX_PLOTTED_RUNS], SAMPLED_STYLE),
+        figures.horizontal_line("GradientDICE's limit", x_axis, limit, figures.LIMIT),
         Curve("exact mean of all runs", checkpoints, mean, MEAN_STYLE),
     ]
     return Chart("Ratio of one pair: state 0, long step", x_axis, y_axis, marks)

@@ -65,7 +65,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
         Curve("total loss", MULTIPLES, loss[:-1], GRADIENTDICE_STYLE.line()),
         Curve("flow term", MULTIPLES, flow_term[:-1], FLOW_TERM_STYLE),
         Curve("penalty term", MULTIPLES, penalty_term[:-1], PENALTY_TERM_STYLE),
-        figures.upright("chosen c", multiple, y_axis),
+        figures.vertical_line("chosen c", multiple, y_axis),
     ]
     candidate = ("c × true ratio", multiple * task.true_ratio, CANDIDATE_STYLE)
     charts = [
@@ -104,17 +104,19 @@ def _ridge_chart(limit_errors: np.ndarray, projection_error: float, ridge: float
         ticks.append((10.0**power, tick_label(10.0**power)))
     x_axis = Axis("ridge ξ", 5e-8, 2, "log")
     y_axis = Axis("ratio error", ZERO_ERROR_POSITION / 5, 10, "log", tuple(ticks))
-    projection_line = figures.level("best projection", x_axis, projection_error, PROJECTION_STYLE)
+    projection_line = figures.horizontal_line(
+        "best projection", x_axis, projection_error, PROJECTION_STYLE
+    )
     marks = [
         Curve("GradientDICE's limit", RIDGES, limit_errors, GRADIENTDICE_STYLE.line()),
         replace(projection_line, y=np.maximum(projection_line.y, ZERO_ERROR_POSITION)),
-        figures.upright("chosen ridge", ridge, y_axis),
+        figures.vertical_line("chosen ridge", ridge, y_axis),
     ]
     return Chart("Error of the limit at γ = 1, for each ridge", x_axis, y_axis, marks)
 
 
 @panel_of(
-    ridge=controls.rate("ridge ξ", -7, 0, base=10),
+    ridge=controls.log_slider("ridge ξ", -7, 0, base=10),
     lam=controls.slider("penalty λ", 0.1, 4, 0.1),
     features=controls.menu(
         "features", {"tabular": "tabular", "linear": "linear", "augmented": "linear and τ*"}
@@ -220,7 +222,7 @@ def gap_panel(
     ]
     error_marks = [
         _curve_over_seeds(errors),
-        figures.level("naive: no reweighting", x_axis, task.naive_error, figures.NAIVE),
+        figures.horizontal_line(figures.NAIVE_LABEL, x_axis, task.naive_error, figures.NAIVE),
     ]
     charts = [
         Chart("Duality gap of the averaged weights", x_axis, gap_axis, gap_marks),

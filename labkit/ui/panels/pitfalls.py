@@ -7,7 +7,7 @@ from labkit._util.display import format_value
 from labkit.lessons import pitfalls
 from labkit.methods import METHODS, NONLINEARITIES
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Shaded, Shades, Style
+from labkit.plots.charts import Axis, Bars, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.results import Run, flag_divergence
 from labkit.solvers.settings import make_settings
 from labkit.tasks.boyan import boyan_chain
@@ -15,7 +15,7 @@ from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
 
 # The two distributions that the divergence panel compares.
 P = np.array([0.3, 0.3, 0.2, 0.2])
@@ -32,7 +32,7 @@ MAX_ESCAPE_STEPS = 2000  # a run that has not escaped by then gets an escape tim
 REFERENCE_DISTANCES = 10.0 ** np.arange(-11, 0)
 MIN_DISTANCE_FACTOR = 1.001  # a reference distance within this factor repeats the chosen one
 
-ONE_STATE_RATE = controls.rate("learning rate", -6, -1)
+ONE_STATE_RATE = controls.log_slider("learning rate", -6, -1)
 P_STYLE = Style("#444444", linewidth=16)
 Q_STYLE = figures.TRUE_BARS._replace(linewidth=16)
 KL_STYLE = Style("#882255")
@@ -74,10 +74,10 @@ def divergence_panel(scale: float = 1.0) -> Frame:
         x_axis,
         y_axis,
         [
-            figures.level("zero", x_axis, 0, figures.NAIVE, in_legend=False),
+            figures.horizontal_line("zero", x_axis, 0, figures.NAIVE, in_legend=False),
             Curve("KL", scales, pitfalls.kl(p_at_each_scale, Q), KL_STYLE),
             Curve("χ²", scales, pitfalls.chi_square(p_at_each_scale, Q), CHI_SQUARE_STYLE),
-            figures.upright("chosen scale", scale, y_axis),
+            figures.vertical_line("chosen scale", scale, y_axis),
         ],
     )
 
@@ -145,12 +145,12 @@ def _loss_surface_chart(method: str, z: np.ndarray, colour_bar: bool) -> Chart:
     label = METHODS[method].label
     style = figures.style_of(method).line()
     marks: list[Mark] = [
-        Shaded("loss", grid, grid, pitfalls.loss(method, grid_ratios)),
+        ColourPlot("loss", grid, grid, pitfalls.loss(method, grid_ratios)),
         Curve("τ* = (1, 1)", solutions[:, 0], solutions[:, 1], SOLUTION_STYLE),
         Curve(label, z[:, 0], z[:, 1], style, data={"t": np.arange(len(z))}),
         Curve("initial z", z[:1, 0], z[:1, 1], START_STYLE),
     ]
-    shades = Shades("loss", 0.02, 20, "log", "bone_r", bar=colour_bar)
+    shades = ColourScale("loss", 0.02, 20, "log", "bone_r", bar=colour_bar)
     return Chart(f"{label}'s loss", Axis("z₁", -1.6, 1.6), Axis("z₂", -1.6, 1.6), marks, shades)
 
 
@@ -190,7 +190,9 @@ def one_state_panel(
     return Frame(charts, "; ".join(outcomes) + ".", [note])
 
 
-@panel_of(distance=controls.rate("initial z₁ = z₂", -12, -1, step=1, base=10), lr=ONE_STATE_RATE)
+@panel_of(
+    distance=controls.log_slider("initial z₁ = z₂", -12, -1, step=1, base=10), lr=ONE_STATE_RATE
+)
 def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
     """Left: the ratio against steps, when both outputs start near zero. Right: the steps needed to
     escape, from the chosen initial output and from larger ones. GenDICE needs more steps when it
@@ -221,15 +223,15 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
         "Ratio while learning",
         steps_axis,
         Axis("ratio τ", -0.1, 1.8),
-        [figures.level("true ratio τ*", steps_axis, 1, figures.TRUTH), *ratio_curves],
+        [figures.horizontal_line("true ratio τ*", steps_axis, 1, figures.TRUTH), *ratio_curves],
     )
     all_times = [curve.y for curve in time_curves]
-    time_axis = Axis("steps until τ reaches ½", 0, 500).fitted(*all_times, most=4)
+    time_axis = Axis("steps until τ reaches ½", 0, 500).widened_to(*all_times, max_steps=4)
     time_chart = Chart(
         "Steps needed to escape",
         Axis("initial z₁ = z₂", 3e-13, 0.3, "log"),
         time_axis,
-        [*time_curves, figures.upright("chosen initial z", distance, time_axis)],
+        [*time_curves, figures.vertical_line("chosen initial z", distance, time_axis)],
     )
     headline = (
         f"Steps to escape from z = {distance:.0e}, with exact gradients: {', '.join(outcomes)}."
@@ -279,8 +281,8 @@ def nonlinearity_panel(
         x_axis,
         Axis("ratio τ", -1, 1),
         [
-            figures.level("zero", x_axis, 0, figures.GUIDE, in_legend=False),
-            figures.strands("GenDICE", steps, min_ratios, solid_style),
+            figures.horizontal_line("zero", x_axis, 0, figures.GUIDE, in_legend=False),
+            figures.thin_lines("GenDICE", steps, min_ratios, solid_style),
         ],
     )
 
@@ -290,7 +292,7 @@ def nonlinearity_panel(
         f"{was_negative.sum()} of {len(was_negative)} seeds had a negative τ "
         "at some checkpoint after step 0."
     )
-    return Frame([error_chart, min_ratio_chart], race.final_errors(task, runs), [note])
+    return Frame([error_chart, min_ratio_chart], comparison.final_errors(task, runs), [note])
 
 
 @panel_of(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
@@ -311,7 +313,7 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
         x_axis,
         Axis("mean of τ", -0.2, 1.4),
         [
-            figures.level("truth", x_axis, 1, figures.TRUTH),
+            figures.horizontal_line("truth", x_axis, 1, figures.TRUTH),
             figures.seed_curve(gradientdice_run, gradientdice_ratios.mean(axis=-1)),
             figures.seed_curve(dualdice_run, dualdice_ratios.mean(axis=-1)),
         ],
@@ -319,4 +321,4 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
 
     final_means = dualdice_ratios[:, -1].mean(axis=-1)
     note = f"DualDICE's final mean ratio: {dualdice_run.format_mean(final_means, 2)}."
-    return Frame([error_chart, mean_chart], race.final_errors(task, runs), [note])
+    return Frame([error_chart, mean_chart], comparison.final_errors(task, runs), [note])

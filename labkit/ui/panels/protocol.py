@@ -8,14 +8,14 @@ import numpy as np
 from labkit import paper
 from labkit.lessons.claims import ScoreboardRow
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Cells, Chart, Curve, Mark, Shaded, Shades
+from labkit.plots.charts import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
 from labkit.results import Run, Sweep
 from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
+from labkit.ui.show_code import call
 
 # The heat map trains every combination of these powers of two, with this many seeds.
 RATE_EXPONENTS = range(-12, 0)
@@ -56,13 +56,13 @@ def _log2_axis(label: str, exponents: range) -> Axis:
     return Axis(label, exponents[0] - 0.5, exponents[-1] + 0.5, ticks=tuple(ticks))
 
 
-def _colour_scale(scores: np.ndarray) -> Shades:
+def _colour_scale(scores: np.ndarray) -> ColourScale:
     """Return a log colour scale between the whole powers of ten around the finite scores."""
     finite_scores = scores[np.isfinite(scores)]
     low = 10 ** np.floor(np.log10(finite_scores.min()))
     high = 10 ** np.ceil(np.log10(finite_scores.max()))
     high = min(high, MAX_COLOUR_RANGE * low)
-    return Shades("ratio error", low, high, "log", open_ended=bool(finite_scores.max() > high))
+    return ColourScale("ratio error", low, high, "log", open_ended=bool(finite_scores.max() > high))
 
 
 def _heat_map(grid: Sweep, scores: np.ndarray, best: Run, best_lambdas: np.ndarray) -> Chart:
@@ -76,7 +76,7 @@ def _heat_map(grid: Sweep, scores: np.ndarray, best: Run, best_lambdas: np.ndarr
         "seeds": N_MAP_SEEDS,
         "diverged": n_diverged,
     }
-    colours = Shaded("ratio error", x_positions, y_positions, scores, exported)
+    colours = ColourPlot("ratio error", x_positions, y_positions, scores, exported)
 
     rows, columns = np.nonzero(np.isinf(scores))
     crosses = Curve(

@@ -34,10 +34,10 @@ def reweighting_panel(gamma: float = 0.5, p_short: float = 0.1) -> Frame:
     occupancy_chart = Chart(
         "How often each pair is visited",
         x_axis,
-        PROBABILITY_AXIS.fitted(occupancy),
+        PROBABILITY_AXIS.widened_to(occupancy),
         [
             Bars("target policy", positions, occupancy, figures.TRUE_BARS, data=pair_columns),
-            figures.level("data", x_axis, 1 / len(occupancy), figures.NAIVE),
+            figures.horizontal_line("data", x_axis, 1 / len(occupancy), figures.NAIVE),
         ],
     )
     ratio_chart = Chart(
@@ -46,7 +46,7 @@ def reweighting_panel(gamma: float = 0.5, p_short: float = 0.1) -> Frame:
         figures.RATIO._replace(low=0),
         [
             Bars("target policy", positions, task.true_ratio, figures.TRUE_BARS, data=pair_columns),
-            figures.level("data", x_axis, 1, figures.NAIVE),
+            figures.horizontal_line("data", x_axis, 1, figures.NAIVE),
         ],
     )
 
@@ -95,7 +95,7 @@ def _product_variance(p_short: float, steps: np.ndarray) -> np.ndarray:
     return second_moment**steps - 1
 
 
-@panel_of(horizon=controls.whole("horizon", 2, MAX_HORIZON), p_short=P_SHORT)
+@panel_of(horizon=controls.int_slider("horizon", 2, MAX_HORIZON), p_short=P_SHORT)
 def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
     """Left: products of importance ratios in 40 episodes, which spread further apart at every
     step, and the range of the density ratio, which stays narrow. Right: the variance of each kind
@@ -116,7 +116,7 @@ def horizon_panel(horizon: int = 40, p_short: float = 0.1) -> Frame:
         x_axis,
         Axis("weight", 1e-12, 1e4, "log"),
         [
-            figures.strands("product of importance ratios", steps, products, PRODUCT_STYLE),
+            figures.thin_lines("product of importance ratios", steps, products, PRODUCT_STYLE),
             Curve("density ratio", steps, np.ones(horizon), RATIO_STYLE, band=ratio_range),
         ],
     )
@@ -152,7 +152,7 @@ def _iterate_flow_equation(gamma: float) -> np.ndarray:
     return np.array(estimates)
 
 
-@panel_of(gamma=controls.GAMMA, rounds=controls.whole("iterations", 0, MAX_ITERATIONS))
+@panel_of(gamma=controls.GAMMA, rounds=controls.int_slider("iterations", 0, MAX_ITERATIONS))
 def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     """Left: an estimate of the occupancy after some iterations of the flow equation, and the true
     occupancy. Right: the estimate's error after each iteration.
@@ -169,7 +169,7 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
     occupancy_chart = Chart(
         "Occupancy of each pair",
         pair_axis,
-        PROBABILITY_AXIS.fitted(occupancy),
+        PROBABILITY_AXIS.widened_to(occupancy),
         [
             Bars("true occupancy", positions, occupancy, figures.TRUE_BARS, data=pair_columns),
             Curve("estimate", positions, estimate, ESTIMATE_STYLE.dots(), data=pair_columns),
@@ -182,7 +182,7 @@ def flow_panel(gamma: float = 0.7, rounds: int = 2) -> Frame:
         error_axis,
         [
             Curve("estimate", np.arange(len(errors)), errors, ESTIMATE_STYLE),
-            figures.upright("chosen iteration", rounds, error_axis),
+            figures.vertical_line("chosen iteration", rounds, error_axis),
         ],
     )
 

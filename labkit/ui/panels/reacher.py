@@ -13,24 +13,24 @@ import numpy as np
 
 from labkit import methods
 from labkit.plots import figures
-from labkit.plots.charts import Axis, Chart, Curve, Mark, Shaded, Shades, Style
+from labkit.plots.charts import Axis, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.results import Run
 from labkit.solvers.exact import solve
 from labkit.solvers.neural import recipes
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import HORIZON, reacher, stored
 from labkit.ui import controls
-from labkit.ui.code import call
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import race
+from labkit.ui.panels import comparison
+from labkit.ui.show_code import call
 
 SEEDS = 2  # few, so that a new picture comes quickly
 FEATURES_MENU = controls.menu("features", {"tailored": "tailored", "linear": "random Fourier"})
 
 
 def _naive_line(x_axis: Axis) -> Curve:
-    return figures.level("naive: no reweighting", x_axis, 1, figures.NAIVE)
+    return figures.horizontal_line(figures.NAIVE_LABEL, x_axis, 1, figures.NAIVE)
 
 
 # One logged episode, coloured by its learned ratio
@@ -40,7 +40,7 @@ EARLY_STEPS = 10  # exercise 6a asks for their share of the weight
 LINK_LENGTHS = np.array([0.1, 0.11])  # metres, as in Gymnasium's reacher.xml
 ARM_STYLE = Style("#555555", "-", "o", linewidth=5, markersize=8, alpha=0.8)
 GOAL_STYLE = Style("#CC3311", "", "x", markersize=13)
-RATIO_COLOURS = Shades("learned ratio τ", 0.1, 30, "log")
+RATIO_COLOURS = ColourScale("learned ratio τ", 0.1, 30, "log")
 
 
 def joints(observations: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def _arm_chart(observations: np.ndarray, ratios: np.ndarray) -> Chart:
     marks: list[Mark] = [
         Curve("arm", arm_x, arm_y, ARM_STYLE),
         Curve("path", path_x, path_y, figures.GUIDE, in_legend=False, data=None),
-        Shaded("fingertip", path_x, path_y, ratios, data={"t": steps}),
+        ColourPlot("fingertip", path_x, path_y, ratios, data={"t": steps}),
         Curve("goal", goal_x, goal_y, GOAL_STYLE),
     ]
     metres = Axis("metres", -0.23, 0.23)
@@ -82,14 +82,14 @@ def _episode_chart(ratios: np.ndarray, mean_ratios: np.ndarray) -> Chart:
     marks: list[Mark] = [
         _naive_line(x_axis),
         Curve(f"mean of {EPISODES} episodes", steps, mean_ratios, figures.LIMIT),
-        Shaded("this episode", x=steps[: len(ratios)], y=ratios, z=ratios),
+        ColourPlot("this episode", x=steps[: len(ratios)], y=ratios, z=ratios),
     ]
     return Chart("Weight of each step", x_axis, y_axis, marks, RATIO_COLOURS)
 
 
 @panel_of(
     gamma=controls.GAMMA,
-    episode=controls.whole("episode", 0, EPISODES - 1),
+    episode=controls.int_slider("episode", 0, EPISODES - 1),
     step=partial(controls.Player, last=HORIZON - 1),
 )
 def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> Frame:
@@ -181,9 +181,9 @@ def _map_chart(steps: np.ndarray, corrections: np.ndarray, learned: np.ndarray) 
     means = _bin_means(learned, [corrections, steps], [MAP_CORRECTION_EDGES, MAP_STEP_EDGES])
     x = _bin_centres(MAP_STEP_EDGES)
     y = _bin_centres(MAP_CORRECTION_EDGES)
-    cells = Shaded("learned", x, y, means)
+    cells = ColourPlot("learned", x, y, means)
     y_axis = Axis("correction (mean action's size)", 0, MAP_CORRECTION_EDGES[-1])
-    colours = Shades("mean learned τ", 0.03, 30, "log")
+    colours = ColourScale("mean learned τ", 0.03, 30, "log")
     return Chart("By step and correction", STEP_AXIS, y_axis, [cells], colours, width=1.15)
 
 
@@ -232,7 +232,7 @@ def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
     presets=_defaults_for_features,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    lr=controls.rate("learning rate", -13, -2),
+    lr=controls.log_slider("learning rate", -13, -2),
     ridge=controls.RIDGE,
     features=FEATURES_MENU,
 )
@@ -254,7 +254,7 @@ def reacher_panel(
     task = reacher(gamma)
     task_code = call("lk.reacher", gamma=gamma)
     value_axis = Axis("reward per step", -0.45, 0.15)
-    return race.against_truth(
+    return comparison.frames_with_truth(
         task, task_code, value_axis, lr=lr, seeds=SEEDS, features=features, lam=lam, ridge=ridge
     )
 
@@ -297,7 +297,7 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
     charts = [
         figures.error_chart(truth, [run], total_steps, relative=True, title="The ratio"),
         figures.value_error_chart(truth, [run], total_steps),
-        figures.ratio_chart(truth, figures.learned([run])),
+        figures.ratio_chart(truth, figures.final_ratios([run])),
     ]
 
     relative_errors = run.scores("final") / truth.naive_error
@@ -307,7 +307,7 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
         f"Estimated value: {run.format_mean(values)}. True value: {truth.value:.3f}.",
     ]
     if method == "dualdice":
-        notes.append(race.NO_LAMBDA)
+        notes.append(comparison.NO_LAMBDA)
 
     step = run.steps[-1]
     setting = f"{run.label}, {recipe} recipe, γ = {truth.gamma:g}"
@@ -321,7 +321,7 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
         charts,
         headline,
         notes,
-        code=race.learn_calls(task_code, [method], [run]),
+        code=comparison.learn_calls(task_code, [method], [run]),
         progress=step / total_steps,
         stopped=f"{setting}: stopped at step {step:,} of {total_steps:,}.",
     )
@@ -333,8 +333,8 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
     method=controls.menu("method", NETWORK_METHODS),
-    lr=controls.rate("learning rate", -4, -1, step=0.1, base=10),
-    critic_lr=controls.rate("critic's rate", -4, -1, step=0.1, base=10),
+    lr=controls.log_slider("learning rate", -4, -1, step=0.1, base=10),
+    critic_lr=controls.log_slider("critic's rate", -4, -1, step=0.1, base=10),
     recipe=controls.menu("recipe", list(recipes.RECIPES)),
 )
 def neural_panel(
