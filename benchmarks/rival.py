@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from labkit.features.arm import CORRECTION_WIDTHS, FLOOR
+from labkit.tasks.designs import WHITENED
 
 import labkit as lk
 from benchmarks.measure import row
 from labkit.features import basis
-from labkit.features.arm import CORRECTION_WIDTHS, FLOOR
 from labkit.features.maps import Family, Pairs, whitened
-from labkit.tasks.designs import WHITENED
 
 PEAKS, RESIDUAL_WIDTHS = (0, 1, 2, 4, 8, 14, 24, 49), np.array([1, 1.4, 3])
 

@@ -6,16 +6,12 @@ from typing import TYPE_CHECKING, Any
 from labkit._util import interrupts
 
 with interrupts.deferred():
-    from labkit.estimators.comparison import compare
-    from labkit.estimators.evaluation import evaluate
-    from labkit.estimators.from_log import logged_task
     from labkit.methods import Slopes
-    from labkit.results import load
     from labkit.solvers.custom import method
     from labkit.solvers.exact import solve
-    from labkit.solvers.learning import learn
+    from labkit.solvers.learning import learn, sweep
     from labkit.solvers.plain import samples
-    from labkit.solvers.sweeps import sweep
+    from labkit.storage import load
     from labkit.tasks.boyan import boyan_chain
     from labkit.tasks.finite import finite_task
     from labkit.tasks.reacher import reacher
@@ -23,6 +19,9 @@ with interrupts.deferred():
 
 if TYPE_CHECKING:
     from labkit import exercises, paper, reproduce, theory, ui
+    from labkit.ope.compare import compare
+    from labkit.ope.evaluate import evaluate
+    from labkit.ope.task import logged_task
 
 __all__ = [
     "Slopes",
@@ -46,10 +45,23 @@ __all__ = [
     "ui",
 ]
 
+# These are loaded on first use: a script need not wait for matplotlib, nor the lab for `ope`.
+_LAZY_MODULES = ("exercises", "paper", "reproduce", "theory", "ui")
+_LAZY_FUNCTIONS = {"compare": "ope.compare", "evaluate": "ope.evaluate", "logged_task": "ope.task"}
+
+
+def _import(module: str) -> Any:
+    with interrupts.deferred():
+        return importlib.import_module(f"{__name__}.{module}")
+
 
 def __getattr__(name: str) -> Any:
-    """Load `lk.ui` and its like on first use, so that scripts do not wait for matplotlib."""
-    if name in __all__:
-        with interrupts.deferred():
-            return importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_MODULES:
+        return _import(name)
+    if name in _LAZY_FUNCTIONS:
+        return getattr(_import(_LAZY_FUNCTIONS[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,11 +1,18 @@
 """The objectives and their derivatives, each stated once.
 
-Every method is min over the ratio τ, max over the critic f and a scalar η, of E[J]. The functions
-here use only arithmetic, so the same lines run on floats under numba, on arrays and on tensors.
+The density ratio τ(s, a) is how often the target policy visits a state-action pair, divided by how
+often the data does. Every method finds it as a saddle point: min over τ, max over f and η, of E[J].
+
+- The critic f(s, a) is a second model. It grows where τ breaks the Bellman flow equation.
+- The scalar η is the dual variable of a penalty, of weight λ, on the mean of τ differing from 1.
+
+Each method is a function for J on one sample, and a function for J's partial derivatives. They use
+only arithmetic, so the same lines run on arrays, on tensors, and on floats in compiled code, which
+is all that `register_jitable` allows. docs/methods.md has the mathematics, under "The objectives".
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,24 +20,34 @@ import numpy as np
 from numba.extending import register_jitable
 
 from labkit._util import checks
+from labkit._util.display import users_label
 
 
 class Sample(NamedTuple):
-    """What a method sees of one sample."""
+    """What a method sees of one sample.
 
-    ratio: Any  # τ at the data pair
-    f: Any  # the critic at the data pair
-    f_next: Any  # ... at its successor, with an action from the policy; 0 if there is none
-    f_first: Any  # ... at an independent first pair
-    eta: Any
-    gamma: Any
-    lam: Any
-    mass: Any = 1.0  # above 1 on a row that also stands for the idle steps after a termination
-    reward: Any = 0.0
+    A sample is a transition (s, a, r, s′) from the data, and an independent first state s₀. The
+    target policy chooses the actions a′ and a₀.
+    """
+
+    ratio: Any  # τ(s, a)
+    f: Any  # f(s, a)
+    f_next: Any  # f(s′, a′), or 0 if the episode terminates
+    f_first: Any  # f(s₀, a₀)
+    eta: Any  # η
+    gamma: Any  # the discount γ
+    lam: Any  # λ, the weight of the normalisation penalty
+    # 1, unless the episode terminates here. Then the sample also stands for the discounted time in
+    # the absorbing state, which counts in the mean of τ.
+    mass: Any = 1.0
+    reward: Any = 0.0  # r
 
 
 class Slopes(NamedTuple):
-    """The derivatives of J. The solver descends along `ratio` and ascends along the others."""
+    """The partial derivatives of J, each with respect to the field of `Sample` that has its name.
+
+    A solver descends along `ratio`, and ascends along the others.
+    """
 
     ratio: Any
     f: Any
@@ -39,18 +56,19 @@ class Slopes(NamedTuple):
     eta: Any
 
 
-def balance(s: Sample) -> Any:
-    """B: the flow into a pair less the flow out, as the critic weighs it."""
+def flow_residual(s: Sample) -> Any:
+    """Return B. Its mean is the error in the Bellman flow equation, weighted by the critic."""
     return (1 - s.gamma) * s.f_first + s.gamma * s.ratio * s.f_next - s.ratio * s.f
 
 
 def normalisation(s: Sample) -> Any:
-    """N: at the best η, its mean is (λ/2)(E[τ] − 1)²."""
+    """Return N. At the best η, its mean is the penalty (λ/2)(E[τ] − 1)²."""
     return s.lam * (s.eta * s.mass * s.ratio - s.eta - s.eta**2 / 2)
 
 
 def gradientdice_objective(s: Sample) -> Any:
-    return balance(s) - s.f**2 / 2 + normalisation(s)
+    """Return J of GradientDICE. At the best critic, its mean is a squared error in the flow."""
+    return flow_residual(s) - s.f**2 / 2 + normalisation(s)
 
 
 @register_jitable
@@ -65,7 +83,8 @@ def gradientdice(s: Sample) -> Slopes:
 
 
 def gendice_objective(s: Sample) -> Any:
-    return balance(s) - s.ratio * s.f**2 / 4 + normalisation(s)
+    """Return J of GenDICE, which measures the error in the flow by a χ² divergence."""
+    return flow_residual(s) - s.ratio * s.f**2 / 4 + normalisation(s)
 
 
 @register_jitable
@@ -80,7 +99,8 @@ def gendice(s: Sample) -> Slopes:
 
 
 def dualdice_objective(s: Sample) -> Any:
-    return balance(s) + abs(s.ratio) ** 3 / 3
+    """Return J of DualDICE, which has no normalisation penalty."""
+    return flow_residual(s) + abs(s.ratio) ** 3 / 3
 
 
 @register_jitable
@@ -95,9 +115,12 @@ def dualdice(s: Sample) -> Slopes:
 
 
 def bestdice_objective(s: Sample) -> Any:
-    """Yang et al. (2020), negated to fit the others: f is their −Q and η their multiplier."""
+    """Return J of BestDICE (Yang et al., 2020).
+
+    It is negated to fit the others: f is their −Q, and η is their Lagrange multiplier.
+    """
     constraint = s.lam * s.eta * (s.mass * s.ratio - 1)
-    return balance(s) - s.ratio * s.reward + s.ratio**2 / 2 + constraint
+    return flow_residual(s) - s.ratio * s.reward + s.ratio**2 / 2 + constraint
 
 
 @register_jitable
@@ -133,30 +156,38 @@ def _softplus(z: Any) -> tuple[Any, Any]:
     return ratio, np.exp(z - ratio)
 
 
+def _inverse_softplus(ratio: float) -> float:
+    return math.log(math.exp(ratio) - 1)
+
+
 class Nonlinearity(NamedTuple):
-    apply: Callable[[Any], tuple[Any, Any]]  # the model's output z ↦ (τ, dτ/dz)
-    inverse: Callable[[float], float]  # the z that gives this τ
+    """The map from the ratio model's output z to τ. Most of these keep τ from being negative."""
+
+    apply: Callable[[Any], tuple[Any, Any]]  # returns τ and dτ/dz
+    inverse: Callable[[float], float]  # returns the z that gives this τ
+    supports_simd: bool  # it is plain arithmetic, which the compiled solver does eight at a time
 
 
 NONLINEARITIES = {
-    "square": Nonlinearity(_square, math.sqrt),
-    "exp": Nonlinearity(_exp, math.log),
-    "softplus": Nonlinearity(_softplus, lambda ratio: math.log(math.exp(ratio) - 1)),
-    "none": Nonlinearity(_identity, float),
+    "square": Nonlinearity(_square, math.sqrt, supports_simd=True),
+    "exp": Nonlinearity(_exp, math.log, supports_simd=False),
+    "softplus": Nonlinearity(_softplus, _inverse_softplus, supports_simd=False),
+    "none": Nonlinearity(_identity, float, supports_simd=True),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    name: str
-    label: str
+    """An update rule, as the solvers take it. `lk.method` makes one from a user's function."""
+
+    name: str  # as it is passed to `learn`
+    label: str  # as it is shown in legends
     slopes: Callable[[Sample], Slopes] = field(repr=False)
     objective: Callable[[Sample], Any] | None = field(default=None, repr=False)
-    nonlinearity: str = "none"
-    projected: bool = False
-    arithmetic: bool = True  # `slopes` has no branches or calls but abs, so it runs on SIMD lanes
-    obstacle: str = ""  # why `slopes` is not compiled, if it is being debugged
-    defaults: Mapping[str, float] = field(default_factory=dict, repr=False)
+    nonlinearity: str = "none"  # the default, as a key of NONLINEARITIES
+    projected: bool = False  # the weights are kept within a ball, and averaged over the steps
+    supports_simd: bool = True  # `slopes` has no branches, and calls nothing but abs
+    why_not_compiled: str = ""  # set if `slopes` is being debugged, and can only run as Python
 
 
 METHODS = {
@@ -172,29 +203,33 @@ METHODS = {
             gradientdice,
             gradientdice_objective,
             projected=True,
-            defaults={"lr": 1 / 8, "decay": 0.5},
         ),
     )
 }
-PAPER_METHODS = ("gradientdice", "gendice", "dualdice")
+PAPER_METHODS = ("gradientdice", "gendice", "dualdice")  # the three that the paper compares
 
 
 def find(method: str | Method, uncompiled: bool = False) -> Method:
-    """The method of this name. A plain function will do where nothing is to be compiled."""
+    """Return the method that a user's `method` argument means.
+
+    With `uncompiled`, it will run as Python, so a plain function is accepted too.
+    """
     if isinstance(method, Method):
-        if method.obstacle and not uncompiled:
-            raise ValueError(method.obstacle)
+        if method.why_not_compiled and not uncompiled:
+            raise ValueError(method.why_not_compiled)
         return method
     if callable(method) and uncompiled:
-        return Method(name := checks.own_name(method), name, method)
+        label = users_label(method)
+        return Method(label, label, method)
     if callable(method):
         raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
     return METHODS[checks.choice("method", method, METHODS)]
 
 
-def find_all(given: Iterable[str | Method]) -> list[Method]:
-    """The methods, which must not share a name: results are told apart by it."""
-    found = [find(method) for method in given]
-    if len({method.name for method in found}) < len(set(found)):
+def find_all(arguments: Iterable[str | Method]) -> list[Method]:
+    """Return the methods that these arguments mean. Results need their names to differ."""
+    methods = [find(argument) for argument in arguments]
+    names = {method.name for method in methods}
+    if len(names) < len(set(methods)):
         raise ValueError('two of the methods have one name: pass lk.method(..., name="…")')
-    return found
+    return methods

@@ -19,8 +19,8 @@ from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Picture
 from labkit.results import CRITERIA, Run, Sweep
+from labkit.solvers.learning import run_requests, silent_sweep, sweep
 from labkit.solvers.settings import make_settings
-from labkit.solvers.sweeps import run_requests, silent_sweep, sweep
 from labkit.tasks.boyan import boyan_chain
 
 __all__ = ["figure", "protocol", "scoreboard"]

@@ -16,15 +16,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from labkit import storage
 from labkit._util import checks, files
 from labkit._util.display import Table
+from labkit.defaults import RECIPES
 from labkit.lessons import baselines
 from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Picture
-from labkit.results import Run, Sweep, loading
+from labkit.results import Run, Sweep
 from labkit.solvers.learning import learn
-from labkit.solvers.neural.recipes import RECIPES
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import Reacher, reacher
 
@@ -66,7 +67,7 @@ def _load_finished_runs(path: Path) -> dict[str, Run]:
     """Return the runs that an interrupted call of `train_grid` saved, if there are any."""
     if not path.exists():
         return {}
-    sweep = loading.load(path)
+    sweep = storage.load(path)
     assert not isinstance(sweep, Run)
     return {_setting_key(run.truth.gamma, run.settings): run for run in sweep}
 
@@ -106,7 +107,7 @@ def stored() -> Sweep:
     Its curves are complete. Its final ratios cover only every 101st held-out row.
     """
     path = files.bundled("data") / FILE_NAME
-    sweep = loading.read(path, "Restore it with `git checkout -- data`, or run `make reproduce`.")
+    sweep = storage.read(path, "Restore it with `git checkout -- data`, or run `make reproduce`.")
     assert isinstance(sweep, Sweep)
     truth = sweep.runs[0].truth
     current_value = reacher(truth.gamma).true_value

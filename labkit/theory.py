@@ -14,13 +14,12 @@ from scipy import linalg
 from labkit._util import checks
 from labkit._util.arrays import dense
 from labkit._util.compiling import cached
-from labkit._util.threads import run_all
+from labkit._util.threads import cores, run_all, split_evenly
 from labkit.solvers.compiled.solver import CompiledSolver
-from labkit.solvers.linear import step_sizes
-from labkit.solvers.settings import Settings
-from labkit.tasks.base import Task, checked
+from labkit.solvers.settings import Settings, rate_decay
+from labkit.tasks.base import Task, check_task
+from labkit.tasks.feature_matrix import Moments
 from labkit.tasks.finite import FiniteTask
-from labkit.tasks.mrp import Moments
 
 __all__ = ["expected_update", "largest_stable_rate"]
 
@@ -34,12 +33,12 @@ BISECTION_STEPS = 50
 
 def _moments(task: Task, features: Any) -> Moments:
     """Return the matrices A and C and the mean feature vectors of these features on the task."""
-    return checked(task).feature_matrix(features).moments(task.gamma)
+    return check_task(task).feature_matrix(features).moments(task.gamma)
 
 
 def dense_features(task: FiniteTask, features: Any) -> np.ndarray:
     """Return the feature matrix X as a dense array, with one row for each state-action pair."""
-    return dense(task.feature_matrix(features).matrix)
+    return dense(task.feature_matrix(features).X)
 
 
 def parameter_indices(n_parameters: int) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +110,7 @@ def mean_path(G: np.ndarray, g: np.ndarray, start: np.ndarray, settings: Setting
     checkpoints = settings.checkpoints()
     path = np.tile(start, (len(checkpoints), 1))
     for i in range(1, len(checkpoints)):
-        schedule = step_sizes(checkpoints[i - 1], checkpoints[i], settings.decay)
+        schedule = rate_decay(np.arange(checkpoints[i - 1], checkpoints[i]), settings.decay)
         path[i] = path[i - 1]
         _apply_expected_updates(G, g, path[i], settings.lr * schedule)
     return path
@@ -122,12 +121,10 @@ def sampled_paths(
 ) -> np.ndarray:
     """Return θ along the runs that `learn` makes, as [seeds, checkpoints, 2k + 1]."""
     solver = CompiledSolver(task, settings.features)
-    # Two jobs, each with half of the seeds, can run in parallel.
-    middle = len(settings.seeds) // 2
-    jobs = []
-    for seeds in (settings.seeds[:middle], settings.seeds[middle:]):
-        if seeds:
-            jobs.append(partial(solver.paths, [settings], seeds, marks=checkpoints))
+    jobs = [
+        partial(solver.paths, [settings], seeds, checkpoints=checkpoints)
+        for seeds in split_evenly(settings.seeds, cores())
+    ]
     paths = np.concatenate(run_all(jobs))
     return paths[:, 0]  # the solver has an axis for settings, and there is only one
 

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-import labkit as lk
-from benchmarks import worlds
 from labkit.estimators.closed_form import closed_form
 from labkit.estimators.interval import interval
 from labkit.estimators.study import Study
+
+import labkit as lk
+from benchmarks import worlds
 from labkit.solvers.exact import fitted_weights
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")

@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+from labkit.estimators import learned
 from scipy import stats
 
 import labkit as lk
 from benchmarks import worlds
-from labkit.estimators import learned
 from labkit.methods import PAPER_METHODS
 from tests.test_evaluate import BEHAVIOUR, LAKE, TARGET, WORLD, drifting_policy, falling
 

@@ -13,12 +13,11 @@ import labkit as lk
 from labkit import reproduce
 from labkit._util import files
 from labkit.lessons import baselines
-from labkit.logs.actor import unpack
 from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
 from labkit.solvers.neural import training
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import stored
+from labkit.tasks.reacher import stored, unpack
 from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures

@@ -10,12 +10,12 @@ import time
 import numpy as np
 import pytest
 import torch
-
-import labkit as lk
-from benchmarks import control, worlds
 from labkit.estimators import opinions, q_networks
 from labkit.estimators.bounds import possible_values
 from labkit.estimators.study import Estimate
+
+import labkit as lk
+from benchmarks import control, worlds
 from tests.test_evaluate import BEHAVIOUR, TARGET, WORLD, drifting_policy, falling
 
 LOG, TRUTH = worlds.drifting(400, 20, 2, 0.5, 0.6), worlds.drifting_return(1.0, 0.3, 0.9)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
+from labkit.solvers.compiled.stream import stream
 
 import labkit as lk
 from labkit._util.threads import serial_blas
 from labkit.methods import PAPER_METHODS
 from labkit.solvers import sweeps
 from labkit.solvers.compiled import solver
-from labkit.solvers.compiled.stream import stream
 from labkit.ui.panels import comparison
 from tests.reference import random_mdp
 

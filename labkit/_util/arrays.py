@@ -1,4 +1,4 @@
-"""Matrices too long to hold, taken a chunk of rows at a time."""
+"""Arrays too long to process at once, taken a chunk of rows at a time."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,46 +10,48 @@ from scipy import sparse
 from labkit._util import checks
 from labkit._util.threads import StopSignal, run_all
 
-CHUNK = 8192
+CHUNK_ROWS = 8192  # keeps a chunk of several hundred features to tens of megabytes
+ROWS_PER_JOB = CHUNK_ROWS // 4  # so that one chunk is shared among the cores
 
 
-def dense(matrix: Any) -> np.ndarray:
-    if isinstance(matrix, LazyMatrix):
-        return matrix.whole()
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
-
-
-def chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
+def chunks(rows: np.ndarray, size: int = CHUNK_ROWS) -> list[np.ndarray]:
+    """Split the row numbers into consecutive chunks."""
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 class LazyMatrix:
-    """A float32 matrix whose rows are made when asked for, so that a long log need not hold it."""
+    """A float32 matrix whose rows are computed on request, so that a long log need not hold it."""
 
-    def __init__(self, shape: tuple[int, int], make: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.shape, self._make = shape, make
-        self._held: np.ndarray | None = None
+    def __init__(self, shape: tuple[int, int], compute: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.shape = shape
+        self._compute = compute
+        self._stored: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        if self._held is not None:
-            return self._held[rows]
-        found = np.empty((len(rows), self.shape[1]), dtype=np.float32)
+        if self._stored is not None:
+            return self._stored[rows]
+        result = np.empty((len(rows), self.shape[1]), dtype=np.float32)
 
-        def fill(places: np.ndarray, _: StopSignal) -> None:
-            found[places] = self._make(rows[places])
+        def fill(positions: np.ndarray, _: StopSignal) -> None:
+            result[positions] = self._compute(rows[positions])
 
-        pieces = np.array_split(np.arange(len(rows)), range(CHUNK // 4, len(rows), CHUNK // 4))
-        run_all([partial(fill, places) for places in pieces if len(places)])
-        return found
+        run_all([partial(fill, part) for part in chunks(np.arange(len(rows)), ROWS_PER_JOB)])
+        return result
 
-    def whole(self) -> np.ndarray:
-        """All the rows, which are kept from now on."""
-        if self._held is None:
-            size = 4 * self.shape[0] * self.shape[1]
-            checks.memory(
-                "every row's features",
-                size,
-                'Use fewer episodes, or lk.evaluate(task, features="linear").',
-            )
-            self._held = self[np.arange(self.shape[0])]
-        return self._held
+    def materialise(self) -> np.ndarray:
+        """Return all the rows, which stay in memory from now on."""
+        if self._stored is None:
+            n_rows, n_columns = self.shape
+            remedy = 'Use fewer episodes, or lk.evaluate(task, features="linear").'
+            checks.memory("every row's features", 4 * n_rows * n_columns, remedy)
+            self._stored = self[np.arange(n_rows)]
+        return self._stored
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """Return a sparse or lazy matrix as an ordinary array."""
+    if isinstance(matrix, LazyMatrix):
+        return matrix.materialise()
+    if sparse.issparse(matrix):
+        return matrix.toarray()
+    return np.asarray(matrix)

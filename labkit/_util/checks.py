@@ -3,13 +3,14 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 MEMORY_LIMIT = 2 * 2**30  # bytes that one call may ask for
 SUM_TOLERANCE = 1e-5  # lets float32 probabilities through
+MAX_COUNT = 10**15  # a float still holds every whole number this large, so 1e4 can be a count
 
 
 def _real(name: str, value: Any, allowed: str) -> Any:
@@ -21,18 +22,21 @@ def _real(name: str, value: Any, allowed: str) -> Any:
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Return the value as a finite float from `low` to `high`."""
     allowed = f"a finite number ≥ {low:g}" if high == math.inf else f"in [{low:g}, {high:g}]"
     value = float(_real(name, value, allowed))
     if not (low <= value <= high and math.isfinite(value)):
-        raise ValueError(f"{name} must be {allowed}, not {'NaN' if math.isnan(value) else value}")
+        raise ValueError(f"{name} must be {allowed}, not {spell_nan(value)}")
     return value
 
 
 def discount(value: Any) -> float:
+    """Return the value as a discount γ, from 0 to 1."""
     return number("gamma (γ)", value, 0, 1)
 
 
-def count(name: str, value: Any, low: int = 1, high: int = 10**15) -> int:
+def count(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
+    """Return the value as a whole number from `low` to `high`."""
     allowed = f"a whole number from {low:,} to {high:,}"
     value = _real(name, value, allowed)
     if not low <= value <= high or value != int(value):
@@ -40,91 +44,118 @@ def count(name: str, value: Any, low: int = 1, high: int = 10**15) -> int:
     return int(value)
 
 
-def choice(name: str, value: Any, known: Collection[str]) -> str:
-    """The known name that `value` spells, in any letter case."""
-    listed = ", ".join(map(repr, known))
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """Return the option that `value` spells, in any letter case."""
+    listed = ", ".join(map(repr, options))
     if not isinstance(value, str):
         raise TypeError(f"{name} must be one of {listed}, not {reprlib.repr(value)}")
-    for option in known:
+    for option in options:
         if option.lower() == value.strip().lower():
             return option
     raise ValueError(f"unknown {name} {value!r}: choose from {listed}")
 
 
-def own_name(function: Callable[..., Any]) -> str:
-    """What a reader's function is called in results."""
-    return f"{getattr(function, '__name__', type(function).__name__)} (yours)"
-
-
-def memory(what: str, size: float, remedy: str) -> None:
-    if size > MEMORY_LIMIT:
+def size_limit(size: int, limit: int, unit: str, remedy: str = "") -> None:
+    """Refuse more than `limit` of something. `unit` is its plural name, such as "states"."""
+    if size > limit:
         raise ValueError(
-            f"too large: {what} would take {size / 2**30:,.1f} GiB of memory, and the limit is "
+            f"too large: {size:,} {unit}, and the limit is {limit:,}. {remedy}".strip()
+        )
+
+
+def memory(what: str, n_bytes: float, remedy: str) -> None:
+    """Refuse work that would need more memory than one call may ask for."""
+    if n_bytes > MEMORY_LIMIT:
+        raise ValueError(
+            f"too large: {what} would take {n_bytes / 2**30:,.1f} GiB of memory, and the limit is "
             f"{MEMORY_LIMIT // 2**30} GiB. {remedy}"
         )
 
 
-def first(name: str, bad: np.ndarray) -> tuple[str, tuple[int, ...]]:
-    """The first flagged entry, as text such as `policy[3, 0]` and as an index."""
-    where = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
-    return (f"{name}{list(where)}" if where else name), where
+def spell_nan(value: float) -> str:
+    """Return the number as text, with "NaN" as users write it."""
+    return "NaN" if math.isnan(value) else str(value)
+
+
+def first(name: str, is_bad: np.ndarray) -> tuple[str, tuple[int, ...]]:
+    """Return the first bad entry, as text such as `policy[3, 0]` and as an index."""
+    index = tuple(map(int, np.unravel_index(is_bad.argmax(), is_bad.shape)))
+    entry = f"{name}{list(index)}" if index else name
+    return entry, index
 
 
 def numeric(name: str, value: Any) -> np.ndarray:
+    """Return the value, which may be a list or a tensor, as an array of real numbers."""
     try:
-        given = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        values = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except ValueError as error:
         raise ValueError(f"{name} must be numbers in rows of equal length: {error}") from None
-    if given.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be an array of real numbers, not {reprlib.repr(value)}")
-    return given
+    return values
 
 
-def finite(name: str, given: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """`rows` says where each row stood in the user's data, if they have been moved."""
-    if given.dtype.kind == "f" and not (good := np.isfinite(given)).all():
-        entry, where = first(name, ~good)
-        entry = entry if rows is None else f"{name}{[int(rows[where[0]]), *where[1:]]}"
-        found = "NaN" if np.isnan(given[where]) else given[where]
-        raise ValueError(f"{entry} is {found}: every entry must be finite")
-    return given
+def finite(name: str, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """Return the array, if it has no NaN or infinity.
+
+    If its rows have been moved, `rows` says where each one stood in the user's data.
+    """
+    if values.dtype.kind != "f":
+        return values
+    is_finite = np.isfinite(values)
+    if is_finite.all():
+        return values
+    entry, index = first(name, ~is_finite)
+    if rows is not None:
+        entry = f"{name}{[int(rows[index[0]]), *index[1:]]}"
+    raise ValueError(f"{entry} is {spell_nan(values[index])}: every entry must be finite")
+
+
+def _fits(shape: tuple[int, ...], axes: list[str], sizes: dict[str, int]) -> bool:
+    if len(shape) != len(axes):
+        return False
+    for axis, size in zip(axes, shape, strict=True):
+        if size == 0 or sizes.setdefault(axis, size) != size:
+            return False
+    return True
 
 
 def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
-    """A finite float64 copy with the named axes, such as "S A". New axes are added to `sizes`."""
-    names, given = axes.split(), numeric(name, value)
-    wanted = f"[{', '.join(names)}]" + "".join(
-        f", {axis} = {sizes[axis]}" for axis in dict.fromkeys(names) if axis in sizes
-    )
-    if given.ndim != len(names) or any(
-        size == 0 or sizes.setdefault(axis, size) != size
-        for axis, size in zip(names, given.shape, strict=True)
-    ):
-        raise ValueError(f"{name} must have shape {wanted}, not {given.shape}")
-    memory(name, 8 * given.size, "Use a smaller task.")
-    return finite(name, given).astype(np.float64)
+    """Return a finite float64 copy whose axes are those named, such as "S A".
 
-
-def _no_logarithms(name: str, given: np.ndarray) -> np.ndarray:
-    if given.size and given.max() <= 0 and given.min() < 0:
-        entry, where = first(name, given < 0)
-        raise ValueError(
-            f"{entry} is {given[where]:g}: these look like log-probabilities, so pass their exp"
-        )
-    return given
+    `sizes` holds the length of each axis that is already known. New axes are added to it.
+    """
+    axis_names = axes.split()
+    values = numeric(name, value)
+    expected = f"[{', '.join(axis_names)}]"
+    for axis in dict.fromkeys(axis_names):
+        if axis in sizes:
+            expected += f", {axis} = {sizes[axis]}"
+    if not _fits(values.shape, axis_names, sizes):
+        raise ValueError(f"{name} must have shape {expected}, not {values.shape}")
+    memory(name, 8 * values.size, "Use a smaller task.")
+    return finite(name, values).astype(np.float64)
 
 
 def probabilities(
     name: str, value: Any, axes: str, sizes: dict[str, int], joint: bool = False
 ) -> np.ndarray:
-    """Like `array`, and sums to 1 along the last axis, or over all of them if `joint`."""
-    table = array(name, _no_logarithms(name, numeric(name, value)), axes, sizes)
-    if (bad := table < 0).any():
-        entry, where = first(name, bad)
-        raise ValueError(f"{entry} is {table[where]:g}: probabilities cannot be negative")
+    """Return an `array` that sums to 1 along its last axis, or over all axes if `joint`."""
+    values = numeric(name, value)
+    if values.size and values.max() <= 0 and values.min() < 0:
+        entry, index = first(name, values < 0)
+        raise ValueError(
+            f"{entry} is {values[index]:g}: these look like log-probabilities, so pass their exp"
+        )
+    table = array(name, values, axes, sizes)
+    is_negative = table < 0
+    if is_negative.any():
+        entry, index = first(name, is_negative)
+        raise ValueError(f"{entry} is {table[index]:g}: probabilities cannot be negative")
     sums = np.asarray(table.sum(axis=None if joint else -1))
-    if (bad := abs(sums - 1) > SUM_TOLERANCE).any():
-        entry, where = first(name, bad)
-        raise ValueError(f"{entry} sums to {sums[where]:g}: probabilities must sum to 1")
+    is_not_one = abs(sums - 1) > SUM_TOLERANCE
+    if is_not_one.any():
+        entry, index = first(name, is_not_one)
+        raise ValueError(f"{entry} sums to {sums[index]:g}: probabilities must sum to 1")
     table /= sums[..., None]
     return table

@@ -1,4 +1,4 @@
-"""numba's cache on disk, as a convenience that can never stop a run."""
+"""The ways in which functions are given to numba."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,9 +6,15 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+# For a small function that is called in the innermost loop, where a call would cost more than it.
+inlined = register_jitable(forceinline=True)
 
 
-class _Forgiving(FunctionCache):
+class _FaultTolerantCache(FunctionCache):
+    """numba's cache on disk, as a convenience that can never stop a run."""
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
@@ -23,12 +29,12 @@ class _Forgiving(FunctionCache):
 
 
 def cached(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`njit(cache=True)`, which compiles afresh if the cache is damaged or cannot be written."""
+    """Act as `njit(cache=True)`, but compile again if the cache is damaged or read-only."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher: Any = njit(function, **options)
         with suppress(RuntimeError):  # no folder can be written to
-            dispatcher._cache = _Forgiving(function)  # noqa: SLF001  (numba has no public way)
+            dispatcher._cache = _FaultTolerantCache(function)  # noqa: SLF001  (no public way)
         return dispatcher
 
     return decorate

@@ -5,76 +5,98 @@ import math
 import os
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-_SIGNS = str.maketrans({"−": "-", "≤": "<=", "≥": ">=", "→": "->", "✓": "+", "✗": "x", "○": "o"})
+ROUNDING_ERROR = 1e-12  # a smaller number is shown as 0, as its digits differ between machines
+PROGRESS_DELAY = 0.5  # seconds before a progress bar appears, so that quick work shows none
+
+_ASCII_SIGNS = str.maketrans(
+    {"−": "-", "≤": "<=", "≥": ">=", "→": "->", "✓": "+", "✗": "x", "○": "o"}
+)
 
 
 def unattended() -> bool:
-    """Whether outputs are being stored or compared: no progress bars, and panels finish first."""
+    """Return whether outputs are being stored or compared, and not watched by a person.
+
+    If so, there are no progress bars, and a panel finishes before it is shown.
+    """
     return os.environ.get("LABKIT_UNATTENDED") == "1"
 
 
 def format_value(value: Any, digits: int = 3) -> str:
-    """Few enough digits to be the same under any BLAS."""
+    """Return the value as text. A float gets few digits, so that it reads alike on any machine."""
     if value is None:
         return "unknown"
     if not isinstance(value, float):
         return str(value)
     if math.isnan(value):
         return "undefined"
-    return "0" if abs(value) < 1e-12 else f"{float(f'{value:.{digits}g}'):g}"
+    if abs(value) < ROUNDING_ERROR:
+        return "0"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:g}"
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Return the name of a function, or the class name of another callable."""
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def users_label(function: Callable[..., Any]) -> str:
+    """Return what a user's function is called in results."""
+    return f"{function_name(function)} (yours)"
 
 
 def printable(text: str) -> str:
-    """The text in characters that the console has: on a narrow one, γ becomes "gamma"."""
+    """Return the text in characters that the console has: on a limited one, γ becomes "gamma"."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
 
-    def spelled(character: str) -> str:
+    def spell(character: str) -> str:
         if character.encode(encoding, "ignore"):
             return character
         name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA")
         if name.startswith("GREEK"):
             return name.split()[-1].lower()
-        simpler = unicodedata.normalize("NFKD", character).translate(_SIGNS)
+        simpler = unicodedata.normalize("NFKD", character).translate(_ASCII_SIGNS)
         return simpler.encode(encoding, "replace").decode(encoding)
 
-    return "".join(map(spelled, text))
+    return "".join(map(spell, text))
 
 
 class Printable:
-    """`print` gives the object's repr, on any console."""
+    """An object whose repr `print` can show on any console."""
 
     def __str__(self) -> str:
         return printable(repr(self))
 
 
+def _html_row(tag: str, row: Sequence[Any]) -> str:
+    cells = ""
+    for value in row:
+        cells += f'<{tag} style="text-align:left">{html.escape(format_value(value))}</{tag}>'
+    return f"<tr>{cells}</tr>"
+
+
 @dataclass(frozen=True, repr=False)
 class Table(Printable):
+    """A titled table that shows as HTML in a notebook, and as aligned text elsewhere."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
     def __repr__(self) -> str:
-        cells = [
-            [printable(format_value(v)) for v in row] for row in (self.header, *self.rows) if row
-        ]
+        rows = [self.header, *self.rows] if self.header else self.rows
+        cells = [[printable(format_value(value)) for value in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         return "\n".join([printable(self.title), *lines]).strip()
 
     def _repr_html_(self) -> str:
-        def line(tag: str, row: Sequence[Any]) -> str:
-            cells = (
-                f'<{tag} style="text-align:left">{html.escape(format_value(v))}</{tag}>'
-                for v in row
-            )
-            return f"<tr>{''.join(cells)}</tr>"
-
-        head = f"<thead>{line('th', self.header)}</thead>" if self.header else ""
-        body = "".join(line("td", row) for row in self.rows)
+        head = f"<thead>{_html_row('th', self.header)}</thead>" if self.header else ""
+        body = "".join(_html_row("td", row) for row in self.rows)
         return (
             f'<p><b>{html.escape(self.title)}</b></p><table style="margin-left:0">'
             f"{head}<tbody>{body}</tbody></table>"
@@ -82,9 +104,10 @@ class Table(Printable):
 
 
 class Summarised(Printable):
-    """Shows `summary`, a title and named figures, as a table."""
+    """An object that shows its `summary` as a table."""
 
     def summary(self) -> tuple[str, dict[str, Any]]:
+        """Return a title, and the figures to show by name."""
         raise NotImplementedError
 
     def _table(self) -> Table:

@@ -14,14 +14,14 @@ import numpy as np
 
 
 def bundled(folder: str) -> Path:
-    """A folder that a wheel carries inside the package and a checkout keeps beside it."""
+    """Return a folder that a wheel carries inside the package, and a clone keeps beside it."""
     package = Path(__file__).resolve().parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if the block ends well.
+    """Give a scratch path, which takes the place of `path` if the block ends without an error.
 
     A link is followed, and an older file's permissions are kept.
     """
@@ -42,6 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
+    """Write the arrays to an .npz file that states its kind and its format version."""
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, kind=kind, format_version=version, **arrays)
         file.flush()
@@ -49,22 +50,23 @@ def write(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> Non
 
 
 def read(path: Path, kind: str, version: int, remedy: str = "") -> dict[str, np.ndarray]:
-    """Every array of the file. The zip format's checksums catch damage."""
+    """Return every array of a file that `write` made. The zip format's checksums catch damage."""
     if not path.is_file():
         raise FileNotFoundError(f"the {kind} file {path} is missing. {remedy}".strip())
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             arrays = {name: stored[name] for name in stored}
-        found_kind, found_version = str(arrays.pop("kind")), int(arrays.pop("format_version"))
+        file_kind = str(arrays.pop("kind"))
+        file_version = int(arrays.pop("format_version"))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
         raise ValueError(
             f"{path} is damaged or is not a {kind} file ({error}). {remedy}".strip()
         ) from error
-    if found_kind != kind:
-        raise ValueError(f"{path} holds {found_kind}, not {kind}. {remedy}".strip())
-    if found_version > version:
+    if file_kind != kind:
+        raise ValueError(f"{path} holds {file_kind}, not {kind}. {remedy}".strip())
+    if file_version > version:
         raise ValueError(
-            f"{path} has format version {found_version}, and this labkit reads up to {version}: "
+            f"{path} has format version {file_version}, and this labkit reads up to {version}: "
             "upgrade gradientdice-lab."
         )
     return arrays

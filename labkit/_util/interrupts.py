@@ -1,4 +1,4 @@
-"""Putting off an interrupt. This needs only the standard library, so it can guard the imports."""
+"""Deferring an interrupt. This needs only the standard library, so it can guard the imports."""
 
 import signal
 import threading

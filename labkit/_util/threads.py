@@ -1,4 +1,4 @@
-"""Spreading work over the cores, and abandoning it.
+"""Spreading work over the cores, and cancelling it.
 
 The kernels release the GIL and run on plain threads: numba's own threading layer aborts the
 process when two threads enter it, as two panels would.
@@ -21,17 +21,19 @@ from labkit._util import interrupts
 
 T = TypeVar("T")
 
+POLL_SECONDS = 0.1  # an endless wait would not see Jupyter's interrupt on Windows
+
 
 class Cancelled(Exception):
     """Raised inside work whose result nobody wants any more."""
 
 
 class StopSignal:
-    """A signal that work checks between slices. It also fires when its parent does."""
+    """A signal that long work checks now and then. It also fires when its parent does."""
 
     def __init__(self, parent: "StopSignal | None" = None) -> None:
         self._parent = parent
-        self._when = math.inf
+        self._deadline = math.inf
 
     @property
     def in_a_panel(self) -> bool:
@@ -39,74 +41,91 @@ class StopSignal:
         return self._parent is not None
 
     def request(self, at: float = -math.inf) -> None:
-        """Stop now, or once `time.monotonic()` reaches `at`."""
-        self._when = min(self._when, at)
+        """Stop the work now, or once `time.monotonic()` reaches `at`."""
+        self._deadline = min(self._deadline, at)
 
     def check(self) -> None:
-        if time.monotonic() >= self._when:
+        """Raise `Cancelled` if the work should stop."""
+        if time.monotonic() >= self._deadline:
             raise Cancelled
         if self._parent is not None:
             self._parent.check()
 
 
-# A panel sets this, so the public calls that it makes can be abandoned without an extra argument.
+# A panel sets this, so the public calls that it makes can be cancelled without an extra argument.
 current_stop: ContextVar[StopSignal | None] = ContextVar("current_stop", default=None)
 
 
 @cache
 def cores() -> int:
+    """Return the number of cores that this process may use."""
     return int(joblib.cpu_count())
+
+
+def split_evenly(items: Sequence[T], n_parts: int) -> list[tuple[T, ...]]:
+    """Split the items, in order, into at most `n_parts` parts that are not empty."""
+    n_parts = min(n_parts, len(items))
+    parts = []
+    for part in range(n_parts):
+        begin = len(items) * part // n_parts
+        end = len(items) * (part + 1) // n_parts
+        parts.append(tuple(items[begin:end]))
+    return parts
 
 
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
-_limits: list[Any] = []  # the one that is in force while there are holders
-_holders = 0
+_holders = 0  # threads that are inside `serial_blas`
+_shared_limit: list[Any] = []  # holds the process-wide limit while there are holders
 
 
-def _one_thread() -> Any:
+def _limit_blas() -> Any:
     return _controller().limit(limits=1, user_api="blas")
 
 
-def _aside(action: Callable[[], None]) -> None:
+def _on_a_new_thread(action: Callable[[], None]) -> None:
     """threadpoolctl ignores other threads while the one that set OpenBLAS's limit is alive."""
     thread = threading.Thread(target=action)
     thread.start()
     thread.join()
 
 
-def _hold(change: int) -> None:
+def _change_holders(change: int) -> None:
     global _holders
     with _lock:
         _holders += change
-        if _holders and not _limits:
-            _aside(lambda: _limits.append(_one_thread()))
+        if _holders and not _shared_limit:
+            _on_a_new_thread(lambda: _shared_limit.append(_limit_blas()))
         elif not _holders:
-            _aside(_limits.pop().restore_original_limits)
+            _on_a_new_thread(_shared_limit.pop().restore_original_limits)
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, so that it neither fights ours nor rounds by core count.
+    """Run BLAS on one thread.
 
-    Some builds have one limit for the process, which all holders share, and some one per thread.
+    Its own threads would compete with ours, and its rounding would depend on their number. Some
+    builds have one limit for the process, which all holders share, and some have one per thread.
     """
     with ExitStack() as stack:
         with interrupts.deferred():
-            _hold(+1)
-            stack.callback(interrupts.deferred()(_hold), -1)
-            stack.enter_context(_one_thread())
+            _change_holders(+1)
+            stack.callback(interrupts.deferred()(_change_holders), -1)
+            stack.enter_context(_limit_blas())
         yield
 
 
 def _result(future: Future[T]) -> T:
-    while not future.done():  # an endless wait would not see Jupyter's interrupt on Windows
-        wait([future], timeout=0.1)
+    while not future.done():
+        wait([future], timeout=POLL_SECONDS)
     return future.result()
 
 
 def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
-    """Each job's result, in order. An error or an interrupt stops the others."""
+    """Run the jobs on all cores, and return their results in order.
+
+    An error or an interrupt cancels the jobs that have not finished.
+    """
     stop = StopSignal(current_stop.get())
     with serial_blas(), ThreadPoolExecutor(cores(), "labkit") as pool:
         try:

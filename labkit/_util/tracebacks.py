@@ -1,4 +1,4 @@
-"""An error in a reader's function, told as their own line and its cause."""
+"""An error in a user's function, told as their own line and its cause."""
 
 import linecache
 import re
@@ -8,8 +8,12 @@ import traceback
 from pathlib import Path
 from types import CodeType
 
-_NOT_THEIRS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
-_CAUSES = {  # numba's words, and ours
+LINE_WIDTH = 100  # fits a notebook's output area
+MAX_CAUSE_LENGTH = 120  # characters of a numba message that we do not recognise
+
+_LIBRARY_FOLDERS = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+_TERMINAL_COLOURS = r"\x1b\[[0-9;]*m"
+_EXPLANATIONS = {  # a pattern in numba's message, and what it means
     r"Untyped global name '(\w+)'": r"it uses `\1`, which is not a number or a compiled function",
     r"Unknown attribute '(\w+)' of type Sample": r"a sample has no `\1`",
     r"IMPORT_NAME": "an import must stand outside the function",
@@ -21,30 +25,45 @@ _CAUSES = {  # numba's words, and ours
 
 
 class MethodError(ValueError):
+    """A mistake in a user's method."""
+
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through the library."""
-        return textwrap.wrap(f"ValueError: {self}", 100)
+        return textwrap.wrap(f"ValueError: {self}", LINE_WIDTH)
 
 
-def _is_theirs(file: Path) -> bool:
-    library = {"site-packages", "dist-packages"} & set(file.parts)
-    return not library and not any(map(file.is_relative_to, _NOT_THEIRS))
+def _is_users_file(file: Path) -> bool:
+    if {"site-packages", "dist-packages"} & set(file.parts):
+        return False
+    return not any(map(file.is_relative_to, _LIBRARY_FOLDERS))
 
 
 def describe_error(error: BaseException) -> str:
-    """The error, and the last of the reader's lines on the way to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame for frame in frames if frame.line and _is_theirs(Path(frame.filename))]
-    where = f" in line {lines[-1].lineno}, `{lines[-1].line}`" if lines else ""
-    return " ".join([f"{type(error).__name__}{where}: {error}", *getattr(error, "__notes__", ())])
+    """Return the error as a sentence, with the last of the user's lines that led to it."""
+    location = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.line and _is_users_file(Path(frame.filename)):
+            location = f" in line {frame.lineno}, `{frame.line}`"
+    notes = getattr(error, "__notes__", ())
+    return " ".join([f"{type(error).__name__}{location}: {error}", *notes])
+
+
+def _cause(message: str) -> str:
+    for pattern, explanation in _EXPLANATIONS.items():
+        match = re.search(pattern, message)
+        if match:
+            return match.expand(explanation)
+    lines = [line for line in message.splitlines() if line and not line.startswith("Failed in")]
+    return lines[0][:MAX_CAUSE_LENGTH].rstrip(". ")
 
 
 def describe_compiler_error(error: Exception, code: CodeType) -> str:
-    """numba's pages of complaint about this code, as the line that it stopped at and why."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    known = (m.expand(words) for cause, words in _CAUSES.items() if (m := re.search(cause, text)))
-    others = (line[:120] for line in text.splitlines() if line and not line.startswith("Failed in"))
-    cause = next(known, None) or next(others).rstrip(". ")
-    place = re.search(rf'{re.escape(Path(code.co_filename).name)}(?:", line | \()(\d+)', text)
-    line = linecache.getline(code.co_filename, int(place[1])).strip() if place else ""
-    return f"in line {place[1]}, `{line}`, {cause}" if place and line else cause
+    """Return the line of this code at which numba stopped, and why, in place of its many pages."""
+    message = re.sub(_TERMINAL_COLOURS, "", str(error))
+    cause = _cause(message)
+    file_name = re.escape(Path(code.co_filename).name)
+    location = re.search(rf'{file_name}(?:", line | \()(\d+)', message)
+    if location is None:
+        return cause
+    line = linecache.getline(code.co_filename, int(location[1])).strip()
+    return f"in line {location[1]}, `{line}`, {cause}" if line else cause

@@ -1,1 +1,1 @@
-"""Feature maps, which turn state-action pairs into rows of numbers. maps.py defines them."""
+"""Feature maps, which turn state-action pairs into rows of numbers. Start at maps.py."""

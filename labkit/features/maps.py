@@ -1,7 +1,8 @@
-"""What a feature map is, and how any map is made ready to learn on."""
+"""What a feature map is, and how one is whitened so that SGD can learn on it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,87 +11,97 @@ import numpy as np
 from labkit._util import checks
 from labkit._util.threads import serial_blas
 
-SMALLEST_VARIANCE = 1e-7  # of the largest; below it float32 features are rounding noise
+MIN_RELATIVE_VARIANCE = 1e-7  # below this share of the largest, float32 holds only rounding error
 
 
 class Pairs(NamedTuple):
-    """State-action pairs, with what the log and the policy know of them."""
+    """A batch of n state-action pairs, with what is known of the target policy there."""
 
-    observations: np.ndarray  # as the policy takes them
+    observations: np.ndarray  # in the shape that the policy takes
     actions: np.ndarray  # [n, action size]
-    steps: np.ndarray  # [n]; part of the state only with a horizon
-    states: Any = None  # [n]: each observation's number, if they are discrete
-    means: Any = None  # the policy's mean action, or its chance of each discrete one
-    drawn: Any = False  # [n]: whether the action is the policy's, and not a logged one
+    steps: np.ndarray  # [n]: the step t in the episode, or 0 if there is no horizon
+    states: Any = None  # [n]: each observation's number, if states are discrete
+    means: Any = None  # the policy's mean action, or its probability of each discrete action
+    from_policy: Any = False  # [n]: whether the target policy chose the action, and not the log
 
 
-def checked_pairs(
+PairFunction = Callable[[Pairs], Any]  # returns [n, k], dense or sparse
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """The features x(s, a) of a linear model, ready to learn on."""
+
+    function: PairFunction
+    constant: np.ndarray  # the weights w for which x(s, a)·w = 1 on every pair
+    description: str  # such as "26 tailored features"
+
+    def __call__(self, pairs: Pairs) -> Any:
+        return self.function(pairs)
+
+
+def whitening_matrix(examples: np.ndarray, floor: float = 0.0) -> np.ndarray:
+    """Return W such that the columns of `examples @ W` are uncorrelated, with mean square 1.
+
+    Linearly dependent directions are dropped. `floor` is added to each direction's variance, so
+    that directions of very low variance are not stretched fully.
+    """
+    variances, directions = np.linalg.eigh(examples.T @ examples / len(examples))
+    independent = variances > MIN_RELATIVE_VARIANCE * variances[-1]
+    return directions[:, independent] / np.sqrt(variances[independent] + floor)
+
+
+def _transformed(function: PairFunction, matrix: np.ndarray, pairs: Pairs) -> np.ndarray:
+    return function(pairs) @ matrix
+
+
+def whiten(function: PairFunction, sample: Pairs, kind: str, floor: float = 0.0) -> FeatureMap:
+    """Return the function as a feature map, whitened on a sample of the data.
+
+    Some combination of the function's columns must be constant. `kind` is a word for the features.
+    """
+    with serial_blas():
+        examples = function(sample)
+        matrix = whitening_matrix(examples, floor)
+        whitened = examples @ matrix
+    constant = whitened.mean(axis=0) / np.square(whitened).mean(axis=0)
+    description = f"{len(constant):,} {kind} features"
+    return FeatureMap(partial(_transformed, function, matrix), constant, description)
+
+
+def _check_rows(name: str, value: Any, row_shape: tuple[int, ...], n: int | None) -> np.ndarray:
+    """Return the value as n rows of this shape. If n is None, any number of rows will do."""
+    array = checks.finite(name, checks.numeric(name, value))
+    n_rows = len(array) if array.ndim else 0
+    if n_rows == 0 or n not in (None, n_rows) or array.size != n_rows * math.prod(row_shape):
+        expected = ", ".join(["n", *map(str, row_shape)])
+        raise ValueError(
+            f"{name} must have a row for each pair, as in the log: shape [{expected}], "
+            f"not {array.shape}"
+        )
+    return array.reshape(n_rows, *row_shape)
+
+
+def _check_steps(steps: Any, n: int, horizon: int | None) -> np.ndarray:
+    t = checks.finite("steps", checks.numeric("steps", 0 if steps is None else steps))
+    if t.size not in (1, n) or (t % 1).any() or t.min() < 0 or t.max() >= (horizon or np.inf):
+        below = f" and below {horizon}" if horizon else ""
+        raise ValueError(f"steps must be a whole number from 0{below}, or one for each pair")
+    return np.broadcast_to(t.ravel(), n).astype(np.int64)
+
+
+def check_pairs(
     observations: Any,
     actions: Any,
     steps: Any,
-    shape: tuple[int, ...],
+    observation_shape: tuple[int, ...],
     action_size: int,
     horizon: int | None,
 ) -> Pairs:
-    """A user's pairs, with observations of this shape. `steps` may be one number for them all."""
+    """Return a user's batch of pairs, checked. `steps` may be one number for all of them."""
     if horizon is not None and steps is None:
         raise ValueError("steps must be given: with a horizon, the step is part of the state")
-    given = {
-        "observations": observations,
-        "actions": actions,
-        "steps": 0 if steps is None else steps,
-    }
-    seen, taken, t = (checks.finite(n, checks.numeric(n, value)) for n, value in given.items())
-    count = len(seen) if seen.ndim else 0
-    for name, array, row in (("observations", seen, shape), ("actions", taken, (action_size,))):
-        if not count or array.shape[:1] != (count,) or array.size != count * math.prod(row):
-            raise ValueError(
-                f"{name} must have a row for each pair, as in the log: shape "
-                f"[n{''.join(f', {size}' for size in row)}], not {array.shape}"
-            )
-    if t.size not in (1, count) or (t % 1).any() or t.min() < 0 or t.max() >= (horizon or np.inf):
-        below = f" and below {horizon}" if horizon else ""
-        raise ValueError(f"steps must be a whole number from 0{below}, or one for each pair")
-    t = np.broadcast_to(t.ravel(), count).astype(np.int64)
-    return Pairs(seen.reshape(count, *shape), taken.reshape(count, -1), t)
-
-
-FeatureMap = Callable[[Pairs], Any]  # gives [n, k], dense or sparse
-
-
-class Features(NamedTuple):
-    """A feature map that has been fitted to a log."""
-
-    of: FeatureMap
-    constant: np.ndarray  # the weights that output 1 everywhere
-    words: str
-
-
-class Family(NamedTuple):
-    """Features that a task offers by name. They are fitted when first asked for."""
-
-    fit: Callable[[], Features]
-    defaults: Mapping[str, Any]  # the settings of `learn` and `solve` that suit them
-
-
-def whitening(examples: np.ndarray, floor: float = 0.0) -> np.ndarray:
-    """The matrix that gives the columns unit second moment, less the dependent ones.
-
-    A direction whose variance is near `floor`, or below it, is left short.
-    """
-    variances, directions = np.linalg.eigh(examples.T @ examples / len(examples))
-    kept = variances > SMALLEST_VARIANCE * variances[-1]
-    return directions[:, kept] / np.sqrt(variances[kept] + floor)
-
-
-def _times(raw: FeatureMap, matrix: np.ndarray, pairs: Pairs) -> np.ndarray:
-    return raw(pairs) @ matrix
-
-
-def whitened(raw: FeatureMap, sample: Pairs, kind: str, floor: float = 0.0) -> Features:
-    """A map that spans the constant, with its columns made uncorrelated on the sample."""
-    with serial_blas():
-        examples = raw(sample)
-        white = examples @ (matrix := whitening(examples, floor))
-        constant = white.mean(axis=0) / np.square(white).mean(axis=0)
-    return Features(partial(_times, raw, matrix), constant, f"{len(constant):,} {kind} features")
+    observations = _check_rows("observations", observations, observation_shape, None)
+    n = len(observations)
+    actions = _check_rows("actions", actions, (action_size,), n)
+    return Pairs(observations, actions, _check_steps(steps, n, horizon))

@@ -1,4 +1,4 @@
-"""Pairs in standard units, which every built-in feature map starts from."""
+"""Standardising the states and actions of a dataset, which the generic features start from."""
 
 from typing import Any
 
@@ -7,65 +7,94 @@ import numpy as np
 from labkit.features import basis
 from labkit.features.maps import Pairs
 
-NARROWEST = 0.25  # of the logged residuals' size; narrower bumps would hold too few rows
+STATE_EMBEDDING_SIZE = 8  # numbers that stand for a discrete state beside a continuous action
+ROUNDING_UNITS = 4  # a column that varies by no more units in the last place than this is constant
+MIN_RESIDUAL_SIZE = 1e-6  # as a share of the actions' deviation; spares a division by zero
+# The unit of a residual is at least this share of the logged residuals' size. A narrower radial
+# basis function would cover too few rows.
+MIN_RESIDUAL_UNIT = 0.25
 
 
-def centre_and_spread(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation, which is infinite if it is constant but for rounding."""
-    centre, spread = columns.mean(axis=0, dtype=float), columns.std(axis=0, dtype=float)
-    varies = columns.max(axis=0).astype(float) - columns.min(axis=0) > _rounding(columns)
-    return centre, np.where(varies, spread, np.inf)
-
-
-def _rounding(columns: np.ndarray) -> np.ndarray:
+def _rounding_error(columns: np.ndarray) -> np.ndarray:
     precision = np.finfo(columns.dtype if columns.dtype.kind == "f" else float).eps
-    return 4 * precision * abs(columns[0].astype(float))
+    return ROUNDING_UNITS * precision * abs(columns[0].astype(float))
 
 
-def encoded(actions: np.ndarray, choices: np.ndarray | None) -> np.ndarray:
-    """Amounts as they are, and choices one-hot."""
-    return actions if choices is None else actions == choices
+def mean_and_std(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and standard deviation.
+
+    A constant column gets an infinite deviation, so that standardising turns it into zeros.
+    """
+    mean = columns.mean(axis=0, dtype=float)
+    std = columns.std(axis=0, dtype=float)
+    column_range = columns.max(axis=0).astype(float) - columns.min(axis=0)
+    return mean, np.where(column_range > _rounding_error(columns), std, np.inf)
+
+
+def encode_actions(actions: np.ndarray, action_ids: np.ndarray | None) -> np.ndarray:
+    """Return continuous actions as they are, and discrete ones one-hot."""
+    return actions if action_ids is None else actions == action_ids
 
 
 class Scales:
-    """Measured on a `sample` of logged pairs.
+    """The means and scales of a dataset, measured on a `sample` of its logged pairs.
 
-    `choices` lists the actions if they are discrete, and `states` counts the states if those are.
-    `noise` is the policy's usual deviation from its mean action.
+    A pair's *residual* is its action minus the target policy's mean action.
     """
 
     def __init__(
-        self, sample: Pairs, timed: bool, choices: np.ndarray | None, states: int, noise: Any
+        self,
+        sample: Pairs,
+        has_horizon: bool,
+        policy_std: Any,
+        action_ids: np.ndarray | None = None,  # if actions are discrete
+        n_states: int | None = None,  # if states are discrete
     ) -> None:
-        self.sample, self.timed, self.choices = sample, timed, choices
-        self._codes = basis.codes(states, 8) if states else None
-        centre, spread = centre_and_spread(self.plain_states(sample))
-        self._used = np.flatnonzero(np.isfinite(spread)) if np.isfinite(spread).any() else [0]
-        self._centre, self._spread = centre[self._used], spread[self._used]
-        self.size = len(self._centre)
-        self.unit = self.usual = np.ones(1)  # of a residual, and the logged ones' size in that unit
-        if choices is None:
-            size = np.sqrt(np.square(self.residuals(sample)).mean(axis=0))
-            least = np.maximum(1e-6 * sample.actions.std(axis=0), _rounding(sample.actions))
-            size = np.where(size + least > 0, np.maximum(size, least), 1)
-            self.unit = np.maximum(noise, NARROWEST * size)
-            self.usual = np.maximum(size / self.unit, 1)
+        self.sample = sample
+        self.has_horizon = has_horizon
+        self.action_ids = action_ids
+        self._embeddings = basis.embeddings(n_states, STATE_EMBEDDING_SIZE) if n_states else None
 
-    def plain_states(self, pairs: Pairs) -> np.ndarray:
-        seen = pairs.observations if self._codes is None else self._codes[pairs.states]
-        return seen.reshape(len(seen), -1)
+        mean, std = mean_and_std(self.raw_states(sample))
+        varies = np.isfinite(std)
+        self._used_columns = np.flatnonzero(varies) if varies.any() else [0]
+        self._state_mean = mean[self._used_columns]
+        self._state_std = std[self._used_columns]
+        self.state_size = len(self._used_columns)
+
+        self.residual_unit = np.ones(1)
+        self.typical_residual = np.ones(1)  # the size of the logged residuals, in that unit
+        if action_ids is None:
+            size = self._logged_residual_size()
+            self.residual_unit = np.maximum(policy_std, MIN_RESIDUAL_UNIT * size)
+            self.typical_residual = np.maximum(size / self.residual_unit, 1)
+
+    def _logged_residual_size(self) -> np.ndarray:
+        actions = self.sample.actions
+        size = np.sqrt(np.square(self.residuals(self.sample)).mean(axis=0))
+        floor = np.maximum(MIN_RESIDUAL_SIZE * actions.std(axis=0), _rounding_error(actions))
+        return np.where(size + floor > 0, np.maximum(size, floor), 1)
+
+    def raw_states(self, pairs: Pairs) -> np.ndarray:
+        """Return each state as a row of numbers."""
+        states = pairs.observations if self._embeddings is None else self._embeddings[pairs.states]
+        return states.reshape(len(states), -1)
 
     def states(self, pairs: Pairs) -> np.ndarray:
-        return (self.plain_states(pairs)[:, self._used] - self._centre) / self._spread
+        """Return the standardised states, without their constant columns."""
+        return (self.raw_states(pairs)[:, self._used_columns] - self._state_mean) / self._state_std
 
-    def clock(self, pairs: Pairs) -> np.ndarray:
-        """The standardised step, as one column with a horizon and as none without."""
-        steps = self.sample.steps.astype(float)
-        return ((pairs.steps - steps.mean()) / (steps.std() or 1))[:, None][:, : self.timed]
+    def steps(self, pairs: Pairs) -> np.ndarray:
+        """Return the standardised step t as one column, or no columns if there is no horizon."""
+        if not self.has_horizon:
+            return np.empty((len(pairs.steps), 0))
+        logged = self.sample.steps.astype(float)
+        return (pairs.steps[:, None] - logged.mean()) / (logged.std() or 1)
 
     def actions(self, pairs: Pairs) -> np.ndarray:
-        return encoded(pairs.actions, self.choices)
+        """Return the actions as rows of numbers."""
+        return encode_actions(pairs.actions, self.action_ids)
 
     def residuals(self, pairs: Pairs) -> np.ndarray:
-        """Each action less the policy's mean, in units of the policy's noise."""
-        return (self.actions(pairs) - pairs.means) / self.unit
+        """Return the residuals, in units of about the policy's standard deviation."""
+        return (self.actions(pairs) - pairs.means) / self.residual_unit

@@ -11,7 +11,7 @@ from scipy import linalg, special
 from labkit._util.threads import serial_blas
 from labkit.solvers.exact import solve
 from labkit.tasks.base import Task
-from labkit.tasks.reacher import Reacher, stored
+from labkit.tasks.reacher import Reacher
 
 BEHAVIOUR_STDS = (0.1, 0.2)  # the noise of the two behaviour policies: see data/README.md
 
@@ -69,7 +69,7 @@ def least_squares_q(task: Task, features: str) -> float:
     feature_matrix = task.feature_matrix(features)
     with serial_blas():
         moments = feature_matrix.moments(task.gamma)
-        mean_first_features = feature_matrix.total(task.mrp.start)
+        mean_first_features = feature_matrix.weighted_sum(task.mrp.start)
         bellman_rows = np.column_stack([moments.A.T, moments.v])
         zero_mean_row = np.append(mean_first_features, 0)
         matrix = np.vstack([bellman_rows, zero_mean_row])
@@ -85,7 +85,7 @@ def estimates(task: Reacher) -> dict[str, Estimate]:
     """
     if not isinstance(task, Reacher):
         raise TypeError(f"task must be made by lk.reacher(), not {type(task).__name__}")
-    arrays, *_ = stored()
+    arrays = task.dataset.arrays
     with serial_blas():
         mean_actions = task.policy.mean(arrays["observations"][:, :-1])
     residuals = arrays["actions"] - mean_actions

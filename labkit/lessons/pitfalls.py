@@ -97,7 +97,7 @@ def trajectory(
     initial_theta = np.array([*STATIONARY_CRITIC, *initial_z, STATIONARY_ETA], dtype=float)
     stop = StopSignal(current_stop.get())
     solver = CompiledSolver(task, "tabular")
-    paths = solver.paths([settings], [0], stop, start=initial_theta, batch=batch)
+    paths = solver.paths([settings], [0], stop, initial_theta=initial_theta, fixed_batch=batch)
 
     theta = paths[0, 0]  # the only seed, and the only setting
     z = theta[:, 2:4]  # θ = (f₁, f₂, z₁, z₂, η)

@@ -10,9 +10,9 @@ import numpy as np
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
-from labkit.logs.actor import GaussianActor
 from labkit.ope.arrays import flatten_rows, is_whole, split_observations
 from labkit.ope.episodes import Transitions
+from labkit.tasks.reacher import GaussianActor
 
 SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
 BATCH_SIZE = 2**15  # limits the memory that the user's network needs

@@ -1,6 +1,6 @@
 """What `solve` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,16 +8,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit._util.display import Summarised
-from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Task, Truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(frozen=True)
+class RatioFunction:
+    """τ on new pairs. Give `steps` only with a horizon. It is NaN on a pair that a table lacks."""
+
+    function: Callable[..., np.ndarray] | None = None
+
+    def __call__(self, observations: Any, actions: Any, steps: Any = None) -> np.ndarray:
+        if self.function is None:
+            raise ValueError(
+                "ratio_at needs the task's policy and features, which are code and are not saved: "
+                "make the result again from the task"
+            )
+        return self.function(observations, actions, steps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RatioFunction, ()  # so that a result can be sent without its whole task
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Limit(Summarised):
-    """Where linear GradientDICE ends up."""
+    """The fixed point to which linear GradientDICE converges."""
 
     task: Task
     settings: Mapping[str, Any]
@@ -26,7 +43,7 @@ class Limit(Summarised):
     value: float
     ratio_at: RatioFunction
 
-    # On a log these two take a checked estimate, so they wait until they are asked for.
+    # On a log these two can cost a second pass over the data, so they wait until they are needed.
     @cached_property
     def truth(self) -> Truth:
         return self.task.truth
@@ -40,15 +57,16 @@ class Limit(Summarised):
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         truth = self.truth
-        return f"GradientDICE's limit on {truth.name}, γ = {truth.gamma:g}", {
-            truth.error_name: self.ratio_error,
-            f"naive {truth.error_name}": truth.naive_error,
-            "estimated value": self.value,
-            **truth.target,
-        }
+        figures: dict[str, Any] = {}
+        if not truth.is_unchecked:  # otherwise the error is only the gap to a limit like this one
+            figures[truth.error_name] = self.ratio_error
+            figures[f"naive {truth.error_name}"] = truth.naive_error
+        figures["estimated value"] = self.value
+        title = f"GradientDICE's limit on {truth.name}, γ = {truth.gamma:g}"
+        return title, figures | truth.summary_row()
 
     def plot(self) -> "Figure":
-        """The limit's ratio beside the true one."""
+        """Draw the limit's ratio beside the true one."""
         from labkit.plots import figures
 
         return figures.limit_figure(self)

@@ -10,29 +10,37 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import Summarised, format_value
+from labkit._util.display import Summarised, format_value, users_label
 from labkit.methods import METHODS
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DIVERGED_PAST = 1e6
-CRITERIA = ("auc", "final")
+DIVERGED_PAST = 1e6  # far above any true ratio that a run could learn
+CRITERIA = ("auc", "final")  # the area under the error curve, and its last point
 
 
 class Curves(NamedTuple):
-    ratio_error: np.ndarray
-    value: np.ndarray
-    ratio: np.ndarray
+    """What a solver measures of some seeds of one run."""
+
+    ratio_error: np.ndarray  # [seeds, checkpoints]
+    value: np.ndarray  # [seeds, checkpoints]
+    ratio: np.ndarray  # [seeds, evaluation rows], at the last checkpoint
 
 
 def flag_divergence(ratios: np.ndarray, errors: np.ndarray, values: np.ndarray) -> Curves:
-    """Curves from ratios [seeds, marks, rows], ended where a seed first diverges."""
-    sound = (abs(ratios) <= DIVERGED_PAST).all(axis=-1)
-    lost = np.logical_or.accumulate(~sound, axis=1)
-    final = np.where(lost[:, -1:], np.nan, ratios[:, -1].astype(np.float64))
-    return Curves(np.where(lost, np.inf, errors), np.where(lost, np.nan, values), final)
+    """Return the curves, with inf and NaN from where a seed first diverges.
+
+    `ratios` is [seeds, checkpoints, rows].
+    """
+    in_range = (abs(ratios) <= DIVERGED_PAST).all(axis=-1)
+    has_diverged = np.logical_or.accumulate(~in_range, axis=1)
+    return Curves(
+        ratio_error=np.where(has_diverged, np.inf, errors),
+        value=np.where(has_diverged, np.nan, values),
+        ratio=np.where(has_diverged[:, -1:], np.nan, ratios[:, -1].astype(np.float64)),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +53,7 @@ class Run(Summarised):
 
     truth: Truth
     settings: Mapping[str, Any]  # `learn(task, **run.settings)` makes the run again
-    steps: np.ndarray  # [T]
+    steps: np.ndarray  # [T], the checkpoints
     ratio_error: np.ndarray  # [seeds, T]
     value: np.ndarray  # [seeds, T]
     ratio: np.ndarray  # [seeds, evaluation rows], at the end
@@ -70,29 +78,30 @@ class Run(Summarised):
         return np.where(np.isnan(self.value), np.inf, abs(self.value / self.truth.value - 1))
 
     def describe(self) -> dict[str, Any]:
-        """The task and the settings, as one value each."""
+        """Return the task and the settings, as one plain value each."""
         described = {"task": self.truth.name, "gamma": self.truth.gamma, **self.settings}
         del described["seeds"]
-        if isinstance(features := described["features"], np.ndarray):
+        features = described["features"]
+        if isinstance(features, np.ndarray):
             checksum = zlib.crc32(features.tobytes())
             described["features"] = f"array of {features.shape[1]} ({checksum:08x})"
         elif callable(features):
-            described["features"] = checks.own_name(features)
+            described["features"] = users_label(features)
         return described
 
     def scores(self, by: str = "auc") -> np.ndarray:
-        """Each seed's error: averaged over the steps ("auc"), or at the last one ("final")."""
+        """Return each seed's error: averaged over the steps ("auc"), or at the last ("final")."""
         if checks.choice("by", by, CRITERIA) == "final":
             return self.ratio_error[:, -1]
         return np.trapezoid(self.ratio_error, self.steps) / self.steps[-1]
 
     def format_mean(self, figures: np.ndarray, digits: int = 3) -> str:
-        """The mean of one figure per seed, in words that own up to any divergence."""
-        lost, seeds = int(self.diverged.sum()), len(self.diverged)
-        if lost == seeds:
-            return f"{lost} of {seeds} diverged"
+        """Return the mean of one figure per seed as text, with the number that diverged."""
+        diverged = f"{self.diverged.sum()} of {len(self.diverged)} diverged"
+        if self.diverged.all():
+            return diverged
         mean = format_value(float(figures[~self.diverged].mean()), digits)
-        return f"{lost} of {seeds} diverged, the rest {mean}" if lost else mean
+        return f"{diverged}, the rest {mean}" if self.diverged.any() else mean
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         truth = self.truth
@@ -104,22 +113,22 @@ class Run(Summarised):
             f"final {truth.error_name}": self.format_mean(self.ratio_error[:, -1]),
             f"naive {truth.error_name}": truth.naive_error,
             "estimated value": self.format_mean(self.value[:, -1]),
-            **truth.target,
+            **truth.summary_row(),
         }
 
     def plot(self) -> "Figure":
-        """The error against steps, and the learned ratio beside the true one."""
+        """Draw the error against steps, and the learned ratio beside the true one."""
         from labkit.plots import figures
 
         return figures.run_figure(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the run and its settings to one file, which `lk.load` reads."""
-        storage.write(path, {"type": "run", "complete": True, **index_of([self])})
+        storage.write(path, {"type": "run", "complete": True, **runs_to_index([self])})
 
 
-def index_of(runs: Sequence[Run]) -> dict[str, Any]:
-    """The runs as a file holds them, with each truth once."""
+def runs_to_index(runs: Sequence[Run]) -> storage.Index:
+    """Return the runs as a saved file holds them, with each truth stored once."""
     truths = list(dict.fromkeys(run.truth for run in runs))
     return {
         "truths": [vars(truth) for truth in truths],

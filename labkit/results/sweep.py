@@ -12,10 +12,25 @@ from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value
 from labkit.methods import Method
-from labkit.results.run import CRITERIA, Run, index_of
+from labkit.results.run import CRITERIA, Run, runs_to_index
+from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _match(name: str, value: Any, present: list[Any]) -> Any:
+    """Return the one of a setting's values that the user means."""
+    if isinstance(value, Method):
+        value = value.name
+    if isinstance(value, str):
+        value = checks.choice(name, value, list(map(str, present)))
+    for option in present:
+        both_floats = isinstance(value, float) and isinstance(option, float)
+        # 0.3 should find linspace's 0.30000000000000004.
+        if option == value or (both_floats and math.isclose(option, value)):
+            return option
+    raise ValueError(f"no run has {name} = {value}: there are {present}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +39,13 @@ class Sweep(Summarised):
 
     runs: tuple[Run, ...]
     complete: bool = True
+
+    @classmethod
+    def from_index(cls, index: storage.Index) -> "Sweep":
+        """Return the runs of a saved file."""
+        truths = [Truth(**truth) for truth in index["truths"]]
+        runs = [Run(**run | {"truth": truths[run["truth"]]}) for run in index["runs"]]
+        return cls(tuple(runs), index["complete"])
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -36,69 +58,69 @@ class Sweep(Summarised):
             return NotImplemented
         return Sweep(self.runs + other.runs, self.complete and other.complete)
 
-    def _some(self) -> Run:
+    def _require_runs(self) -> None:
         if not self.runs:
             raise ValueError("this sweep has no finished runs")
-        return self.runs[0]
 
     def _described(self) -> list[dict[str, Any]]:
-        """Each run's settings, with None for those that only others have, such as a recipe."""
-        described = [run.describe() for run in self.runs]
-        namesakes: dict[Any, dict[Any, int]] = {}  # different tasks of one name and γ are numbered
-        for truth, each in zip((run.truth for run in self.runs), described, strict=True):
-            seen = namesakes.setdefault((truth.name, truth.gamma), {})
-            number = seen.setdefault((truth.value, truth.naive_error), len(seen) + 1)
-            each["task"] += f" #{number}" * (number > 1)
-        blank = dict.fromkeys(name for each in described for name in each)
-        return [blank | each for each in described]
+        """Return each run's settings, with None for those that only other runs have."""
+        described = []
+        tasks_by_name: dict[Any, dict[Any, int]] = {}
+        for run in self.runs:
+            settings = run.describe()
+            # Different tasks that have one name and one γ are numbered.
+            numbers = tasks_by_name.setdefault((run.truth.name, run.truth.gamma), {})
+            number = numbers.setdefault((run.truth.value, run.truth.naive_error), len(numbers) + 1)
+            if number > 1:
+                settings["task"] += f" #{number}"
+            described.append(settings)
+        blank = dict.fromkeys(name for settings in described for name in settings)
+        return [blank | settings for settings in described]
 
     def best(self, by: str = "auc") -> Run:
-        """The run with the least mean error, over the steps ("auc") or at the end ("final").
+        """Return the run with the least mean error, over the steps ("auc") or at the end ("final").
 
         A setting under which any seed diverged ranks last.
         """
-        self._some()
+        self._require_runs()
         return min(self.runs, key=lambda run: (run.diverged.mean(), run.scores(by).mean()))
 
     def select(self, **wanted: Any) -> "Sweep":
-        """The runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
-        self._some()
-        rows = list(zip(self.runs, self._described(), strict=True))
+        """Return the runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
+        self._require_runs()
+        described = self._described()
+        rows = list(zip(self.runs, described, strict=True))
         for name, value in wanted.items():
-            name = checks.choice("setting", name, rows[0][1])
+            name = checks.choice("setting", name, described[0])
             present = list(dict.fromkeys(settings[name] for _, settings in rows))
-            if isinstance(value, str | Method):
-                spelled = value.name if isinstance(value, Method) else value
-                value = checks.choice(name, spelled, list(map(str, present)))
-            elif isinstance(value, float):  # 0.3 should find linspace's 0.30000000000000004
-                near = (p for p in present if isinstance(p, float) and math.isclose(p, value))
-                value = next(near, value)
-            if value not in present:
-                raise ValueError(f"no run has {name} = {value}: there are {present}")
+            value = _match(name, value, present)
             rows = [(run, settings) for run, settings in rows if settings[name] == value]
         return Sweep(tuple(run for run, _ in rows), self.complete)
 
     def table(self) -> dict[str, list[Any]]:
-        """Columns with a row for each setting and seed, ready for `pandas.DataFrame`."""
+        """Return columns with a row for each setting and seed, ready for `pandas.DataFrame`."""
         columns: dict[str, list[Any]] = {}
         for run, settings in zip(self.runs, self._described(), strict=True):
             seeds = run.settings["seeds"]
             rows = {name: [value] * len(seeds) for name, value in settings.items()}
-            rows |= {"seed": seeds, **{by: run.scores(by).tolist() for by in CRITERIA}}
-            rows |= {"value": run.value[:, -1].tolist(), "diverged": run.diverged.tolist()}
+            rows["seed"] = seeds
+            for by in CRITERIA:
+                rows[by] = run.scores(by).tolist()
+            rows["value"] = run.value[:, -1].tolist()
+            rows["diverged"] = run.diverged.tolist()
             for name, values in rows.items():
                 columns.setdefault(name, []).extend(values)
         return columns
 
     def varied(self) -> list[str]:
-        """The settings that differ between runs, less those that only follow another."""
-        self._some()
+        """Return the settings that differ between runs, except those that only follow another."""
+        self._require_runs()
         described = self._described()
         names = [name for name in described[0] if len({d[name] for d in described}) > 1]
         if all(d["critic_lr"] == d["lr"] for d in described):
             names = [name for name in names if name != "critic_lr"]
-        its_own = {d["method"]: d["nonlinearity"] for d in described}
-        if all(d["nonlinearity"] == its_own[d["method"]] for d in described):
+        nonlinearity_of = {d["method"]: d["nonlinearity"] for d in described}
+        if all(d["nonlinearity"] == nonlinearity_of[d["method"]] for d in described):
             names = [name for name in names if name != "nonlinearity"]
         return names
 
@@ -107,25 +129,29 @@ class Sweep(Summarised):
         if not self.runs:
             return title, {}
         diverged = np.concatenate([run.diverged for run in self.runs])
+        varied = self.varied()
         figures = {
-            "varied": ", ".join(self.varied()) or "nothing",
+            "varied": ", ".join(varied) or "nothing",
             "runs": f"{len(diverged):,}, of which {diverged.sum():,} diverged",
         }
-        if not {"task", "gamma"} & set(self.varied()):
+        if "task" not in varied and "gamma" not in varied:  # errors on two tasks do not compare
             for by in CRITERIA:
                 best = self.best(by)
+                settings = best.describe()
                 setting = ", ".join(
-                    f"{n} = {format_value(best.describe().get(n, 'none'))}" for n in self.varied()
+                    f"{name} = {format_value(settings.get(name, 'none'))}" for name in varied
                 )
                 figures[f"best by {by}"] = f"{best.format_mean(best.scores(by))}  ({setting})"
         return title, figures
 
     def plot(self, by: str = "auc") -> "Figure":
-        """Each setting's error against its learning rate, or whichever number is varied."""
+        """Draw each setting's error against its learning rate, or whichever number is varied."""
         from labkit.plots import figures
 
         return figures.sweep_figure(self, checks.choice("by", by, CRITERIA))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the runs and their settings to one file, which `lk.load` reads."""
-        storage.write(path, {"type": "sweep", "complete": self.complete, **index_of(self.runs)})
+        storage.write(
+            path, {"type": "sweep", "complete": self.complete, **runs_to_index(self.runs)}
+        )

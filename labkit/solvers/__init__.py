@@ -1,1 +1,1 @@
-"""How a ratio is found: exactly, by linear algebra, or from samples."""
+"""The ways of finding a density ratio. plain.py is the algorithm, written to be read."""

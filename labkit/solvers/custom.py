@@ -1,4 +1,4 @@
-"""A reader's own method, compiled into the same kernels as the built-in ones."""
+"""`lk.method`: a user's own method, compiled into the same kernels as the built-in ones."""
 
 import inspect
 import numbers
@@ -14,14 +14,17 @@ from numba.core.errors import NumbaError
 from labkit._util import checks, interrupts
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.methods import NONLINEARITIES, Method, Sample, Slopes
-from labkit.solvers.compiled.simd import PACK
+from labkit.solvers.compiled.simd import VECTOR
 
-_ORDER = ", ".join(Slopes._fields)
-_PROBE = Sample(1.3, 0.4, 0.7, 0.2, 0.1, 0.9, 1.1, 1.0, -0.5)
+_RETURN_FORM = f"lk.Slopes({', '.join(Slopes._fields)})"
+_TRIAL_SAMPLE = Sample(
+    ratio=1.3, f=0.4, f_next=0.7, f_first=0.2, eta=0.1, gamma=0.9, lam=1.1, mass=1.0, reward=-0.5
+)
+_SHARED_FIELDS = ("gamma", "mass", "reward")  # the same for all runs that take one sample
 
 
 def _snapshot(value: Any, names: tuple[str, ...]) -> Any:
-    """An outside value as it is now. Of a module, that is the attributes among these names."""
+    """Return a copy of a value as it is now. Of a module, copy the attributes with these names."""
     if isinstance(value, ModuleType):
         used = {name: vars(value)[name] for name in names if name in vars(value)}
         if any(isinstance(each, numbers.Number | np.ndarray) for each in used.values()):
@@ -31,38 +34,42 @@ def _snapshot(value: Any, names: tuple[str, ...]) -> Any:
 
 
 def _frozen(function: Any) -> Any:
-    """A copy with outside numbers of its own, since a sweep's workers compile it again later."""
-    code, names = function.__code__, function.__code__.co_names
-    outside = function.__globals__ | {
-        name: _snapshot(function.__globals__[name], names)
-        for name in names
-        if name in function.__globals__
-    }
-    cells = tuple(CellType(_snapshot(c.cell_contents, names)) for c in function.__closure__ or ())
-    return FunctionType(code, outside, function.__name__, function.__defaults__, cells)
+    """Return a copy of the function in which the outside values that it reads cannot change.
+
+    A sweep's workers compile the function again later, and must see the same values.
+    """
+    code = function.__code__
+    namespace = dict(function.__globals__)
+    for name in namespace.keys() & code.co_names:
+        namespace[name] = _snapshot(namespace[name], code.co_names)
+    closure = tuple(
+        CellType(_snapshot(cell.cell_contents, code.co_names))
+        for cell in function.__closure__ or ()
+    )
+    return FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
 
 
 def _try_in_python(function: Callable[[Sample], Any], name: str) -> None:
+    """Call the function once as Python, whose errors are clearer than the compiler's."""
     try:
-        slopes = function(_PROBE)
+        slopes = function(_TRIAL_SAMPLE)
     except Exception as error:
-        fields = f". It takes one sample s, which has s.{', s.'.join(Sample._fields)}."
-        about_the_sample = isinstance(error, AttributeError) and error.obj is _PROBE
-        raise MethodError(
-            f"{name} failed with {describe_error(error)}{fields * about_the_sample}"
-        ) from None
+        message = f"{name} failed with {describe_error(error)}"
+        if isinstance(error, AttributeError) and error.obj is _TRIAL_SAMPLE:
+            message += f". It takes one sample s, which has s.{', s.'.join(Sample._fields)}."
+        raise MethodError(message) from None
     if not isinstance(slopes, tuple) or len(slopes) != len(Slopes._fields):
-        raise MethodError(f"{name} must return lk.Slopes({_ORDER}), but returned {slopes!r}")
+        raise MethodError(f"{name} must return {_RETURN_FORM}, but returned {slopes!r}")
     for field, slope in zip(Slopes._fields, slopes, strict=True):
         if not isinstance(slope, numbers.Real):
             raise MethodError(f"{name}: the slope for {field} must be one number, not {slope!r}")
 
 
-def _compile(slopes: Any, name: str) -> tuple[Any, bool]:
-    """The compiled function, and whether it also runs on eight lanes at once."""
+def _compile(slopes: Any, name: str) -> Any:
+    """Return the function compiled for one run, or say why it cannot be."""
     compiled = njit(_frozen(slopes), error_model="numpy", forceinline=True)
     try:
-        compiled.compile((typeof(_PROBE),))
+        compiled.compile((typeof(_TRIAL_SAMPLE),))
     except Exception as error:  # numba's own overloads fail with errors of any type
         reason = describe_compiler_error(error, slopes.__code__)
         raise MethodError(
@@ -70,25 +77,29 @@ def _compile(slopes: Any, name: str) -> tuple[Any, bool]:
             "Keep to arithmetic, `if`, and scalar functions of `math` or NumPy."
         ) from None
     if isinstance(compiled.nopython_signatures[0].return_type, types.Optional):
-        raise MethodError(f"{name} must return lk.Slopes({_ORDER}) on every branch of its `if`")
-    lanes = [
-        types.float64 if field in ("gamma", "mass", "reward") else PACK for field in Sample._fields
-    ]
+        raise MethodError(f"{name} must return {_RETURN_FORM} on every branch of its `if`")
+    return compiled
+
+
+def _compile_for_simd(compiled: Any) -> bool:
+    """Also compile the function for eight runs at once, and return whether that worked."""
+    field_types = [types.float64 if field in _SHARED_FIELDS else VECTOR for field in Sample._fields]
     try:
-        compiled.compile((types.NamedTuple(lanes, Sample),))
+        compiled.compile((types.NamedTuple(field_types, Sample),))
     except NumbaError:
-        return compiled, False
-    return compiled, True
+        return False
+    return True
 
 
 def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None = None) -> Any:
     """Make a method for `learn`, `sweep` and the panels from one sample's derivatives.
 
-    `slopes(s)` reads s.ratio, s.f, s.f_next, s.f_first, s.eta, s.gamma, s.lam (and s.mass and
-    s.reward if it likes), and returns `lk.Slopes`. Use it as a decorator, `@lk.method`.
-    Outside numbers that it reads are fixed now. With + − * /, abs and whole powers alone, sweeps
-    step eight settings at once; `if`, `math` and NumPy's scalar functions work one at a time.
-    `name` labels its runs, and is the function's own by default.
+    Use it as a decorator, `@lk.method`. `slopes(s)` returns `lk.Slopes`, and may read s.ratio, s.f,
+    s.f_next, s.f_first, s.eta, s.gamma, s.lam, s.mass and s.reward. Any outside variable that it
+    reads keeps the value that it has now. `name` labels its runs, and defaults to the function's.
+
+    If it uses only + − * /, abs and whole powers, sweeps step eight settings at once. It may also
+    use `if`, and the scalar functions of `math` and NumPy.
     """
     if slopes is None:
         return partial(method, nonlinearity=nonlinearity, name=name)
@@ -98,18 +109,20 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     name = name or slopes.__name__
     if len(inspect.signature(slopes).parameters) != 1:
         raise TypeError(f"{name} must take one argument, the sample: set other numbers outside it")
-    title, calls = f"{name} (yours)", set(slopes.__code__.co_names)
-    obstacle = f'{name} stops or prints in a way that only solver="plain" can run'
-    as_written = Method(title, title, slopes, nonlinearity=nonlinearity, obstacle=obstacle)
-    if calls & {"breakpoint", "set_trace"}:
-        return as_written
+    label = f"{name} (yours)"
+    reason = f'{name} stops or prints in a way that only solver="plain" can run'
+    uncompiled = Method(label, label, slopes, nonlinearity=nonlinearity, why_not_compiled=reason)
+    names_used = slopes.__code__.co_names
+    if "breakpoint" in names_used or "set_trace" in names_used:
+        return uncompiled
     _try_in_python(slopes, name)
     try:
         with interrupts.deferred():  # numba imports much of itself at its first compilation
-            compiled, arithmetic = _compile(slopes, name)
+            compiled = _compile(slopes, name)
+            supports_simd = _compile_for_simd(compiled)
     except MethodError:
-        if "print" in calls:
-            return as_written
+        if "print" in names_used:
+            return uncompiled
         raise
     compiled.disable_compile()
-    return Method(title, title, compiled, nonlinearity=nonlinearity, arithmetic=arithmetic)
+    return Method(label, label, compiled, nonlinearity=nonlinearity, supports_simd=supports_simd)

@@ -1,104 +1,175 @@
-"""Cutting runs into jobs that share samples, fit in memory and keep every core busy."""
+"""Splitting runs into jobs that share samples, fit in memory and keep every core busy."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.threads import StopSignal, cores, serial_blas
+from labkit._util.threads import StopSignal, cores, run_all, serial_blas, split_evenly
 from labkit.results import Curves, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.plain import PlainSolver
 from labkit.solvers.settings import Settings
-from labkit.tasks.base import Task
+from labkit.tasks.base import Task, Truth
 
-if TYPE_CHECKING:
-    from labkit.solvers.neural.training import NeuralSolver
+MAX_GROUP_SIZE = 32  # more settings share samples no better, and delay the first finished run
+JOB_WORK = 100_000_000  # weights read or written, which takes about a tenth of a second
+JOB_MEMORY = 32 * 2**20  # bytes
 
-MOST_LANES = 32  # more share samples no better, and delay the first finished run
-JOB_WORK = 100_000_000  # weights touched: about a tenth of a second
-JOB_MEMORY = 32 * 2**20
+Request = tuple[Task, Settings]  # one run that is wanted
+
+
+class Solver(Protocol):
+    """What a job needs of a solver."""
+
+    truth: Truth
+
+    def run(
+        self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> list[Curves]:
+        """Return each setting's curves over these seeds."""
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    solver: "LinearSolver | NeuralSolver"
-    lanes: tuple[Settings, ...]
+    """Some of the seeds of a group of settings."""
+
+    solver: Solver
+    group: tuple[Settings, ...]
     seeds: tuple[int, ...]
-    places: tuple[int, ...]  # of the lanes among the requests
+    positions: tuple[int, ...]  # of the group's settings, in the list of requests
 
     def __call__(self, stop: StopSignal) -> list[Curves]:
         with serial_blas():
-            return self.solver.run(self.lanes, self.seeds, stop)
+            return self.solver.run(self.group, self.seeds, stop)
 
 
-def _features_key(settings: Settings) -> Any:
+def check_result_size(requests: Sequence[Request], copies: int = 1) -> None:
+    """Refuse requests whose results, `copies` times over, would not fit in memory."""
+    n_numbers = 0
+    for task, settings in requests:
+        n_numbers += len(settings.seeds) * (2 * settings.points + len(task.evaluation_rows))
+    # The jobs' curves and the joined runs are in memory together, at 8 bytes a number.
+    checks.memory(
+        "the results", 16 * n_numbers * copies, "Ask for fewer seeds, points or settings."
+    )
+
+
+def _solver_key(task: Task, settings: Settings) -> tuple[Any, ...]:
+    """Runs that agree on these share a solver."""
     features = settings.features
-    return (features.shape, features.tobytes()) if isinstance(features, np.ndarray) else features
+    if isinstance(features, np.ndarray):
+        features = (features.shape, features.tobytes())
+    return task, settings.solver, features
 
 
-def _lane_key(s: Settings) -> tuple[Any, ...]:
-    """Runs that agree on these can be lanes of one job."""
-    way = None if s.of_the_three else (s.method, s.nonlinearity)
-    return way, s.decay, s.steps, s.batch_size, s.seeds, s.points
+def _group_key(settings: Settings) -> tuple[Any, ...]:
+    """Runs that share a solver, and agree on these, can be stepped together."""
+    update = None if settings.is_paper_method else (settings.method, settings.nonlinearity)
+    schedule = (settings.decay, settings.steps, settings.batch_size, settings.points)
+    return update, schedule, settings.seeds
 
 
-def refuse_past_limit(requests: Sequence[tuple[Task, Settings]], copies: int = 1) -> None:
-    size = sum(8 * len(s.seeds) * (2 * s.points + len(t.evaluation_rows)) for t, s in requests)
-    checks.memory("the results", 2 * size * copies, "Ask for fewer seeds, points or settings.")
-
-
-def plan(requests: Sequence[tuple[Task, Settings]]) -> list[Job]:
-    """Jobs in order of seed within each group of lanes."""
-    refuse_past_limit(requests)
-    solvers: dict[Any, LinearSolver] = {}
-    groups: dict[tuple[Any, ...], list[int]] = {}
+def _linear_jobs(
+    solver: LinearSolver, requests: Sequence[Request], positions: Sequence[int]
+) -> list[Job]:
+    """Return the jobs for the requests at these positions, which can be stepped together."""
+    _, shared = requests[positions[0]]
+    bytes_per_run = solver.bytes_per_run(shared)
+    checks.memory("measuring one run", bytes_per_run, "Ask for fewer points.")
+    max_runs = max(1, JOB_MEMORY // bytes_per_run)
+    n_groups = math.ceil(len(positions) / min(max_runs, MAX_GROUP_SIZE))
     jobs = []
-    for place, (task, settings) in enumerate(requests):
-        if settings.recipe is not None:
-            from labkit.solvers.neural import training  # imports torch
-
-            networks = training.NeuralSolver(task)
-            jobs += [Job(networks, (settings,), s, (place,)) for s in networks.teams(settings)]
-            continue
-        if (key := (task, settings.solver, _features_key(settings))) not in solvers:
-            kind = PlainSolver if settings.solver == "plain" else CompiledSolver
-            solvers[key] = kind(task, settings.features)
-        groups.setdefault((solvers[key], *_lane_key(settings)), []).append(place)
-
-    for (solver, *_), places in groups.items():
-        shared = requests[places[0]][1]
-        checks.memory("measuring one run", solver.scratch(shared), "Ask for fewer points.")
-        runs = max(1, JOB_MEMORY // solver.scratch(shared))
-        for part in _split(places, math.ceil(len(places) / min(runs, MOST_LANES))):
-            lanes = tuple(requests[place][1] for place in part)
-            work = len(shared.seeds) * shared.steps * sum(map(solver.work, lanes))
-            pieces = max(cores(), work / JOB_WORK, len(shared.seeds) * len(lanes) / runs)
-            for seeds in _split(shared.seeds, math.ceil(pieces)):
-                jobs.append(Job(solver, lanes, seeds, part))
+    for group_positions in split_evenly(positions, n_groups):
+        group = tuple(requests[position][1] for position in group_positions)
+        work = len(shared.seeds) * shared.steps * sum(map(solver.work_per_step, group))
+        n_runs = len(shared.seeds) * len(group)
+        n_jobs = math.ceil(max(cores(), work / JOB_WORK, n_runs / max_runs))
+        for seeds in split_evenly(shared.seeds, n_jobs):
+            jobs.append(Job(solver, group, seeds, group_positions))
     return jobs
 
 
-def _split(items: Sequence[int], pieces: int) -> list[tuple[int, ...]]:
-    pieces = min(pieces, len(items))
-    return [
-        tuple(items[len(items) * i // pieces : len(items) * (i + 1) // pieces])
-        for i in range(pieces)
-    ]
+def plan(requests: Sequence[Request]) -> list[Job]:
+    """Return jobs that together make the runs. Each run's jobs are in the order of its seeds."""
+    check_result_size(requests)
+    jobs = []
+    solvers: dict[Any, LinearSolver] = {}
+    groups: dict[tuple[LinearSolver, Any], list[int]] = {}
+    for position, (task, settings) in enumerate(requests):
+        if settings.recipe is not None:
+            from labkit.solvers.neural.solver import NeuralSolver  # imports torch
 
-
-def gather(jobs: Sequence[Job], results: Iterable[list[Curves] | None]) -> list[Run]:
-    """The runs whose jobs all have a result, in the order of the requests."""
-    runs = {}
-    for places, group in groupby(zip(jobs, results, strict=True), lambda pair: pair[0].places):
-        (job, *_), parts = zip(*group, strict=True)
-        if any(part is None for part in parts):
+            neural_solver = NeuralSolver(task)
+            for seeds in neural_solver.seed_groups(settings):
+                jobs.append(Job(neural_solver, (settings,), seeds, (position,)))
             continue
-        for place, settings, *pieces in zip(places, job.lanes, *parts, strict=True):
-            runs[place] = settings.joined(job.solver.truth, pieces)
-    return [runs[place] for place in sorted(runs)]
+        key = _solver_key(task, settings)
+        if key not in solvers:
+            solver_class = PlainSolver if settings.solver == "plain" else CompiledSolver
+            solvers[key] = solver_class(task, settings.features)
+        groups.setdefault((solvers[key], _group_key(settings)), []).append(position)
+    for (solver, _), positions in groups.items():
+        jobs += _linear_jobs(solver, requests, positions)
+    return jobs
+
+
+def _join_seeds(truth: Truth, settings: Settings, parts: Sequence[Curves]) -> Run:
+    value = np.concatenate([part.value for part in parts])
+    return Run(
+        truth=truth,
+        settings=settings.arguments(),
+        steps=settings.checkpoints()[: value.shape[1]],
+        ratio_error=np.concatenate([part.ratio_error for part in parts]),
+        value=value,
+        ratio=np.concatenate([part.ratio for part in parts]),
+    )
+
+
+def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[Run]:
+    """Return the runs whose jobs all have a result, in the order of the requests."""
+    requested: dict[int, tuple[Truth, Settings]] = {}
+    parts: dict[int, list[Curves]] = {}
+    unfinished: set[int] = set()
+    for job, result in zip(jobs, results, strict=True):
+        if result is None:
+            unfinished.update(job.positions)
+            continue
+        for position, settings, curves in zip(job.positions, job.group, result, strict=True):
+            requested[position] = (job.solver.truth, settings)
+            parts.setdefault(position, []).append(curves)
+    finished = sorted(parts.keys() - unfinished)
+    return [_join_seeds(*requested[position], parts[position]) for position in finished]
+
+
+def stream(task: Task, group: Sequence[Settings], stages: int | None = None) -> Iterator[list[Run]]:
+    """Yield the group's runs so far, for a panel to draw. The last are those that `learn` gives.
+
+    There are `stages` evenly spaced results, or by default one for each checkpoint from step 0.
+    Nothing runs between two results, and `threads.current_stop` cancels the work.
+    """
+    shared = group[0]
+    solver: Any
+    if shared.recipe is None:
+        solver = CompiledSolver(task, shared.features)
+        seed_groups = split_evenly(shared.seeds, len(shared.seeds))
+    else:
+        from labkit.solvers.neural.solver import NeuralSolver  # imports torch
+
+        solver = NeuralSolver(task)
+        solver.check_memory_for_all_seeds(shared)
+        seed_groups = solver.seed_groups(shared)
+    jobs = [Job(solver, tuple(group), seeds, tuple(range(len(group)))) for seeds in seed_groups]
+    learners = run_all([lambda _, job=job: solver.start(job.group, job.seeds) for job in jobs])
+
+    counts: Sequence[int] = range(1, shared.points + 1)
+    if stages is not None:
+        counts = [1 + (shared.points - 1) * stage // stages for stage in range(1, stages + 1)]
+    for n_checkpoints in counts:
+        results = run_all([partial(learner.curves_until, n_checkpoints) for learner in learners])
+        yield gather(jobs, results)

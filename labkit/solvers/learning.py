@@ -1,14 +1,26 @@
-"""`learn`: one method, one setting, many seeds."""
+"""`learn` makes one run over many seeds, and `sweep` makes many runs."""
 
-from collections.abc import Sequence
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from labkit._util.threads import StopSignal, current_stop, run_all
-from labkit.methods import Method
-from labkit.results import Run
-from labkit.solvers.jobs import gather, plan
-from labkit.solvers.settings import make_settings
-from labkit.tasks.base import Task, checked
+import joblib
+import numpy as np
+from tqdm.auto import tqdm
+
+from labkit import defaults
+from labkit._util import checks
+from labkit._util.display import PROGRESS_DELAY, unattended
+from labkit._util.threads import StopSignal, current_stop, run_all, serial_blas
+from labkit.methods import Method, find_all
+from labkit.results import Curves, Run, Sweep
+from labkit.solvers.jobs import Job, Request, check_result_size, gather, plan
+from labkit.solvers.settings import MAX_SEEDS, make_settings
+from labkit.tasks.base import Task, check_task
+
+MAX_SETTINGS = 100_000
 
 
 def learn(
@@ -25,34 +37,140 @@ def learn(
     batch_size: int | None = None,
     seeds: int | Sequence[int] | None = None,
     nonlinearity: str | None = None,
-    radius: float = 100.0,
+    radius: float = defaults.PROJECTED_RADIUS,
     points: int | None = None,
     recipe: str | None = None,
     device: str = "cpu",
     solver: str = "compiled",
 ) -> Run:
-    """Learn the density ratio from samples. A setting left as None suits the task and the method.
+    """Learn the density ratio from samples. A setting left as None comes from labkit/defaults.py.
 
-    method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case.
-    features: "tabular", "linear", "neural" (two 64×64 networks), or on Reacher "tailored"; on a
-        finite task an array [S*A, k]; on a log a function from observations, actions and perhaps
-        steps to [n, k].
+    method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case,
+        or your own from `lk.method`.
+    features: "tabular", "linear", "neural" (two 64×64 networks), or on Reacher "tailored". On a
+        finite task, also an array [S*A, k]. On a log, also a function from observations, actions
+        and perhaps steps to [n, k].
     lr, decay: step t has size lr / (1 + t/1000)^decay.
     critic_lr: the rate of the critic and of η. With linear features it follows an lr that is given.
-    lam: λ, the weight on E[τ] = 1: 1, or less on a log with terminations. DualDICE ignores it.
+    lam: λ, the weight on E[τ] = 1. It is 1, or less on a log with terminations. DualDICE has none.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights. The default recipe gives the critic 3ξ.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
     nonlinearity: "square", "exp", "softplus" or "none", applied to the model's output to give τ.
         GenDICE and BestDICE use "square" by default, and the others "none".
-    radius: of the balls onto which "projected" projects.
+    radius: the largest length that "projected" allows its weights.
     points: how many times the run is measured, from step 0 to the last: 61, or 21 with networks.
     recipe: how networks are trained: "default", or "paper" for the authors' way.
     device: where networks are trained, as torch names it: "cpu", "cuda", "cuda:1", …
     solver: "compiled", or "plain" for the NumPy loop of solvers/plain.py, which gives the same
         numbers slowly. It runs your method as Python, so `print` and a debugger work inside it.
+
+    On a continuous log the result is unchecked. `lk.evaluate` gives a checked estimate.
     """
     given = {name: value for name, value in locals().items() if name not in ("task", "method")}
-    jobs = plan([(checked(task), settings := make_settings(task, method, given))])
+    settings = make_settings(check_task(task), method, given)
+    jobs = plan([(task, settings)])
     if settings.solver == "plain":  # on this thread, where printing and debuggers work
-        return gather(jobs, [job(StopSignal(current_stop.get())) for job in jobs])[0]
-    return gather(jobs, run_all(jobs))[0]
+        results = [job(StopSignal(current_stop.get())) for job in jobs]
+    else:
+        results = run_all(jobs)
+    return gather(jobs, results)[0]
+
+
+def _is_features_argument(value: Any) -> bool:
+    return isinstance(value, str) or callable(value) or np.ndim(value) == 2
+
+
+def _options(name: str, value: Any) -> Sequence[Any]:
+    """Return the values that a sweep's argument lists.
+
+    A list of seeds is one value, and so is a matrix of features.
+    """
+    if name == "seeds" and isinstance(value, Iterator):
+        return [list(itertools.islice(value, MAX_SEEDS + 1))]
+    if name == "seeds" or isinstance(value, str) or not np.iterable(value):
+        return [value]
+    options = list(itertools.islice(value, MAX_SETTINGS + 1))
+    if not options:
+        raise ValueError(f"{name} is an empty list: give at least one value")
+    if name == "features" and not all(map(_is_features_argument, options)):
+        return [value]
+    return options
+
+
+def _grid(task: Any, method: Any, settings: dict[str, Any]) -> list[Request]:
+    """Return a request for every combination of the listed values."""
+    tasks = list(map(check_task, _options("task", task)))
+    methods = find_all(_options("method", method))
+    options = {name: _options(name, value) for name, value in settings.items()}
+    n_settings = len(tasks) * len(methods) * math.prod(map(len, options.values()))
+    checks.size_limit(n_settings, MAX_SETTINGS, "settings")
+    requests = []
+    for one_task, one_method, *values in itertools.product(tasks, methods, *options.values()):
+        given = dict(zip(options, values, strict=True))
+        requests.append((one_task, make_settings(one_task, one_method, given)))
+        if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
+            check_result_size(requests, copies=n_settings)
+    return requests
+
+
+def run_requests(requests: Sequence[Request]) -> Sweep:
+    """Return a run for each request, made on this process's threads with no progress bar."""
+    jobs = plan(requests)
+    return Sweep(tuple(gather(jobs, run_all(jobs))))
+
+
+def silent_sweep(task: Any, method: Any, **settings: Any) -> Sweep:
+    """Return what `sweep` does, in the way of `run_requests`. Panels use this."""
+    return run_requests(_grid(task, method, settings))
+
+
+def _run_numbered(number: int, job: Job, stop: StopSignal) -> tuple[int, list[Curves]]:
+    return number, job(stop)
+
+
+def _run_with_joblib(jobs: Sequence[Job], n_jobs: int, progress: bool) -> list[list[Curves] | None]:
+    """Return each job's result, or None if an interrupt came first."""
+    results: list[list[Curves] | None] = [None] * len(jobs)
+    stop = StopSignal(current_stop.get())
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    # The "multiprocessing" back end gives all its results at the end.
+    return_as = "generator_unordered" if backend.supports_return_generator else "list"
+    parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as)
+    n_runs = [len(job.group) * len(job.seeds) for job in jobs]
+    hidden = not progress or unattended()
+    bar = tqdm(total=sum(n_runs), unit="run", delay=PROGRESS_DELAY, leave=False, disable=hidden)
+    with bar, serial_blas():
+        try:
+            calls = (joblib.delayed(_run_numbered)(i, job, stop) for i, job in enumerate(jobs))
+            for number, curves in parallel(calls):
+                results[number] = curves
+                bar.update(n_runs[number])
+        except KeyboardInterrupt:
+            pass
+        finally:
+            stop.request()
+    return results
+
+
+def sweep(
+    task: Task | Sequence[Task],
+    method: str | Method | Sequence[str | Method],
+    features: Any = None,
+    *,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """Run `learn` at every combination of the arguments given as lists, up to 100,000 settings.
+
+    Tasks, methods and features can be lists too. All settings share `seeds`. Each run has exactly
+    the numbers that `learn` gives it. An interrupt returns the settings that finished. Inside
+    `joblib.parallel_config(backend="dask")` the same call runs on a Dask cluster.
+    """
+    jobs = plan(_grid(task, method, {"features": features, **settings}))
+    results = _run_with_joblib(jobs, n_jobs, progress)
+    runs = gather(jobs, results)
+    complete = None not in results
+    if not complete:
+        warnings.warn(f"interrupted: kept the {len(runs):,} settings that finished", stacklevel=2)
+    return Sweep(tuple(runs), complete)

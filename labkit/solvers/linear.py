@@ -1,4 +1,8 @@
-"""What the plain and the compiled solver share: where a run starts, and how it is measured."""
+"""What the plain and the compiled solver share: where a run starts, and how it is measured.
+
+A linear run's parameters are one vector, θ = (κ, w, η). For k features it has 2k + 1 entries: the
+critic's weights κ, the ratio's weights w, and the dual variable η.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,114 +19,130 @@ from labkit.results import Curves, flag_divergence
 from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
-from labkit.tasks.mrp import Design
 
 
-def step_sizes(begin: int, end: int, decay: float) -> np.ndarray:
-    """α_t / lr for t = begin … end − 1."""
-    return (1 + np.arange(begin, end) / 1000) ** -decay if decay else np.ones(end - begin)
+def split_theta(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Return κ, w and η, from the last axis of θ."""
+    k = theta.shape[-1] // 2
+    return theta[..., :k], theta[..., k:-1], theta[..., -1]
 
 
-def first_weights(
-    design: Design, gamma: float, lanes: Sequence[Settings], rng: np.random.Generator
-) -> np.ndarray:
-    """Each lane's θ₀: small random numbers on a finite task, and on a log the naive ratio."""
-    k = design.size
-    thetas = np.zeros((len(lanes), 2 * k + 1))
-    if design.features is None:
-        thetas[:, :-1] = rng.uniform(-1, 1, 2 * k) * np.sqrt(2 / k)
-    else:
-        naive = design.mrp.naive_ratio(gamma)
-        outputs = [NONLINEARITIES[s.nonlinearity].inverse(naive) for s in lanes]
-        thetas[:, k:-1] = np.outer(outputs, design.features.constant)
-    for theta, s in zip(thetas, lanes, strict=True):
-        if s.method.projected:
-            for block in (np.r_[:k, 2 * k], np.r_[k : 2 * k]):
-                theta[block] *= s.radius / max(float(np.linalg.norm(theta[block])), s.radius)
-    return thetas
+def project(vector: np.ndarray, radius: float) -> np.ndarray:
+    """Return the nearest vector whose length is at most `radius`."""
+    return vector * (radius / max(float(np.linalg.norm(vector)), radius))
 
 
 class LinearSolver(ABC):
-    """Runs on one task and one set of features.
+    """Makes runs on one task with one set of features.
 
-    Lanes differ only in rates, λ, ridge and radius, and in which of the three methods they are.
+    It takes a *group* of settings at a time. These see the same samples, and differ only in their
+    rates, λ, ridge and radius, and in which of the paper's three methods they use.
     """
 
     def __init__(self, task: Task, features: Any) -> None:
-        self.task, self.features, self.design = task, features, task.feature_matrix(features)
-        self.truth = task.truth  # on a log this fits networks, which must not happen in every job
+        self.task = task
+        self.features = features
+        self.matrix = task.feature_matrix(features)
+        self.truth = task.truth  # made once, and not by each thread
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.task, self.features)
+
+    @abstractmethod
+    def paths(
+        self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> np.ndarray:
+        """Return θ at each checkpoint, as [seeds, settings, checkpoints, 2k + 1]."""
+
+    def run(
+        self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+    ) -> list[Curves]:
+        """Return each setting's curves over these seeds."""
+        return self.measure(group, self.paths(group, seeds, stop), stop)
 
     @cached_property
     def sampler(self) -> Sampler:
         return make_sampler(self.task.mrp, self.task.gamma)
 
-    @cached_property
-    def _evaluation(self) -> Any:
-        return self.design.matrix[self.task.evaluation_rows]
+    def initial_thetas(self, group: Sequence[Settings], rng: np.random.Generator) -> np.ndarray:
+        """Return each setting's θ₀: small and random on a finite task, and else a constant τ."""
+        k = self.matrix.n_features
+        feature_map = self.matrix.feature_map
+        thetas = np.zeros((len(group), 2 * k + 1))
+        if feature_map is None:
+            thetas[:, :-1] = rng.uniform(-1, 1, 2 * k) * np.sqrt(2 / k)
+        else:
+            ratio = self.task.mrp.naive_ratio(self.task.gamma)
+            outputs = [NONLINEARITIES[each.nonlinearity].inverse(ratio) for each in group]
+            thetas[:, k:-1] = np.outer(outputs, feature_map.constant)
+        for theta, settings in zip(thetas, group, strict=True):
+            if settings.method.projected:
+                kappa, w, _ = split_theta(theta)  # η is 0
+                kappa[:] = project(kappa, settings.radius)
+                w[:] = project(w, settings.radius)
+        return thetas
+
+    def work_per_step(self, settings: Settings) -> int:
+        """Return about how many weights one step of one run reads or writes."""
+        X = self.matrix.X
+        k = self.matrix.n_features
+        entries_per_row = max(1, X.nnz // X.shape[0]) if sparse.issparse(X) else k
+        work = settings.batch_size * 8 * entries_per_row  # four products, and four updates
+        if settings.ridge or settings.method.projected or settings.batch_size > 1:
+            work += k
+        return work
+
+    def bytes_per_run(self, settings: Settings) -> int:
+        """Return the memory that one run takes while it is measured."""
+        per_checkpoint = 2 * self.matrix.n_features + 4 * len(self.task.evaluation_rows)
+        return 8 * settings.points * per_checkpoint
+
+    def measure(
+        self, group: Sequence[Settings], paths: np.ndarray, stop: StopSignal
+    ) -> list[Curves]:
+        """Return each setting's errors and values along the result of `paths`."""
+        curves = []
+        for i, settings in enumerate(group):
+            stop.check()
+            _, w, _ = split_theta(paths[:, i])
+            w = np.ascontiguousarray(w)
+            with np.errstate(all="ignore"):  # divergence is a result, and not an error
+                ratios = self._ratios(self._evaluation_features, w, settings.nonlinearity)
+                values = self._values(w, settings.nonlinearity, ratios)
+                curves.append(flag_divergence(ratios, self.task.score(ratios, values), values))
+        return curves
 
     @cached_property
-    def _reward_weights(self) -> np.ndarray:
+    def _evaluation_features(self) -> Any:
+        return self.matrix.X[self.task.evaluation_rows]
+
+    @cached_property
+    def _weighted_rewards(self) -> np.ndarray:
         return self.task.mrp.sampling * self.task.mrp.rewards
 
-    def work(self, settings: Settings) -> int:
-        """About how many weights one step of one lane touches."""
-        matrix, k = self.design.matrix, self.design.size
-        width = max(1, matrix.nnz // matrix.shape[0]) if sparse.issparse(matrix) else k
-        whole = k if settings.ridge or settings.method.projected or settings.batch_size > 1 else 0
-        return settings.batch_size * 8 * width + whole
+    def _ratios(self, X: Any, w: np.ndarray, nonlinearity: str) -> np.ndarray:
+        """Return τ on the rows of X, for weights [seeds, checkpoints, k].
 
-    def scratch(self, settings: Settings) -> int:
-        """The bytes that one run holds while it is measured."""
-        return 8 * settings.points * (2 * self.design.size + 4 * len(self.task.evaluation_rows))
-
-    @abstractmethod
-    def paths(
-        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
-    ) -> np.ndarray:
-        """θ = (κ, w, η) at each mark, as [seeds, lanes, marks, 2k + 1]."""
-
-    def _ratios(self, matrix: Any, weights: np.ndarray, nonlinearity: str) -> np.ndarray:
-        """τ on the matrix's rows, for weights [runs, marks, k].
-
-        Neither product lets one run's rounding depend on the runs beside it.
+        Both products are arranged so that one seed's rounding does not depend on the other seeds.
         """
-        if sparse.issparse(matrix):
-            flat = np.ascontiguousarray((matrix @ weights.reshape(-1, weights.shape[-1]).T).T)
-            outputs = flat.reshape(*weights.shape[:-1], -1)
+        if sparse.issparse(X):
+            flat_outputs = (X @ w.reshape(-1, w.shape[-1]).T).T
+            outputs = np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
         else:
-            outputs = weights.astype(matrix.dtype) @ matrix.T
-        return NONLINEARITIES[nonlinearity].apply(outputs)[0]
+            outputs = w.astype(X.dtype) @ X.T
+        ratios, _ = NONLINEARITIES[nonlinearity].apply(outputs)
+        return ratios
 
-    def _values(self, weights: np.ndarray, nonlinearity: str, ratios: np.ndarray) -> np.ndarray:
-        if ratios.shape[-1] == len(self._reward_weights):  # every row is an evaluation row
-            return np.einsum("...i,i->...", ratios, self._reward_weights)
+    def _values(self, w: np.ndarray, nonlinearity: str, ratios: np.ndarray) -> np.ndarray:
+        """Return the estimated value Σ d τ r, without a pass over the data where possible."""
+        if ratios.shape[-1] == len(self._weighted_rewards):  # every row is an evaluation row
+            return np.einsum("...i,i->...", ratios, self._weighted_rewards)
         if nonlinearity == "none":
-            return np.einsum("...i,i->...", weights, self.design.reward)
-        if nonlinearity == "square" and not sparse.issparse(self.design.matrix):
-            return np.einsum("...i,...i->...", weights @ self.design.reward_of_square, weights)
-        values = np.zeros(weights.shape[:-1])
-        for rows in chunks(np.flatnonzero(self._reward_weights)):
-            part = self._ratios(self.design.matrix[rows], weights, nonlinearity)
-            values += part @ self._reward_weights[rows].astype(part.dtype)
+            return np.einsum("...i,i->...", w, self.matrix.reward_vector)
+        if nonlinearity == "square" and not sparse.issparse(self.matrix.X):
+            return np.einsum("...i,...i->...", w @ self.matrix.reward_matrix, w)
+        values = np.zeros(w.shape[:-1])
+        for rows in chunks(np.flatnonzero(self._weighted_rewards)):
+            row_ratios = self._ratios(self.matrix.X[rows], w, nonlinearity)
+            values += row_ratios @ self._weighted_rewards[rows].astype(row_ratios.dtype)
         return values
-
-    def measure(self, path: np.ndarray, nonlinearity: str) -> Curves:
-        """The curves of θ, [seeds, marks, 2k + 1]."""
-        weights = np.ascontiguousarray(path[..., self.design.size : -1])
-        with np.errstate(all="ignore"):  # divergence is a result
-            ratios = self._ratios(self._evaluation, weights, nonlinearity)
-            values = self._values(weights, nonlinearity, ratios)
-            return flag_divergence(ratios, self.task.score(ratios, values), values)
-
-    def run(
-        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
-    ) -> list[Curves]:
-        """Each lane's curves over these seeds."""
-        curves = []
-        for path, s in zip(self.paths(lanes, seeds, stop).swapaxes(0, 1), lanes, strict=True):
-            stop.check()
-            curves.append(self.measure(path, s.nonlinearity))
-        return curves

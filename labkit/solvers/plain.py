@@ -1,11 +1,13 @@
 """The algorithm, one sample at a time: `learn(..., solver="plain")`.
 
-It is for reading, for debugging a method, and for testing the compiled kernel, whose numbers it
-gives seed for seed. It is about a thousand times slower.
+It is stochastic gradient descent on the ratio, and ascent on the critic. Both models are linear in
+the features x of a state-action pair: τ = h(x·w) for a nonlinearity h, and f = x·κ.
+
+This solver is for reading, for debugging a method, and for testing the compiled solver. The two
+give the same numbers, seed for seed, but this one is about a thousand times slower.
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,77 +17,134 @@ from labkit._util import checks
 from labkit._util.arrays import dense
 from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES, Sample, Slopes
-from labkit.solvers import sampling
-from labkit.solvers.linear import LinearSolver, first_weights
-from labkit.solvers.settings import Settings, make_settings
-from labkit.tasks.base import Task, checked
+from labkit.solvers.linear import LinearSolver, project, split_theta
+from labkit.solvers.sampling import make_rng, state_of
+from labkit.solvers.settings import Settings, make_settings, rate_decay
+from labkit.tasks.base import Task, check_task
+
+NUMBERS_PER_DRAW = 2**14  # features are looked up for many samples at once, but not for too many
+
+
+class SampleFeatures(NamedTuple):
+    """One transition from the data, and one independent first pair, as features."""
+
+    x: np.ndarray  # of (s, a)
+    x_next: np.ndarray  # of (s′, a′), or zeros if the episode terminates
+    x_first: np.ndarray  # of (s₀, a₀)
+    mass: float  # 1, unless the episode terminates: see `methods.Sample`
+    reward: float
 
 
 def iterates(
-    theta: np.ndarray, samples: Iterator[tuple[Any, ...]], gamma: float, s: Settings
+    theta: np.ndarray, data: Iterator[SampleFeatures], gamma: float, settings: Settings
 ) -> Iterator[np.ndarray]:
-    """θ = (κ, w, η) before the first step and after each; if projected, the running average."""
-    slopes = getattr(s.method.slopes, "py_func", s.method.slopes)  # a reader's, as they wrote it
-    output, k = NONLINEARITIES[s.nonlinearity].apply, len(theta) // 2
-    kappa, w, eta = theta[:k], theta[k:-1], theta[-1]
-    average, total = theta, 0.0
+    """Yield θ = (κ, w, η) before the first step, and after each step."""
+    # `py_func` is a user's method as they wrote it, before it was compiled.
+    slopes_of = getattr(settings.method.slopes, "py_func", settings.method.slopes)
+    nonlinearity = NONLINEARITIES[settings.nonlinearity].apply
+    kappa, w, eta = split_theta(theta)
+    eta = np.float64(eta)
+    average = theta
+    total_decay = 0.0
     yield theta
-    for t in range(s.steps):
-        d_kappa, d_w, d_eta = np.zeros(k), np.zeros(k), 0.0
-        for x, x_next, x_first, mass, reward in itertools.islice(samples, s.batch_size):
-            ratio, gain = output(x @ w)
-            f, f_next, f_first = x @ kappa, x_next @ kappa, x_first @ kappa
-            d = Slopes(*slopes(Sample(ratio, f, f_next, f_first, eta, gamma, s.lam, mass, reward)))
-            d_w += d.ratio * gain * x
-            d_kappa += d.f * x + d.f_next * x_next + d.f_first * x_first
-            d_eta += d.eta
 
-        size = (1 + t / 1000) ** -s.decay
-        w = w - size * s.lr * (d_w / s.batch_size + s.ridge * w)  # the ratio descends
-        kappa = kappa + size * s.critic_lr * d_kappa / s.batch_size  # and the critics ascend
-        eta = eta + size * s.critic_lr * d_eta / s.batch_size
+    for t in range(settings.steps):
+        # The gradient of the objective J, averaged over a batch.
+        grad_kappa = np.zeros_like(kappa)
+        grad_w = np.zeros_like(w)
+        grad_eta = 0.0
+        for _ in range(settings.batch_size):
+            x, x_next, x_first, mass, reward = next(data)
+            ratio, ratio_derivative = nonlinearity(x @ w)
+            sample = Sample(
+                ratio=ratio,
+                f=x @ kappa,
+                f_next=x_next @ kappa,
+                f_first=x_first @ kappa,
+                eta=eta,
+                gamma=gamma,
+                lam=settings.lam,
+                mass=mass,
+                reward=reward,
+            )
+            slopes = Slopes(*slopes_of(sample))
+            # The chain rule leads from the models' outputs to their weights.
+            grad_w += slopes.ratio * ratio_derivative * x
+            grad_kappa += slopes.f * x + slopes.f_next * x_next + slopes.f_first * x_first
+            grad_eta += slopes.eta
+        grad_w /= settings.batch_size
+        grad_kappa /= settings.batch_size
+        grad_eta /= settings.batch_size
 
-        if s.method.projected:  # Algorithm 1: back onto the two balls, and average
-            w = w / max(1, np.linalg.norm(w) / s.radius)
-            shrink = max(1, np.hypot(np.linalg.norm(kappa), eta) / s.radius)
-            kappa, eta, total = kappa / shrink, eta / shrink, total + size
-        theta = np.concatenate([kappa, w, [eta]])
-        yield (average := average + size / total * (theta - average)) if total else theta
+        # The ratio descends. The critic and η ascend.
+        decay = rate_decay(t, settings.decay)
+        w = w - decay * settings.lr * (grad_w + settings.ridge * w)
+        kappa = kappa + decay * settings.critic_lr * grad_kappa
+        eta = eta + decay * settings.critic_lr * grad_eta
+
+        if not settings.method.projected:
+            yield np.concatenate([kappa, w, [eta]])
+            continue
+
+        # Projected GradientDICE (the paper's Algorithm 1) limits the length of w and of (κ, η).
+        # It reports the average of its iterates, each weighted by its step size.
+        w = project(w, settings.radius)
+        critic = project(np.append(kappa, eta), settings.radius)
+        kappa = critic[:-1]
+        eta = critic[-1]
+        total_decay += decay
+        average = average + decay / total_decay * (np.concatenate([kappa, w, [eta]]) - average)
+        yield average
 
 
 class PlainSolver(LinearSolver):
-    def _samples(self, words: np.ndarray, stop: StopSignal) -> Iterator[tuple[Any, ...]]:
-        """The features of the data pair, its successor and a first pair; its mass and reward."""
-        flow, count = self.task.mrp, max(1, 2**14 // self.design.size)
-        _, mass = flow.restart_and_mass(self.task.gamma)
+    """Runs `iterates` for each seed and each setting."""
+
+    def _data(self, rng: np.random.Generator, stop: StopSignal) -> Iterator[SampleFeatures]:
+        """Yield the features of one random sample after another, for ever."""
+        mrp = self.task.mrp
+        mass = mrp.mass(self.task.gamma)
+        rng_state = state_of(rng)
+        count = max(1, NUMBERS_PER_DRAW // self.matrix.n_features)
         while True:
             stop.check()
-            rows = sampling.draw(*self.sampler, words, count).T
-            exists = rows < len(mass)  # nothing follows a termination: there the features are 0
-            x = dense(self.design.matrix[(rows * exists).ravel()]).reshape(3, count, -1)
-            x = x.astype(float) * exists[..., None]
-            yield from zip(*x, mass[rows[0]], flow.rewards[rows[0]], strict=True)
+            rows, next_rows, first_rows = self.sampler.draw(rng_state, count).T
+            has_successor = next_rows < len(mass)
+            x = self._features(rows)
+            x_next = self._features(np.where(has_successor, next_rows, 0))
+            x_next[~has_successor] = 0
+            x_first = self._features(first_rows)
+            yield from map(SampleFeatures, x, x_next, x_first, mass[rows], mrp.rewards[rows])
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        return dense(self.matrix.X[rows]).astype(float)
+
+    def _path(self, settings: Settings, seed: int, stop: StopSignal) -> np.ndarray:
+        """Return θ at each checkpoint of one run."""
+        rng = make_rng(seed)
+        initial_theta = self.initial_thetas([settings], rng)[0]
+        data = self._data(rng, stop)
+        position_of = {t: i for i, t in enumerate(settings.checkpoints())}
+        path = np.full((settings.points, len(initial_theta)), np.nan)
+        with np.errstate(all="ignore"), contextlib.suppress(OverflowError):  # a run may diverge
+            for t, theta in enumerate(iterates(initial_theta, data, self.task.gamma, settings)):
+                if t in position_of:
+                    path[position_of[t]] = theta
+        return path
 
     def paths(
-        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
+        self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> np.ndarray:
-        found = np.full((len(seeds), len(lanes), lanes[0].points, 2 * self.design.size + 1), np.nan)
-        for (i, seed), (j, settings) in itertools.product(enumerate(seeds), enumerate(lanes)):
-            rng, marks = sampling.stream(seed), {t: n for n, t in enumerate(settings.checkpoints())}
-            (start,) = first_weights(self.design, self.task.gamma, [settings], rng)
-            drawn = self._samples(sampling.state_of(rng), stop)
-            with np.errstate(all="ignore"), contextlib.suppress(OverflowError):  # it has diverged
-                for t, theta in enumerate(iterates(start, drawn, self.task.gamma, settings)):
-                    if t in marks:
-                        found[i, j, marks[t]] = theta
-        return found
+        return np.array(
+            [[self._path(settings, seed, stop) for settings in group] for seed in seeds]
+        )
 
 
 class Samples(NamedTuple):
-    """What a seed decides. η starts at 0."""
+    """Everything in a run that is random. η starts at 0."""
 
-    kappa: np.ndarray  # the critic's first weights
-    w: np.ndarray  # the ratio's, for a method with no nonlinearity
+    kappa: np.ndarray  # the critic's initial weights
+    w: np.ndarray  # the ratio's initial weights, for a method with no nonlinearity
     triples: np.ndarray  # [count, 3]: the rows of a data pair, its successor and a first pair
 
     def __repr__(self) -> str:
@@ -93,16 +152,17 @@ class Samples(NamedTuple):
 
 
 def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> Samples:
-    """The first weights and the first `count` samples that `learn` uses for this seed.
+    """Return the initial weights and the first `count` samples that `learn` uses for this seed.
 
-    The samples index `task.feature_rows(features)`. After a termination nothing follows, and the
-    successor is one past the last row.
+    The samples are row numbers of `task.feature_rows(features)`. After a termination nothing
+    follows, and the successor is one past the last row.
     """
-    count, features = checks.count("count", count), checked(task).chosen(features)
+    count = checks.count("count", count)
+    features = check_task(task).check_features(features)
     checks.memory(f"{count:,} samples", 36 * count, "Ask for fewer.")
     settings = make_settings(task, "gradientdice", {"features": features, "seeds": [seed]})
-    sampler, rng = sampling.make_sampler(task.mrp, task.gamma), sampling.stream(*settings.seeds)
-    (theta,) = first_weights(task.feature_matrix(features), task.gamma, [settings], rng)
-    kappa, w = theta[:-1].reshape(2, -1)
-    triples = sampling.draw(*sampler, sampling.state_of(rng), count)
+    solver = PlainSolver(task, features)
+    rng = make_rng(settings.seeds[0])
+    kappa, w, _ = split_theta(solver.initial_thetas([settings], rng)[0])
+    triples = solver.sampler.draw(state_of(rng), count)
     return Samples(kappa, w, triples.astype(np.int64))

@@ -1,135 +1,157 @@
-"""Drawing (data row, successor, first row) triples inside compiled code.
+"""Drawing samples in compiled code. A sample is three rows: a data row, its successor, a first row.
 
-One alias table holds every distribution, so a draw costs one random word. The words come from
-NumPy's SFC64, whose step is written out here because calling NumPy costs more than an update.
+Every distribution is held as an alias table (Walker's method), so a draw costs one random number.
+The numbers come from NumPy's SFC64 generator, whose step is written out here because calling NumPy
+would cost more than a whole update.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
-from numba.extending import register_jitable
 
-from labkit._util.compiling import cached
-from labkit.tasks.mrp import Flow
+from labkit._util.compiling import cached, inlined
+from labkit.tasks.mrp import MarkovRewardProcess
+
+MIN_PROBABILITY = 1e-12  # a smaller remainder of a row's probabilities is rounding error
+OUTCOME, ALIAS, THRESHOLD = range(3)  # the three numbers in a slot of an alias table
 
 
 class Sampler(NamedTuple):
-    """Alias tables: one for each of the n rows' successors, then d, then μ₀.
+    """Alias tables, end to end: one for the successors of each of the n rows, then d, then μ₀.
 
-    The outcome n means that nothing follows, and n + 1 that a fresh start does.
+    Among successors, the outcome n means a termination, and n + 1 means a new episode's start.
     """
 
-    bounds: np.ndarray  # where each table's slots begin, [n + 3]
-    slots: np.ndarray  # for each slot in turn: an outcome, its alias, the threshold between them
+    bounds: np.ndarray  # the slot at which each table begins, [n + 3]
+    slots: np.ndarray  # [slots × 3]
+
+    def draw(self, rng_state: np.ndarray, count: int) -> np.ndarray:
+        """Return the next `count` samples as [count, 3], and advance `rng_state` in place."""
+        return _draw(self.bounds, self.slots, rng_state, count)
 
 
 @cached(nogil=True)
-def _fill(slots: np.ndarray, shares: np.ndarray) -> None:
-    """Walker's alias method: each short slot is topped up from a tall one."""
-    size = len(shares)
-    shares *= size / shares.sum()
+def _fill_alias_table(slots: np.ndarray, weights: np.ndarray) -> None:
+    """Set each slot's alias and threshold. A slot of small weight is filled from a large one."""
+    size = len(weights)
+    weights *= size / weights.sum()
     for slot in range(size):
-        slots[slot, 1], slots[slot, 2] = slots[slot, 0], 0
-    tall = 0
+        slots[slot, ALIAS] = slots[slot, OUTCOME]
+        slots[slot, THRESHOLD] = 0
+    large = 0
     for scanned in range(size):
-        short = scanned
-        while shares[short] < 1:
-            while tall < size and shares[tall] <= 1:
-                tall += 1
-            if tall == size:
+        small = scanned
+        while weights[small] < 1:
+            while large < size and weights[large] <= 1:
+                large += 1
+            if large == size:
                 return
-            slots[short, 1], slots[short, 2] = slots[tall, 0], shares[short] * 2**32
-            shares[tall] -= 1 - shares[short]
-            shares[short] = 1
-            if tall > scanned:
+            slots[small, ALIAS] = slots[large, OUTCOME]
+            slots[small, THRESHOLD] = weights[small] * 2**32
+            weights[large] -= 1 - weights[small]
+            weights[small] = 1
+            if large > scanned:
                 break
-            short = tall  # already passed by the scan, and it may have become short
+            small = large  # the scan has passed it, and it may have become small
 
 
 @cached(nogil=True)
-def _tables(
-    offsets: np.ndarray,
-    targets: np.ndarray,
-    chances: np.ndarray,
+def _build_tables(
+    row_starts: np.ndarray,  # these three arrays are P, in CSR form
+    successors: np.ndarray,
+    probabilities: np.ndarray,
     restart: np.ndarray,
     sampling: np.ndarray,
     start: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     n = len(restart)
+    max_slots = len(successors) + 4 * n
     bounds = np.zeros(n + 3, np.uint32)
-    slots, shares = np.empty((len(targets) + 4 * n, 3), np.uint32), np.empty(len(targets) + 4 * n)
+    slots = np.empty((max_slots, 3), np.uint32)
+    weights = np.empty(max_slots)
     used = 0
     for table in range(n + 2):
         if table < n:
-            left = 1 - restart[table]
-            for entry in range(offsets[table], offsets[table + 1]):
-                slots[used, 0], shares[used] = targets[entry], chances[entry]
-                used, left = used + 1, left - chances[entry]
-            for outcome, chance in ((n, left), (n + 1, restart[table])):
-                if chance > 1e-12:
-                    slots[used, 0], shares[used] = outcome, chance
+            termination = 1 - restart[table]
+            for entry in range(row_starts[table], row_starts[table + 1]):
+                slots[used, OUTCOME] = successors[entry]
+                weights[used] = probabilities[entry]
+                termination -= probabilities[entry]
+                used += 1
+            for outcome, probability in ((n, termination), (n + 1, restart[table])):
+                if probability > MIN_PROBABILITY:
+                    slots[used, OUTCOME] = outcome
+                    weights[used] = probability
                     used += 1
         else:
-            for row, chance in enumerate(sampling if table == n else start):
-                if chance > 0:
-                    slots[used, 0], shares[used] = row, chance
+            for row, probability in enumerate(sampling if table == n else start):
+                if probability > 0:
+                    slots[used, OUTCOME] = row
+                    weights[used] = probability
                     used += 1
         bounds[table + 1] = used
-        _fill(slots[bounds[table] : used], shares[bounds[table] : used])
+        _fill_alias_table(slots[bounds[table] : used], weights[bounds[table] : used])
     return bounds, slots[:used].flatten()
 
 
-def make_sampler(flow: Flow, gamma: float) -> Sampler:
-    moves, (restart, _) = flow.successors, flow.restart_and_mass(gamma)
-    offsets, targets = moves.indptr.astype(np.int64), moves.indices.astype(np.int64)
-    return Sampler(*_tables(offsets, targets, moves.data, restart, flow.sampling, flow.start))
+def make_sampler(mrp: MarkovRewardProcess, gamma: float) -> Sampler:
+    """Return the tables for drawing samples from this process."""
+    restart, _ = mrp.restart_and_mass(gamma)
+    row_starts = mrp.successors.indptr.astype(np.int64)
+    successors = mrp.successors.indices.astype(np.int64)
+    tables = _build_tables(
+        row_starts, successors, mrp.successors.data, restart, mrp.sampling, mrp.start
+    )
+    return Sampler(*tables)
 
 
-def stream(seed: int) -> np.random.Generator:
-    """NumPy hashes the seed, so nearby seeds give unrelated streams."""
+def make_rng(seed: int) -> np.random.Generator:
+    """Return a seed's generator. NumPy hashes the seed, so nearby seeds are unrelated."""
     return np.random.Generator(np.random.SFC64(seed))
 
 
 def state_of(rng: np.random.Generator) -> np.ndarray:
-    """The four words from which compiled code continues the stream."""
+    """Return the four integers from which `Sampler.draw` continues the generator's sequence."""
     return np.array(rng.bit_generator.state["state"]["state"], dtype=np.uint64)
 
 
-@register_jitable(forceinline=True)
-def _advance(state: Any) -> tuple[Any, Any]:
+@inlined
+def _sfc64(state: Any) -> tuple[Any, Any]:
+    """Return 64 random bits, and the generator's next state."""
     a, b, c, counter = state
-    word = a + b + counter
+    bits = a + b + counter
     rotated = (c << uint64(24)) | (c >> uint64(40))
-    return word, (b ^ (b >> uint64(11)), c + (c << uint64(3)), rotated + word, counter + uint64(1))
+    return bits, (b ^ (b >> uint64(11)), c + (c << uint64(3)), rotated + bits, counter + uint64(1))
 
 
-@register_jitable(forceinline=True)
-def _pick(slots: np.ndarray, begin: Any, end: Any, word: Any) -> Any:
-    """The word's upper half chooses a slot, and its lower half between that slot's outcomes."""
-    slot = uint64(3) * (begin + (((word >> uint64(32)) * uint64(end - begin)) >> uint64(32)))
-    return slots[slot + uint64((word & uint64(0xFFFFFFFF)) >= slots[slot + uint64(2)])]
+@inlined
+def _draw_one(slots: np.ndarray, begin: Any, end: Any, bits: Any) -> Any:
+    """The upper 32 bits choose a slot. The lower 32 choose between its outcome and its alias."""
+    upper_bits = bits >> uint64(32)
+    lower_bits = bits & uint64(0xFFFFFFFF)
+    slot = uint64(3) * (begin + ((upper_bits * uint64(end - begin)) >> uint64(32)))
+    takes_alias = lower_bits >= slots[slot + uint64(THRESHOLD)]
+    return slots[slot + uint64(takes_alias)]
 
 
 @cached(nogil=True)
-def draw(bounds: np.ndarray, slots: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
-    """The next `count` triples as [count, 3], moving the stream `words` on."""
-    triples = np.empty((count, 3), np.uint32)
-    n, (data, starts, end) = len(bounds) - 3, bounds[-3:]
-    state = (words[0], words[1], words[2], words[3])
+def _draw(bounds: np.ndarray, slots: np.ndarray, rng_state: np.ndarray, count: int) -> np.ndarray:
+    samples = np.empty((count, 3), np.uint32)
+    n = len(bounds) - 3
+    data_table, start_table, end = bounds[-3:]
+    state = (rng_state[0], rng_state[1], rng_state[2], rng_state[3])
     for i in range(count):
-        word, state = _advance(state)
-        row = _pick(slots, data, starts, word)
-        word, state = _advance(state)
-        following = _pick(slots, bounds[row], bounds[row + uint64(1)], word)
-        if following > n:
-            word, state = _advance(state)
-            following = _pick(slots, starts, end, word)
-        word, state = _advance(state)
-        triples[i, 0], triples[i, 1], triples[i, 2] = (
-            row,
-            following,
-            _pick(slots, starts, end, word),
-        )
-    words[0], words[1], words[2], words[3] = state
-    return triples
+        bits, state = _sfc64(state)
+        row = _draw_one(slots, data_table, start_table, bits)
+        bits, state = _sfc64(state)
+        successor = _draw_one(slots, bounds[row], bounds[row + uint64(1)], bits)
+        if successor > n:  # a new episode starts
+            bits, state = _sfc64(state)
+            successor = _draw_one(slots, start_table, end, bits)
+        bits, state = _sfc64(state)
+        samples[i, 0] = row
+        samples[i, 1] = successor
+        samples[i, 2] = _draw_one(slots, start_table, end, bits)
+    rng_state[0], rng_state[1], rng_state[2], rng_state[3] = state
+    return samples

@@ -1,25 +1,25 @@
-"""The checked settings of one run."""
+"""The settings of one run: filled in from labkit/defaults.py, and checked."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
-from labkit import methods
+from labkit import defaults, methods
 from labkit._util import checks, devices
 from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method
-from labkit.results import Curves, Run
-from labkit.solvers.neural import recipes
-from labkit.tasks.base import Task, Truth
+from labkit.tasks.base import Task, is_neural
 
-MOST_SEEDS, LARGEST_BATCH = 1_000_000, 1_000_000
+MAX_SEEDS = 1_000_000
+MAX_BATCH_SIZE = 1_000_000
+BYTES_PER_SEED = 2000  # at least this much goes to each seed's results
 SOLVERS = ("compiled", "plain")
-DEFAULTS = {"lam": 1.0, "decay": 0.0, "radius": 100.0, "points": 61, "critic_pace": 1}
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
+    """The arguments of `learn`, whose docstring says what each one means."""
+
     method: Method
     features: Any  # a name, an array or a function
     lr: float
@@ -38,108 +38,125 @@ class Settings:
     solver: str = "compiled"
 
     @property
-    def of_the_three(self) -> bool:
-        """Whether this is GradientDICE, GenDICE or DualDICE, with its own nonlinearity."""
+    def is_paper_method(self) -> bool:
+        """Whether this is GradientDICE, GenDICE or DualDICE, with its usual nonlinearity."""
         return self.method.name in PAPER_METHODS and self.nonlinearity == self.method.nonlinearity
 
     def checkpoints(self) -> np.ndarray:
-        """The steps at which a run is measured."""
+        """Return the steps at which the run is measured."""
         return np.linspace(0, self.steps, self.points).round().astype(np.int64)
 
     def arguments(self) -> dict[str, Any]:
-        """What to pass to `learn`, after the task, to make this run again."""
+        """Return what to pass to `learn`, after the task, to make this run again."""
         arguments = {**vars(self), "method": self.method.name, "seeds": list(self.seeds)}
         if self.recipe is None:
-            del arguments["recipe"], arguments["device"]
+            del arguments["recipe"]
+            del arguments["device"]
         if self.solver == "compiled":
             del arguments["solver"]
         return arguments
 
-    def joined(self, truth: Truth, parts: Iterable[Curves]) -> Run:
-        """The run whose seeds gave these curves, as far as they go."""
-        curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-        return Run(truth, self.arguments(), self.checkpoints()[: curves.value.shape[1]], *curves)
+
+def rate_decay(t: Any, decay: float) -> Any:
+    """Return the factor on the learning rates at step t, which may be an array of steps."""
+    return (1 + t / defaults.DECAY_STEPS) ** -decay
 
 
-def seed_list(seeds: Any) -> tuple[int, ...]:
+def check_seeds(seeds: Any) -> tuple[int, ...]:
+    """Return the seeds that a count, or a list of seeds, means."""
     if isinstance(seeds, str) or not np.iterable(seeds):
         count = checks.count("seeds", seeds)
-        checks.memory(f"{count:,} seeds", 2000 * count, "Ask for fewer seeds.")
+        checks.memory(f"{count:,} seeds", BYTES_PER_SEED * count, "Ask for fewer seeds.")
         return tuple(range(count))
     listed: list[int] = []
     for seed in seeds:
         listed.append(checks.count("each of seeds", seed, 0, 2**64 - 1))
-        if len(listed) > MOST_SEEDS:
-            raise ValueError(f"too large: seeds lists more than {MOST_SEEDS:,} seeds")
+        if len(listed) > MAX_SEEDS:
+            raise ValueError(f"too large: seeds lists more than {MAX_SEEDS:,} seeds")
     if not listed:
         raise ValueError("seeds must be a count or a list of at least one seed, not an empty list")
     return tuple(listed)
 
 
-def _recipe(method: Method, features: Any, given: dict[str, Any]) -> str | None:
-    if isinstance(features, str) and features == "neural":
-        if method.projected:
-            raise ValueError(
-                f"method {method.name!r} projects linear weights, so it cannot take "
-                'features="neural": use "gradientdice", or other features'
-            )
-        return checks.choice("recipe", given.get("recipe", "default"), recipes.RECIPES)
-    for name, unset in (("recipe", None), ("device", "cpu")):
-        if given.get(name, unset) != unset:
-            raise ValueError(
-                f'{name}={given[name]!r} applies only to features="neural": pass that, or leave '
-                f"{name} out"
-            )
-    return None
+def _check_recipe(method: Method, features: Any, solver: str, given: dict[str, Any]) -> str | None:
+    """Return the recipe by which networks are trained, or None if the model is linear."""
+    if not is_neural(features):
+        for name, unset in (("recipe", None), ("device", "cpu")):
+            if given.get(name, unset) != unset:
+                raise ValueError(
+                    f'{name}={given[name]!r} applies only to features="neural": pass that, or '
+                    f"leave {name} out"
+                )
+        return None
+    if method.projected:
+        raise ValueError(
+            f"method {method.name!r} projects linear weights, so it cannot take "
+            'features="neural": use "gradientdice", or other features'
+        )
+    if solver == "plain":
+        raise ValueError('solver="plain" steps linear weights, so it cannot take "neural"')
+    return checks.choice("recipe", given.get("recipe", "default"), defaults.RECIPES)
 
 
-def _defaults(task: Task, method: Method, features: Any, recipe: str | None) -> dict[str, Any]:
-    """The settings that suit the case. `critic_pace` is critic_lr ÷ an lr that is given."""
-    if recipe is None:
-        found = {**DEFAULTS, **task.suited(features), **method.defaults}
-    else:  # a task has a say in our recipe, and none in the authors'
-        suited = task.suited(features) if recipe == "default" else {}
-        found = {**DEFAULTS, **recipes.SHARED, **recipes.RECIPES[recipe].defaults, **suited}
-    pace, critic_pace = found.get("paces", {}).get(method.name, (1, found["critic_pace"]))
-    return found | {"lr": pace * found["lr"], "critic_lr": critic_pace * pace * found["lr"]}
+def _defaults(task: Task, method: Method, features: Any, recipe: str | None) -> defaults.Defaults:
+    if recipe == "paper":
+        return defaults.LEARN["networks, the paper's recipe"]
+    row = task.default_settings(features)
+    if method.projected:
+        return row._replace(lr=defaults.PROJECTED_LR, decay=defaults.PROJECTED_DECAY)
+    return row
+
+
+def _learning_rates(
+    method: Method, row: defaults.Defaults, given: dict[str, Any]
+) -> tuple[float, float]:
+    """Return the learning rates of the ratio and of the critic."""
+    if "lr" in given:
+        lr = checks.number("lr (the learning rate)", given["lr"])
+        critic_multiplier = row.critic_multiplier
+    else:
+        lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
+        critic_multiplier = row.method_critic_multipliers.get(method.name, row.critic_multiplier)
+    critic_lr = checks.number("critic_lr", given.get("critic_lr", critic_multiplier * lr))
+    return lr, critic_lr
 
 
 def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
-    """Fill in what is None from the method's and the task's defaults, and check everything."""
+    """Return the checked settings. Any that is not given, or is None, takes its default."""
+    known = [field.name for field in fields(Settings) if field.name != "method"]
+    for name in given:
+        if name not in known:
+            raise TypeError(f"unknown setting {name!r}: choose from {', '.join(known)}")
+    given = {name: value for name, value in given.items() if value is not None}
+
     solver = checks.choice("solver", given.get("solver") or "compiled", SOLVERS)
     method = methods.find(method, uncompiled=solver == "plain")
-    known: Iterable[str] = [name for name in Settings.__annotations__ if name != "method"]
-    for name in given.keys() - known:
-        raise TypeError(f"unknown setting {name!r}: choose from {', '.join(known)}")
-    given = {name: value for name, value in given.items() if value is not None}
-    features = task.chosen(given.get("features"), "neural")
-    if (recipe := _recipe(method, features, given)) and solver == "plain":
-        raise ValueError('solver="plain" steps linear weights, so it cannot take "neural"')
-    values = _defaults(task, method, features, recipe) | given
-    lr = checks.number("lr (the learning rate)", values["lr"])
-    if "lr" in given and "critic_lr" not in given:
-        values["critic_lr"] = values["critic_pace"] * lr
+    features = task.check_features(given.get("features"), allow_neural=True)
+    recipe = _check_recipe(method, features, solver, given)
+    row = _defaults(task, method, features, recipe)
+    values = row._asdict() | given
+
+    lr, critic_lr = _learning_rates(method, row, given)
     steps = checks.count("steps", values["steps"])
-    radius = checks.number("radius", values["radius"])
+    nonlinearity = given.get("nonlinearity", method.nonlinearity)
+    radius = checks.number("radius", given.get("radius", defaults.PROJECTED_RADIUS))
     if radius == 0:
         raise ValueError("radius must be a finite number > 0, not 0")
     return Settings(
         method=method,
         features=features,
         lr=lr,
-        critic_lr=checks.number("critic_lr", values["critic_lr"]),
+        critic_lr=critic_lr,
         lam=checks.number("lam (λ)", values["lam"]),
         ridge=checks.number("ridge", values["ridge"]),
         decay=checks.number("decay", values["decay"]),
         steps=steps,
-        batch_size=checks.count("batch_size", values["batch_size"], high=LARGEST_BATCH),
-        seeds=seed_list(values["seeds"]),
-        nonlinearity=checks.choice(
-            "nonlinearity", values.get("nonlinearity", method.nonlinearity), NONLINEARITIES
-        ),
+        batch_size=checks.count("batch_size", values["batch_size"], high=MAX_BATCH_SIZE),
+        seeds=check_seeds(values["seeds"]),
+        nonlinearity=checks.choice("nonlinearity", nonlinearity, NONLINEARITIES),
         radius=radius,
         points=min(checks.count("points", values["points"], low=2), steps + 1),
         recipe=recipe,
-        device=devices.checked(values.get("device", "cpu")) if recipe else "cpu",
+        device=devices.check_device(given.get("device", "cpu")) if recipe else "cpu",
         solver=solver,
     )

@@ -1,1 +1,1 @@
-"""What is estimated: finite MDPs, Boyan's Chain, logged episodes and Reacher."""
+"""Tasks: a target policy, and the data to evaluate it from. Start at boyan.py, then base.py."""

@@ -1,8 +1,8 @@
-"""What every task offers, and the part of it that a result keeps."""
+"""What every task offers, and the truth that its results are judged against."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,99 +12,122 @@ import numpy as np
 from labkit._util import checks
 from labkit._util.arrays import dense
 from labkit._util.display import Summarised
-from labkit.tasks.mrp import Design, Flow
+from labkit.defaults import Defaults
+from labkit.tasks.feature_matrix import FeatureMatrix
+from labkit.tasks.mrp import MarkovRewardProcess
+
+UNCHECKED = "unchecked: lk.evaluate(task) gives a checked estimate, with an interval"
 
 
 @dataclass(frozen=True, eq=False)
 class Truth:
     """What a result is judged against. It stays with the result, and is saved with it."""
 
-    name: str
+    name: str  # of the task
     gamma: float
-    ratio: np.ndarray | None  # None where no true ratio is known
+    ratio: np.ndarray | None  # None on a log, where no true ratio is known
     value: float | None
     naive_error: float
     naive_value: float
     error_name: str
     action_names: Sequence[str]
-    checked_value: float | None = None  # on a log, what `evaluate` finds
+    checked_value: float | None = None  # on a log, the value that `evaluate` gives, if it is known
 
     @property
-    def target(self) -> dict[str, float | None]:
-        """The value that a run should reach, by its name."""
-        if self.checked_value is None:
-            return {"true value": self.value}
-        return {"checked value": self.checked_value}
+    def is_unchecked(self) -> bool:
+        """Whether there is neither a true value nor a checked one."""
+        return self.value is None and self.checked_value is None
+
+    def summary_row(self) -> dict[str, Any]:
+        """Return the row of a result's summary that says what its value should be."""
+        if self.is_unchecked:
+            return {"this estimate is": UNCHECKED}
+        if self.checked_value is not None:
+            return {"checked value": self.checked_value}
+        return {"true value": self.value}
+
+
+def is_neural(features: Any) -> bool:
+    """Return whether a `features` argument, which may be an array, asks for networks."""
+    return isinstance(features, str) and features == "neural"
 
 
 class Task(Summarised, ABC):
-    """A policy to evaluate, and the data to evaluate it from."""
+    """A target policy, the data to evaluate it from, and a discount.
+
+    A *value* is a reward per step, Σ d τ r. *Naive* means with no reweighting, τ ≡ 1.
+    """
 
     name: str
     gamma: float
-    mrp: Flow
-    evaluation_rows: np.ndarray  # the flow's rows on which a ratio is reported
+    horizon: int | None = None
+    mrp: MarkovRewardProcess
+    evaluation_rows: np.ndarray  # the rows of `mrp` on which a ratio is reported
     evaluation_weights: np.ndarray  # their weights in the ratio error; they sum to 1
     true_ratio: np.ndarray | None
     true_value: float | None
-    feature_names: Sequence[str]  # the first is the default
-    horizon: int | None = None
     checked_value: float | None = None
     error_name = "ratio error"
-    action_names: Sequence[str] = ()  # of a finite task, if pictures should group its pairs by them
+    feature_names: Sequence[str]  # the first is the default
+    action_names: Sequence[str] = ()  # of a finite task, if pictures should group pairs by action
 
     @abstractmethod
     def at(self, gamma: float) -> "Task":
-        """The same problem under another discount."""
+        """Return the same problem under another discount."""
 
     @abstractmethod
-    def suited(self, features: Any) -> Mapping[str, Any]:
-        """The settings of `learn` and `solve` that suit these features on this task.
-
-        "paces" may give a method two numbers: its lr ÷ the task's, and its critic_lr ÷ its lr.
-        """
+    def default_settings(self, features: Any) -> Defaults:
+        """Return the row of labkit/defaults.py that applies to these features."""
 
     @abstractmethod
-    def own_features(self, features: Any) -> Any:
-        """A user's features, checked to be of the kind that this task takes."""
+    def check_custom_features(self, features: Any) -> Any:
+        """Return a user's own features, if they are of the kind that this task takes."""
 
     @abstractmethod
-    def feature_matrix(self, features: Any) -> Design:
-        """The named or given features on this task's rows."""
+    def feature_matrix(self, features: Any) -> FeatureMatrix:
+        """Return the features, given by name or by the user, on every row."""
 
     @abstractmethod
-    def ratio_function(self, design: Any, weights: np.ndarray) -> Callable[..., np.ndarray]:
-        """A linear model, as a function of a user's observations, actions and steps."""
+    def ratio_function(
+        self, matrix: FeatureMatrix, weights: np.ndarray
+    ) -> Callable[..., np.ndarray]:
+        """Return the linear model as a function of a user's observations, actions and steps."""
 
     @abstractmethod
     def network_inputs(self, raw: bool) -> np.ndarray:
-        """What a network sees of each flow row, as float32: the plain pair if `raw`."""
+        """Return a network's float32 input for every row. If `raw`, it is the plain pair."""
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return {"features": self.feature_names[0], **self.suited(self.feature_names[0])}
+        """The default features, and the settings that go with them."""
+        features = self.feature_names[0]
+        return {"features": features, **self.default_settings(features)._asdict()}
 
-    def chosen(self, features: Any, *other_names: str) -> Any:
-        """The `features` argument of any call, checked, with None standing for the default."""
-        if isinstance(features, str):
-            return checks.choice("features", features, [*self.feature_names, *other_names])
-        return self.feature_names[0] if features is None else self.own_features(features)
+    def check_features(self, features: Any, allow_neural: bool = False) -> Any:
+        """Return a call's `features` argument, checked. None means the default."""
+        if features is None:
+            return self.feature_names[0]
+        if not isinstance(features, str):
+            return self.check_custom_features(features)
+        names = [*self.feature_names, "neural"] if allow_neural else self.feature_names
+        return checks.choice("features", features, names)
 
     def feature_rows(self, features: Any = None) -> np.ndarray:
-        """X, [rows, k], which `lk.samples` indexes. With "neural", the networks' inputs."""
-        if isinstance(features := self.chosen(features, "neural"), str) and features == "neural":
+        """Return X, [rows, k], which `lk.samples` indexes. With "neural", the networks' inputs."""
+        features = self.check_features(features, allow_neural=True)
+        if is_neural(features):
             return self.network_inputs(raw=False).copy()
-        matrix = self.feature_matrix(features).matrix
-        checks.memory("every row's features", 8 * math.prod(matrix.shape), "Use a smaller task.")
-        return np.array(dense(matrix))
+        X = self.feature_matrix(features).X
+        checks.memory("every row's features", 8 * math.prod(X.shape), "Use a smaller task.")
+        return np.array(dense(X))
 
     def error(self, ratios: np.ndarray) -> np.ndarray:
-        """The error of each ratio in [..., evaluation rows]."""
+        """Return the mean squared error of each ratio in [..., evaluation rows]."""
         gap = ratios - self.true_ratio
         return np.einsum("...i,...i,i->...", gap, gap, self.evaluation_weights)
 
     def score(self, ratios: np.ndarray, values: Any) -> np.ndarray:
-        """What runs are judged by, given their ratios and the values of those."""
+        """Return the error that runs are judged by, given their ratios and estimated values."""
         return self.error(ratios)
 
     @property
@@ -113,38 +136,40 @@ class Task(Summarised, ABC):
 
     @property
     def effective_horizon(self) -> float:
-        """Σ γᵗ, which turns a value into a return."""
+        """Σ γᵗ, which turns a value into a return. It is 1 for the average reward."""
         if self.gamma == 1:
             return self.horizon or 1
         return (1 - self.gamma ** (self.horizon or np.inf)) / (1 - self.gamma)
 
     @property
     def true_return(self) -> float | None:
-        """The expected discounted return; at γ = 1 with no horizon, the reward per step."""
-        return None if self.true_value is None else self.true_value * self.effective_horizon
+        """The expected discounted return. At γ = 1 with no horizon, the reward per step."""
+        if self.true_value is None:
+            return None
+        return self.true_value * self.effective_horizon
 
     @cached_property
     def naive_error(self) -> float:
         """The error of τ ≡ 1."""
         return float(self.score(np.ones(len(self.evaluation_rows)), self.naive_value))
 
-    @cached_property
+    @property
+    @abstractmethod
     def naive_value(self) -> float:
         """The data's mean reward, which is the value that τ ≡ 1 gives."""
-        return float(np.sum(self.mrp.sampling * self.mrp.rewards))
 
     @cached_property
     def truth(self) -> Truth:
         return Truth(
-            self.name,
-            self.gamma,
-            self.true_ratio,
-            self.true_value,
-            self.naive_error,
-            self.naive_value,
-            self.error_name,
-            self.action_names,
-            self.checked_value,
+            name=self.name,
+            gamma=self.gamma,
+            ratio=self.true_ratio,
+            value=self.true_value,
+            naive_error=self.naive_error,
+            naive_value=self.naive_value,
+            error_name=self.error_name,
+            action_names=self.action_names,
+            checked_value=self.checked_value,
         )
 
     def summary(self) -> tuple[str, dict[str, Any]]:
@@ -155,7 +180,8 @@ class Task(Summarised, ABC):
         }
 
 
-def checked(task: Any) -> Task:
+def check_task(task: Any) -> Task:
+    """Return a call's `task` argument, if it is a task."""
     if not isinstance(task, Task):
         raise TypeError(f"task must be a task, such as lk.boyan_chain(), not {type(task).__name__}")
     return task

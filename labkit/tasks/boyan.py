@@ -1,39 +1,61 @@
-"""Boyan's Chain (Boyan 1999), with the two actions of the GradientDICE paper."""
+"""Boyan's Chain (Boyan, 1999), with the two actions of the GradientDICE paper.
 
-from dataclasses import replace
+The states are 12, 11, …, 0. The short action moves down by one state, and the long one by two.
+"""
+
+import dataclasses
 from functools import lru_cache, partial
 
 import numpy as np
 
 from labkit._util import checks
-from labkit.features.basis import hats
+from labkit.features.basis import hat_functions
 from labkit.tasks.finite import FiniteTask, finite_task
 
-STATES = 13
+N_STATES = 13
+N_ACTIONS = 2
+SHORT = 0
+LONG = 1
 
 
 def boyan_chain(gamma: float = 0.9, p_short: float = 0.1) -> FiniteTask:
-    """States 12…0; action 0 steps down by one with probability `p_short`, action 1 by two.
+    """Return the task of evaluating a policy that takes the short step with probability `p_short`.
 
-    State 0 absorbs when γ < 1 (episodic) and restarts uniformly when γ = 1 (continuing).
+    The data is uniform over the 26 state-action pairs. If γ < 1 the task is episodic, and state 0
+    is absorbing. If γ = 1 it is continuing, and state 0 leads to a state drawn uniformly.
     """
-    gamma, p_short = checks.discount(gamma), checks.number("p_short", p_short, 0, 1)
-    return _chain(gamma == 1, p_short).discounted(gamma)
+    gamma = checks.discount(gamma)
+    p_short = checks.number("p_short", p_short, 0, 1)
+    return _build_chain(p_short, continuing=gamma == 1).with_discount(gamma)
 
 
-@lru_cache(maxsize=8)
-def _chain(continuing: bool, p_short: float) -> FiniteTask:
-    states, uniform = np.arange(STATES), np.full(STATES, 1 / STATES)
-    transitions = np.eye(STATES)[np.maximum(states[:, None] - [1, 2], 0)]
+@lru_cache(maxsize=8)  # a panel asks for the same chain at each position of the γ slider
+def _build_chain(p_short: float, continuing: bool) -> FiniteTask:
+    uniform = np.full(N_STATES, 1 / N_STATES)
+
+    transitions = np.zeros((N_STATES, N_ACTIONS, N_STATES))
+    for state in range(N_STATES):
+        transitions[state, SHORT, max(state - 1, 0)] = 1
+        transitions[state, LONG, max(state - 2, 0)] = 1
     if continuing:
-        transitions[0] = uniform
-    rewards = np.full((STATES, 2), -3.0)
-    rewards[:2] = [[0], [-2]]
-    policy = np.tile([p_short, 1 - p_short], (STATES, 1))
-    return replace(
-        finite_task(transitions, rewards, policy, uniform, 0.5),
-        name=f"Boyan's Chain ({'continuing' if continuing else 'episodic'}, p_short = {p_short:g})",
-        named_features={"linear": hats(STATES, peaks=(12, 8, 4, 0), reach=4, actions=2)},
+        transitions[0, :] = uniform
+
+    rewards = np.full((N_STATES, N_ACTIONS), -3.0)
+    rewards[1, :] = -2
+    rewards[0, :] = 0
+
+    policy = np.zeros((N_STATES, N_ACTIONS))
+    policy[:, SHORT] = p_short
+    policy[:, LONG] = 1 - p_short
+
+    # Any γ will do here, because `boyan_chain` then sets its own.
+    task = finite_task(transitions, rewards, policy, start=uniform, gamma=0)
+    kind = "continuing" if continuing else "episodic"
+    linear_features = hat_functions(N_STATES, N_ACTIONS, peaks=(12, 8, 4, 0), half_width=4)
+    return dataclasses.replace(
+        task,
+        name=f"Boyan's Chain ({kind}, p_short = {p_short:g})",
+        named_features={"linear": linear_features},
         action_names=("short step", "long step"),
-        rebuild=partial(boyan_chain, p_short=p_short),
+        rebuild=partial(boyan_chain, p_short=p_short),  # `task.at(gamma)` calls this
     )

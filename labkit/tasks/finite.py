@@ -1,100 +1,108 @@
-"""Finite MDPs, whose true ratios and values are exact."""
+"""Finite MDPs, whose true density ratios and values are computed exactly."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse import csgraph
 
+from labkit import defaults
 from labkit._util import checks
-from labkit.features.basis import table
-from labkit.features.maps import checked_pairs
-from labkit.tasks.base import Task
-from labkit.tasks.mrp import Design
-from labkit.tasks.state_flow import StateFlow
+from labkit.features.basis import one_hot_table
+from labkit.features.maps import check_pairs
+from labkit.tasks.base import Task, is_neural
+from labkit.tasks.feature_matrix import FeatureMatrix
+from labkit.tasks.mrp import TabularMRP, closed_classes, reachable
 
-MOST_STATES = 5000
-KEPT_PAIRS = 100  # a design holds pairs × pairs sums, so a larger task keeps none
-FOR_THE_TOTAL = "For an episode's total reward, pass gamma=0.999999."
-
-
-def refuse_past_limit(states: int) -> None:
-    if states > MOST_STATES:
-        raise ValueError(f"too large: {states:,} states, and the limit is {MOST_STATES:,}")
-
-
-def closed_classes(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's strongly connected class, and the classes that nothing leaves."""
-    _, group = csgraph.connected_components(graph, connection="strong")
-    source, target = (group[ends] for ends in graph.nonzero())
-    return group, np.setdiff1d(group, source[source != target])
+MAX_STATES = 5000  # the transitions are held as a dense array
+MAX_PAIRS_TO_CACHE = 100  # a feature matrix holds pairs × pairs sums, so a larger task caches none
+TOTAL_REWARD_ADVICE = "For an episode's total reward, pass gamma=0.999999."
 
 
 def visited_states(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.ndarray:
-    """Where the occupancy is positive, read off the graph so that rounding plays no part."""
+    """Return whether each state has positive occupancy.
+
+    This is read from the graph of the Markov chain, so that rounding plays no part.
+    """
     if gamma == 0:
         return start > 0
-    graph = sparse.csr_array(chain > 0)
     if gamma < 1:
-        return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
-    group, closed = closed_classes(graph)
+        return reachable(chain, start)
+    class_of, closed = closed_classes(sparse.csr_array(chain > 0))
     if len(closed) > 1:
-        one, other = (int(np.argmax(group == label)) for label in closed[:2])
+        one_state = np.argmax(class_of == closed[0])
+        other_state = np.argmax(class_of == closed[1])
         raise ValueError(
             "gamma = 1 needs a unique stationary distribution, but under this policy states "
-            f"{one} and {other} lie in separate closed classes, each of which absorbs. Use "
-            "gamma < 1, or connect them."
+            f"{one_state} and {other_state} lie in separate closed classes, each of which absorbs. "
+            "Use gamma < 1, or connect them."
         )
-    return group == closed[0]
-
-
-def absorbed(chain: np.ndarray, start: np.ndarray, gains: np.ndarray) -> str:
-    """What to say at γ = 1 if every path ends where nothing more is earned, and otherwise ""."""
-    group, closed = closed_classes(sparse.csr_array(chain > 0))
-    reached, final = visited_states(chain, start, 0.5), np.isin(group, closed)
-    if gains[reached & final].any() or not gains[going := reached & ~final].any():
-        return ""
-    worth = np.linalg.solve(np.eye(going.sum()) - chain[np.ix_(going, going)], gains[going])
-    return (
-        "At γ = 1 the answer is the reward per step in the long run, which is 0 here: the policy "
-        "ends up in absorbing states that pay nothing, such as state "
-        f"{np.argmax(reached & final)}. The expected total until then is "
-        f"{start[going] @ worth:.6g}. {FOR_THE_TOTAL}"
-    )
+    return class_of == closed[0]
 
 
 def state_occupancy(chain: np.ndarray, start: np.ndarray, gamma: float) -> np.ndarray:
+    """Return the distribution d over states that solves d = (1 − γ) start + γ chainᵀ d."""
     visited = visited_states(chain, start, gamma)
-    size = int(visited.sum())
-    # Adding "the entries sum to 1" to every equation keeps the system regular up to γ = 1.
-    system = np.eye(size) - gamma * chain[np.ix_(visited, visited)].T + 1 / size
-    solution = np.linalg.solve(system, (1 - gamma) * start[visited] + 1 / size)
+    n = int(visited.sum())
+    # Adding "the entries sum to 1" to every equation keeps the system non-singular at γ = 1.
+    system = np.eye(n) - gamma * chain[np.ix_(visited, visited)].T + 1 / n
+    solution = np.linalg.solve(system, (1 - gamma) * start[visited] + 1 / n)
     occupancy = np.zeros(len(start))
     occupancy[visited] = np.maximum(solution, 0)
     return occupancy
 
 
-def _truth(
+def explain_zero_average_reward(
+    chain: np.ndarray, start: np.ndarray, state_rewards: np.ndarray
+) -> str:
+    """Return an explanation if the policy earns rewards only until it is absorbed, and else ""."""
+    class_of, closed = closed_classes(sparse.csr_array(chain > 0))
+    reached = reachable(chain, start)
+    absorbing = reached & np.isin(class_of, closed)
+    transient = reached & ~absorbing
+    if state_rewards[absorbing].any() or not state_rewards[transient].any():
+        return ""
+    system = np.eye(transient.sum()) - chain[np.ix_(transient, transient)]
+    state_values = np.linalg.solve(system, state_rewards[transient])
+    return (
+        "At γ = 1 the answer is the reward per step in the long run, which is 0 here: the policy "
+        f"ends up in absorbing states that pay nothing, such as state {np.argmax(absorbing)}. The "
+        f"expected total until then is {start[transient] @ state_values:.6g}. {TOTAL_REWARD_ADVICE}"
+    )
+
+
+class _Solution(NamedTuple):
+    """The fields of a finite task that depend on γ."""
+
+    gamma: float
+    occupancy: np.ndarray
+    true_ratio: np.ndarray
+    true_value: float
+
+
+def _solve_exactly(
     chain: np.ndarray,
     rewards: np.ndarray,
     policy: np.ndarray,
     start: np.ndarray,
     sampling: np.ndarray,
     gamma: float,
-) -> dict[str, Any]:
-    """The fields of a task that depend on γ."""
-    split = gamma == 1 and len(closed_classes(sparse.csr_array(chain > 0))[1]) > 1
-    if split and (words := absorbed(chain, start, (policy * rewards).sum(axis=1))):
-        raise ValueError(f"gamma = 1 needs a unique stationary distribution. {words}")
+) -> _Solution:
+    if gamma == 1:
+        _, closed = closed_classes(sparse.csr_array(chain > 0))
+        if len(closed) > 1:
+            explanation = explain_zero_average_reward(chain, start, (policy * rewards).sum(axis=1))
+            if explanation:
+                raise ValueError(f"gamma = 1 needs a unique stationary distribution. {explanation}")
     if not sampling.all():
-        missed = visited_states(chain, start, gamma)[:, None] & (policy > 0) & (sampling == 0)
-        if missed.any():
-            entry, (state, action) = checks.first("sampling", missed)
+        visited_pairs = visited_states(chain, start, gamma)[:, None] & (policy > 0)
+        uncovered = visited_pairs & (sampling == 0)
+        if uncovered.any():
+            entry, (state, action) = checks.first("sampling", uncovered)
             raise ValueError(
                 f"the policy visits state {state}, action {action}, but the data never does "
                 f"({entry} is 0), so no density ratio exists"
@@ -102,39 +110,44 @@ def _truth(
     occupancy = state_occupancy(chain, start, gamma)[:, None] * policy
     ratio = np.divide(occupancy, sampling, out=np.zeros_like(occupancy), where=sampling > 0)
     value = float(np.sum(occupancy * rewards))
-    return {
-        "gamma": gamma,
-        "occupancy": occupancy,
-        "true_ratio": ratio.ravel(),
-        "true_value": value,
-    }
+    return _Solution(gamma, occupancy, ratio.ravel(), value)
+
+
+def look_up_ratio(table: np.ndarray, observations: Any, actions: Any, steps: Any) -> np.ndarray:
+    """Return the entries of a ratio [S, A] at a user's pairs."""
+    pairs = check_pairs(observations, actions, steps, (), action_size=1, horizon=None)
+    ids = np.column_stack([pairs.observations, pairs.actions])
+    if (ids % 1).any() or ids.min() < 0 or (ids >= table.shape).any():
+        raise ValueError(f"observations and actions must be ids below {table.shape}")
+    state_ids, action_ids = ids.astype(np.int64).T
+    return table[state_ids, action_ids]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FiniteTask(Task):
-    """Made by `finite_task`. Pair `state * n_actions + action` is row i of every vector."""
+    """What `finite_task` returns. Pair (s, a) is row `s * n_actions + a` of every vector."""
 
     name: str
     gamma: float
-    transitions: np.ndarray
-    rewards: np.ndarray
-    policy: np.ndarray
-    start: np.ndarray
-    sampling: np.ndarray
-    chain: np.ndarray  # from state to state under the policy, [S, S]
+    transitions: np.ndarray  # [S, A, S]
+    rewards: np.ndarray  # [S, A]
+    policy: np.ndarray  # [S, A]
+    start: np.ndarray  # [S]
+    sampling: np.ndarray  # d, [S, A]
+    chain: np.ndarray  # the Markov chain over states under the policy, [S, S]
     occupancy: np.ndarray  # d_γ, [S, A]
-    true_ratio: np.ndarray
+    true_ratio: np.ndarray  # d_γ / d, [S·A]
     true_value: float
     named_features: Mapping[str, sparse.csr_array] = field(default_factory=dict)
     action_names: Sequence[str] = ()
-    rebuild: Callable[[float], "FiniteTask"] | None = None  # where γ also changes the MDP
+    rebuild: Callable[[float], "FiniteTask"] | None = None  # if γ also changes the MDP
 
     feature_names: ClassVar[Sequence[str]] = ("tabular", "linear")  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
-                array.flags.writeable = False  # an edit would leave the truth stale
+                array.flags.writeable = False  # an edit would not change the true ratio with it
 
     @cached_property
     def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
@@ -149,82 +162,97 @@ class FiniteTask(Task):
         return float(np.sum(self.sampling.flatten() * self.rewards.flatten()))
 
     @cached_property
-    def _kept(self) -> dict[str, Any]:
-        """The flow and the named designs, once made. Every γ shares these."""
+    def _cache(self) -> dict[str, Any]:
+        """The process and the named feature matrices, once they are made. Every γ shares these."""
         return {}
 
     @property
-    def mrp(self) -> StateFlow:  # type: ignore[override]
-        if "flow" not in self._kept:
-            self._kept["flow"] = self._flow()
-        return self._kept["flow"]
+    def mrp(self) -> TabularMRP:  # type: ignore[override]
+        if "mrp" not in self._cache:
+            self._cache["mrp"] = self._build_mrp()
+        return self._cache["mrp"]
 
-    def _flow(self) -> StateFlow:
-        (states, actions), pairs = self.policy.shape, self.policy.size
-        moves = sparse.csr_array(self.transitions.reshape(pairs, states))
-        checks.memory("the pair-to-pair transitions", 40 * moves.nnz * actions, "Use fewer pairs.")
-        acts = sparse.csr_array(
-            (self.policy.flatten(), np.arange(pairs), np.arange(states + 1) * actions)
-        )
-        first, never = (self.start[:, None] * self.policy).ravel(), np.zeros(pairs)
-        sampling, rewards = self.sampling.flatten(), self.rewards.flatten()
-        return StateFlow(
-            sampling, first, moves @ acts, rewards, never, never, moves, acts, self.start
+    def _build_mrp(self) -> TabularMRP:
+        n_states, n_actions = self.policy.shape
+        n_pairs = self.policy.size
+        next_states = sparse.csr_array(self.transitions.reshape(n_pairs, n_states))
+        n_bytes = 40 * next_states.nnz * n_actions
+        checks.memory("the pair-to-pair transitions", n_bytes, "Use fewer pairs.")
+        row_starts = np.arange(n_states + 1) * n_actions
+        policy = sparse.csr_array((self.policy.flatten(), np.arange(n_pairs), row_starts))
+        return TabularMRP(
+            sampling=self.sampling.flatten(),
+            start=(self.start[:, None] * self.policy).ravel(),
+            successors=next_states @ policy,
+            rewards=self.rewards.flatten(),
+            termination=np.zeros(n_pairs),
+            idle_steps=np.zeros(n_pairs),
+            next_states=next_states,
+            policy=policy,
+            first_states=self.start,
         )
 
     def at(self, gamma: float) -> "FiniteTask":
-        return self.discounted(gamma) if self.rebuild is None else self.rebuild(gamma)
+        if self.rebuild is not None:
+            return self.rebuild(gamma)
+        return self.with_discount(gamma)
 
-    def discounted(self, gamma: float) -> "FiniteTask":
-        """The same MDP under another discount."""
-        parts = self.chain, self.rewards, self.policy, self.start, self.sampling
-        task = dataclasses.replace(self, **_truth(*parts, checks.discount(gamma)))
-        vars(task)["_kept"] = self._kept
+    def with_discount(self, gamma: float) -> "FiniteTask":
+        """Return the task with exactly this MDP, under another discount."""
+        gamma = checks.discount(gamma)
+        solution = _solve_exactly(
+            self.chain, self.rewards, self.policy, self.start, self.sampling, gamma
+        )
+        task = dataclasses.replace(self, **solution._asdict())
+        vars(task)["_cache"] = self._cache
         return task
 
-    def suited(self, features: Any) -> Mapping[str, Any]:
-        if isinstance(features, str) and features == "neural":
-            return {}
-        return {"lr": 1 / 32, "ridge": 0.0, "steps": 30_000, "batch_size": 1, "seeds": 30}
+    def default_settings(self, features: Any) -> defaults.Defaults:
+        return defaults.LEARN["networks" if is_neural(features) else "finite task"]
 
-    def own_features(self, features: Any) -> np.ndarray:
+    def check_custom_features(self, features: Any) -> np.ndarray:
         return checks.array("features", features, "S*A k", {"S*A": self.policy.size})
 
-    def feature_matrix(self, features: Any) -> Design:
-        if not isinstance(features := self.chosen(features), str):
-            return Design(self.mrp, sparse.csr_array(features))
-        kept = self._kept if self.policy.size <= KEPT_PAIRS else {}
-        if features not in kept:
-            kept[features] = self._named_design(features)
-        return kept[features]
+    def feature_matrix(self, features: Any) -> FeatureMatrix:
+        features = self.check_features(features)
+        if not isinstance(features, str):
+            return FeatureMatrix(self.mrp, sparse.csr_array(features))
+        if self.policy.size > MAX_PAIRS_TO_CACHE:
+            return self._named_feature_matrix(features)
+        if features not in self._cache:
+            self._cache[features] = self._named_feature_matrix(features)
+        return self._cache[features]
 
-    def _named_design(self, name: str) -> Design:
+    def _named_feature_matrix(self, name: str) -> FeatureMatrix:
         if name == "tabular":
-            return Design(self.mrp, table(self.policy.size), is_table=bool(self.sampling.all()))
+            table = one_hot_table(self.policy.size)
+            return FeatureMatrix(self.mrp, table, is_table=bool(self.sampling.all()))
         if name in self.named_features:
-            return Design(self.mrp, self.named_features[name])
+            return FeatureMatrix(self.mrp, self.named_features[name])
         raise ValueError(
             f'features="{name}" is not defined on this task: pass "tabular", or your own '
             f"features as an array [S*A, k] with S*A = {self.policy.size}"
         )
 
-    def ratio_function(self, design: Any, weights: np.ndarray) -> Callable[..., np.ndarray]:
-        """Without a design, the weights are the ratio of each pair."""
-        ratio = (weights if design is None else design.matrix @ weights).reshape(self.policy.shape)
-
-        def look_up(observations: Any, actions: Any, steps: Any) -> np.ndarray:
-            ids = np.column_stack(checked_pairs(observations, actions, steps, (), 1, None)[:2])
-            if (ids % 1).any() or ids.min() < 0 or (ids >= ratio.shape).any():
-                raise ValueError(f"observations and actions must be ids below {ratio.shape}")
-            return ratio[*ids.astype(np.int64).T]
-
-        return look_up
+    def ratio_function(
+        self, matrix: FeatureMatrix, weights: np.ndarray
+    ) -> Callable[..., np.ndarray]:
+        return partial(look_up_ratio, (matrix.X @ weights).reshape(self.policy.shape))
 
     def network_inputs(self, raw: bool) -> np.ndarray:
-        pairs = self.policy.size
-        checks.memory(f"one-hot inputs for {pairs:,} pairs", 16 * pairs**2, 'Use "tabular".')
-        # Unless raw, each input has mean square 1, as a standardised one does.
-        return np.diag(np.full(pairs, 1 if raw else np.sqrt(pairs), dtype=np.float32))
+        n_pairs = self.policy.size
+        checks.memory(f"one-hot inputs for {n_pairs:,} pairs", 16 * n_pairs**2, 'Use "tabular".')
+        # Unless they are raw, the inputs have mean square 1, as standardised inputs do.
+        height = 1 if raw else np.sqrt(n_pairs)
+        return np.diag(np.full(n_pairs, height, dtype=np.float32))
+
+
+def _count_states(transitions: Any) -> int:
+    """Return the length of the first axis, without making an array that may not fit in memory."""
+    if isinstance(transitions, list | tuple):
+        return len(transitions)
+    shape = getattr(transitions, "shape", ())
+    return shape[0] if shape else 0
 
 
 def finite_task(
@@ -235,20 +263,25 @@ def finite_task(
     gamma: float,
     sampling: ArrayLike | None = None,
 ) -> FiniteTask:
-    """Evaluate `policy` on an MDP of at most 5,000 states, from pairs drawn by `sampling`.
+    """Return the task of evaluating `policy` on an MDP of at most 5,000 states.
 
-    Shapes: transitions [S, A, S], rewards [S, A] or [S, A, S], policy [S, A], start [S], and
-    sampling [S, A], which sums to 1 over all pairs and is uniform by default. γ = 1 is the average
-    reward. A pair that neither the policy nor the data visits has ratio 0.
+    transitions: the probability of each next state, [S, A, S].
+    rewards: [S, A], or [S, A, S] if they depend on the next state.
+    policy: the target policy's probabilities, [S, A].
+    start: the distribution of the first state, [S].
+    gamma: the discount. γ = 1 means the average reward.
+    sampling: the data's distribution over pairs, [S, A]. It is uniform by default.
+
+    A pair that neither the policy nor the data visits has ratio 0.
     """
     gamma = checks.discount(gamma)
+    checks.size_limit(_count_states(transitions), MAX_STATES, "states")
     sizes: dict[str, int] = {}
-    listed = (len(transitions),) if isinstance(transitions, list | tuple) else ()
-    refuse_past_limit(sum(getattr(transitions, "shape", listed)[:1]))
     transitions = checks.probabilities("transitions", transitions, "S A S", sizes)
-    if (rewards := checks.numeric("rewards", rewards)).shape == transitions.shape:
-        possible = checks.finite("rewards", np.where(transitions > 0, rewards, 0))
-        rewards = np.einsum("sat,sat->sa", transitions, possible)
+    rewards = checks.numeric("rewards", rewards)
+    if rewards.shape == transitions.shape:
+        possible_rewards = checks.finite("rewards", np.where(transitions > 0, rewards, 0))
+        rewards = np.einsum("sat,sat->sa", transitions, possible_rewards)
     rewards = checks.array("rewards", rewards, "S A", sizes)
     policy = checks.probabilities("policy", policy, "S A", sizes)
     start = checks.probabilities("start", start, "S", sizes)
@@ -257,14 +290,14 @@ def finite_task(
     sampling = checks.probabilities("sampling", sampling, "S A", sizes, joint=True)
 
     chain = np.einsum("sa,sat->st", policy, transitions)
-    name = f"MDP with {sizes['S']} × {sizes['A']} pairs"
+    solution = _solve_exactly(chain, rewards, policy, start, sampling, gamma)
     return FiniteTask(
-        name,
+        name=f"MDP with {sizes['S']} × {sizes['A']} pairs",
         transitions=transitions,
         rewards=rewards,
         policy=policy,
         start=start,
         sampling=sampling,
         chain=chain,
-        **_truth(chain, rewards, policy, start, sampling, gamma),
+        **solution._asdict(),
     )

@@ -1,127 +1,83 @@
-"""All that a solver knows of a task: rows, how mass flows between them, and their features."""
+"""A task as the solvers see it: the Markov reward process that the target policy makes of an MDP.
+
+The process moves between *rows*. A row is a state-action pair of a finite task, or a pair in a
+dataset. docs/methods.md has the symbols, under "Notation".
+"""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-
-from labkit._util.arrays import chunks, dense
-from labkit.features.maps import Features
+from scipy.sparse import csgraph
 
 
-def after_ending(wait: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-    """For an episode that idles `wait` steps: the weight of its fresh start, and of the idling.
+def after_termination(idle_steps: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the discounted weight of the next episode's start, and of the idle time before it.
 
-    An endless wait is an absorbing end, which at γ = 1 is read as an immediate restart.
+    After a termination, an episode is idle until the horizon and earns nothing. With no horizon it
+    is idle for ever, except at γ = 1, where the next episode starts at once.
     """
     if gamma == 1:
-        return np.ones_like(wait), np.where(np.isinf(wait), 0.0, wait)
-    restart = gamma**wait
-    return restart, gamma * (1 - restart) / (1 - gamma)
+        return np.ones_like(idle_steps), np.where(np.isinf(idle_steps), 0.0, idle_steps)
+    restart = gamma**idle_steps
+    idle_time = gamma * (1 - restart) / (1 - gamma)
+    return restart, idle_time
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
-    """A task's rows, whatever γ is. A row is a state-action pair, or one logged step."""
+class MarkovRewardProcess:
+    """The process, and the data's distribution over its rows. None of it depends on γ."""
 
-    sampling: np.ndarray  # d, [rows]
-    start: np.ndarray  # μ₀, [rows]
-    successors: sparse.csr_array  # P, [rows, rows]; a row sums to at most 1 − ending
+    sampling: np.ndarray  # d, the data's distribution, [rows]
+    start: np.ndarray  # μ₀, the distribution of the first pair, [rows]
+    successors: sparse.csr_array  # P, [rows, rows]; each row sums to at most 1 − termination
     rewards: np.ndarray  # [rows]
-    ending: np.ndarray  # the probability that the episode ends here, [rows]
-    wait: np.ndarray  # the idle steps between that end and a fresh start, [rows]
+    termination: np.ndarray  # the probability that the episode ends here, [rows]
+    idle_steps: np.ndarray  # from that end to the horizon, or inf if there is none, [rows]
 
     def restart_and_mass(self, gamma: float) -> tuple[np.ndarray, np.ndarray]:
-        """Per row: the weight of a fresh start as its successor, and its share in E[τ] = 1."""
-        ends, (restart, idle) = np.flatnonzero(self.ending > 0), np.zeros((2, len(self.ending)))
-        restart[ends], idle[ends] = after_ending(self.wait[ends], gamma)
-        return self.ending * restart, 1 + self.ending * idle
+        """Return two weights for each row, which account for what follows a termination.
+
+        `restart` is the weight with which a new episode's start is the row's successor. `mass` is
+        the row's weight in the constraint E[τ] = 1: 1, plus any idle time that follows it.
+        """
+        restart = np.zeros(len(self.termination))
+        idle_time = np.zeros(len(self.termination))
+        ends = np.flatnonzero(self.termination > 0)
+        restart[ends], idle_time[ends] = after_termination(self.idle_steps[ends], gamma)
+        return self.termination * restart, 1 + self.termination * idle_time
+
+    def mass(self, gamma: float) -> np.ndarray:
+        """Return each row's weight in the constraint E[τ] = 1."""
+        _, mass = self.restart_and_mass(gamma)
+        return mass
 
     def naive_ratio(self, gamma: float) -> float:
-        """The constant ratio: 1, or less where some of the time is spent after terminations."""
-        return float(1 / (1 + self.sampling @ (self.restart_and_mass(gamma)[1] - 1)))
-
-
-class Moments(NamedTuple):
-    """Expectations of the features X under the data, in the notation of docs/methods.md."""
-
-    A: np.ndarray  # Xᵀ(I − γPᵀ)DX
-    C: np.ndarray  # XᵀDX
-    v: np.ndarray  # Xᵀd
-    first: np.ndarray  # (1 − γ)Xᵀμ₀
-    reward: np.ndarray  # XᵀDr
-
-    def expected_update(self, lam: float, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        """G and g of linear GradientDICE."""
-        A, C, v, first, _ = self
-        pull, zeros, shrink = lam * v[:, None], np.zeros((len(v), 1)), ridge * np.eye(len(v))
-        G = np.block([[-C, -A, zeros], [A.T, -shrink, -pull], [zeros.T, pull.T, -lam]])
-        return G, np.r_[first, zeros[:, 0], -lam]
+        """Return the constant τ that meets the constraint. It is 1 if nothing terminates."""
+        return float(1 / (1 + self.sampling @ (self.mass(gamma) - 1)))
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """Features on a flow's rows. The pass over the data is made once and serves every γ."""
+class TabularMRP(MarkovRewardProcess):
+    """A process with discrete states. A linear system over these is far smaller than one over rows.
 
-    mrp: Flow
-    matrix: Any  # [rows, k]: a sparse array, or LazyMatrix
-    features: Features | None = None  # on a log, the map that made the matrix
-    is_table: bool = False  # each row has one feature, equal to 1, and the flow stays in the data
+    `successors` is `next_states @ policy`, and `start` is `first_states @ policy`.
+    """
 
-    @property
-    def size(self) -> int:
-        return int(self.matrix.shape[1])
+    next_states: sparse.csr_array  # the probability of each next state, [rows, states]
+    policy: sparse.csr_array  # the probability of each pair, [states, rows]
+    first_states: np.ndarray  # the probability of each first state, [states]
 
-    @property
-    def words(self) -> str:
-        return self.features.words if self.features else f"{self.size:,} features"
 
-    def total(self, weights: np.ndarray) -> np.ndarray:
-        """Xᵀ weights."""
-        parts = (weights[rows] @ self.matrix[rows] for rows in chunks(np.flatnonzero(weights)))
-        return sum(parts, np.zeros(self.size))
+def closed_classes(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return each state's communicating class, and the classes that the chain never leaves."""
+    _, class_of = csgraph.connected_components(graph, connection="strong")
+    sources, targets = graph.nonzero()
+    leaves_class = class_of[sources] != class_of[targets]
+    return class_of, np.setdiff1d(class_of, class_of[sources[leaves_class]])
 
-    def outputs(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """X weights, on these rows."""
-        return np.concatenate([self.matrix[part] @ weights for part in chunks(rows)])
 
-    @cached_property
-    def _sums(self) -> tuple[np.ndarray, ...]:
-        flow, k = self.mrp, self.size
-        waits = np.unique(flow.wait[flow.ending > 0])
-        gram, onward, ends = np.zeros((k, k)), np.zeros((k, k)), np.zeros((len(waits), k))
-        mean, reward = np.zeros((2, k))
-        for rows in chunks(np.flatnonzero(flow.sampling)):
-            here, moves = self.matrix[rows], flow.successors[rows]
-            weighted = sparse.diags_array(flow.sampling[rows]) @ here
-            reached, last = np.unique(moves.indices), np.flatnonzero(flow.ending[rows])
-            gram += dense(here.T @ weighted)
-            onward += dense((moves[:, reached] @ self.matrix[reached]).T @ weighted)
-            groups = np.searchsorted(waits, flow.wait[rows[last]])
-            np.add.at(ends, groups, flow.ending[rows[last], None] * dense(weighted[last]))
-            mean, reward = mean + weighted.sum(axis=0), reward + flow.rewards[rows] @ weighted
-        return gram, onward, waits, ends, mean, self.total(flow.start), reward
-
-    @cached_property
-    def reward(self) -> np.ndarray:
-        """XᵀDr, which turns weights into a value."""
-        if sparse.issparse(self.matrix):  # spares a large table its k × k sums
-            return (self.mrp.sampling * self.mrp.rewards) @ self.matrix
-        return self._sums[-1]
-
-    @cached_property
-    def reward_of_square(self) -> np.ndarray:
-        """XᵀD diag(r) X, the quadratic form that does so where τ is the output squared."""
-        weights, form = self.mrp.sampling * self.mrp.rewards, np.zeros((self.size, self.size))
-        for rows in chunks(np.flatnonzero(weights)):
-            here = self.matrix[rows]
-            form += here.T @ (weights[rows, None] * here)
-        return form
-
-    def moments(self, gamma: float) -> Moments:
-        gram, onward, waits, ends, mean, first, reward = self._sums
-        restart, idle = after_ending(waits, gamma)
-        balance = gram - gamma * (onward + np.outer(first, restart @ ends))
-        return Moments(balance, gram, mean + idle @ ends, (1 - gamma) * first, reward)
+def reachable(graph: np.ndarray | sparse.csr_array, start: np.ndarray) -> np.ndarray:
+    """Return whether each state can be reached from a state where `start` is positive."""
+    edges = sparse.csr_array(graph > 0)
+    return np.isfinite(csgraph.dijkstra(edges, indices=np.flatnonzero(start), min_only=True))

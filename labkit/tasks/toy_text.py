@@ -1,74 +1,126 @@
-"""Gymnasium's toy-text environments as finite tasks."""
+"""Gymnasium's toy-text environments, such as FrozenLake, as finite tasks."""
 
 import re
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from labkit._util import checks
-from labkit.tasks.finite import FiniteTask, finite_task, refuse_past_limit, visited_states
+from labkit.tasks.finite import MAX_STATES, FiniteTask, finite_task
+from labkit.tasks.mrp import reachable
 
-HARMLESS = re.compile("TimeLimit|OrderEnforcing|PassiveEnvChecker|Record.*|.*Render.*")
+REWARD_WRAPPERS = ("TransformReward", "ClipReward")
+HARMLESS_WRAPPERS = re.compile("TimeLimit|OrderEnforcing|PassiveEnvChecker|Record.*|.*Render.*")
+PROBABILITY_DIGITS = 12  # a smaller remainder of a sum of probabilities is rounding error
 
 
-def _task(
-    name: str, outcomes: np.ndarray, policy: np.ndarray, start: np.ndarray, gamma: float
+class Outcomes(NamedTuple):
+    """An environment's transition table, with one entry for each outcome of each pair."""
+
+    state: np.ndarray
+    action: np.ndarray
+    probability: np.ndarray
+    next_state: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+
+    def model(self, n_states: int, n_actions: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the transitions [S, A, S] and the expected rewards [S, A]."""
+        transitions = np.zeros((n_states, n_actions, n_states))
+        rewards = np.zeros((n_states, n_actions))
+        np.add.at(transitions, (self.state, self.action, self.next_state), self.probability)
+        np.add.at(rewards, (self.state, self.action), self.probability * self.reward)
+        return transitions, rewards
+
+
+def _episodic_task(
+    outcomes: Outcomes, policy: np.ndarray, start: np.ndarray, gamma: float
 ) -> FiniteTask:
-    """`outcomes` has a row (state, action, chance, next state, reward, done) for each outcome."""
-    gamma, (states, actions) = checks.discount(gamma), policy.shape
-    state, action, following, done = outcomes[:, [0, 1, 3, 5]].T.astype(np.int64)
-    chance, done = outcomes[:, 2], done.astype(bool)
-    going = np.zeros((states, states), dtype=bool)
-    going[state[~done], following[~done]] = True
+    """Return the task in which a termination leads to an absorbing state with no reward."""
+    n_states, n_actions = policy.shape
+    terminated = outcomes.terminated
+    can_continue = np.zeros((n_states, n_states), dtype=bool)
+    can_continue[outcomes.state[~terminated], outcomes.next_state[~terminated]] = True
     # If an episode can also go on from a state that it ends in, the end needs a state of its own.
-    extra = int(gamma < 1 and visited_states(going, start, 0.5)[following[done]].any())
-    if extra:
-        following = np.where(done, states, following)
-    size, begin = states + extra, np.r_[start, [0] * extra]
-    acts = np.vstack([policy, policy[:extra]])
-    transitions, rewards = np.zeros((size, actions, size)), np.zeros((size, actions))
-    np.add.at(rewards, (state, action), chance * outcomes[:, 4])
-    np.add.at(transitions, (state, action, following), chance * ~(done & (gamma == 1)))
-    if gamma == 1:
-        transitions += np.maximum(1 - transitions.sum(axis=2, keepdims=True), 0).round(12) * begin
-        # States that the policy never reaches must not form stationary classes of their own.
-        ends = ~visited_states(np.einsum("sa,sat->st", acts, transitions), begin, 0.5)
-        transitions[ends] = begin
+    if reachable(can_continue, start)[outcomes.next_state[terminated]].any():
+        outcomes = outcomes._replace(next_state=np.where(terminated, n_states, outcomes.next_state))
+        start = np.append(start, 0)
+        policy = np.vstack([policy, policy[0]])
+        n_states += 1
+
+    transitions, rewards = outcomes.model(n_states, n_actions)
+    for state in np.unique(outcomes.next_state[terminated]):
+        transitions[state] = 0
+        transitions[state, :, state] = 1
+        rewards[state] = 0
+    return finite_task(transitions, rewards, policy, start, gamma)
+
+
+def _continuing_task(outcomes: Outcomes, policy: np.ndarray, start: np.ndarray) -> FiniteTask:
+    """Return the task at γ = 1, in which a termination leads straight to a new start."""
+    _, rewards = outcomes.model(*policy.shape)
+    continuing = outcomes._replace(probability=outcomes.probability * ~outcomes.terminated)
+    transitions, _ = continuing.model(*policy.shape)
+    termination = np.maximum(1 - transitions.sum(axis=2, keepdims=True), 0)
+    transitions += termination.round(PROBABILITY_DIGITS) * start
+    # States that the policy never reaches must not have stationary distributions of their own.
+    unreached = ~reachable(np.einsum("sa,sat->st", policy, transitions), start)
+    transitions[unreached] = start
+    rewards[unreached] = 0
+    return finite_task(transitions, rewards, policy, start, gamma=1)
+
+
+def _build_task(
+    name: str, outcomes: Outcomes, policy: np.ndarray, start: np.ndarray, gamma: float
+) -> FiniteTask:
+    if checks.discount(gamma) == 1:
+        task = _continuing_task(outcomes, policy, start)
     else:
-        ends = np.isin(np.arange(size), following[done])
-        transitions[ends] = np.eye(size)[ends][:, None]
-    rewards[ends] = 0
-    task = finite_task(transitions, rewards, acts, begin, gamma)
-    return replace(task, name=name, rebuild=partial(_task, name, outcomes, policy, start))
+        task = _episodic_task(outcomes, policy, start, gamma)
+    return replace(task, name=name, rebuild=partial(_build_task, name, outcomes, policy, start))
 
 
-def _wrapped(env: Any, rewards: np.ndarray, depth: int = 3) -> np.ndarray:
-    """The table's rewards as they leave the wrappers, with a warning for any that we cannot see."""
-    if env is getattr(env, "unwrapped", env):
-        return rewards
-    rewards, kind = _wrapped(env.env, rewards, depth + 1), type(env)
-    its_own = kind.__module__.startswith("gymnasium.")
-    if its_own and kind.__name__ in ("TransformReward", "ClipReward"):
-        return np.array([float(env.reward(reward)) for reward in rewards])
-    if not (its_own and HARMLESS.fullmatch(kind.__name__)):
-        warnings.warn(
-            f"The wrapper {kind.__name__} is ignored: the task is the unwrapped environment's "
-            "table. If it changes rewards, actions or states, log episodes and use lk.logged_task.",
-            stacklevel=depth,
-        )
+def _read_outcomes(table: Any, n_states: int, n_actions: int) -> Outcomes:
+    entries = []
+    for state, action in np.ndindex(n_states, n_actions):
+        for probability, next_state, reward, terminated in table[state][action]:
+            if probability:
+                entries.append((state, action, probability, next_state, reward, terminated))
+    columns = np.array(entries, dtype=float).T
+    types = (np.int64, np.int64, float, np.int64, float, bool)
+    return Outcomes(*map(np.ndarray.astype, columns, types))
+
+
+def _apply_wrappers(env: Any, rewards: np.ndarray) -> np.ndarray:
+    """Return the rewards as they leave the wrappers. Warn of a wrapper that cannot be applied."""
+    wrappers = []
+    while env is not getattr(env, "unwrapped", env):
+        wrappers.append(env)
+        env = env.env
+    for wrapper in reversed(wrappers):
+        name = type(wrapper).__name__
+        is_built_in = type(wrapper).__module__.startswith("gymnasium.")
+        if is_built_in and name in REWARD_WRAPPERS:
+            rewards = np.array([float(wrapper.reward(reward)) for reward in rewards])
+        elif not (is_built_in and HARMLESS_WRAPPERS.fullmatch(name)):
+            warnings.warn(
+                f"The wrapper {name} is ignored: the task is the unwrapped environment's table. "
+                "If it changes rewards, actions or states, log episodes and use lk.logged_task.",
+                stacklevel=3,
+            )
     return rewards
 
 
 def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
-    """A finite task from an environment's transition table, as FrozenLake and Taxi have.
+    """Return a finite task from an environment's transition table, as FrozenLake and Taxi have.
 
-    `policy` is a table [S, A] of probabilities. A terminal state absorbs with no reward when
-    γ < 1. At γ = 1 a termination leads straight to a fresh start. There is no time limit.
-    Gymnasium's TransformReward and ClipReward are applied; other wrappers get a warning.
+    `policy` is a table [S, A] of probabilities. If γ < 1, a terminal state is absorbing and has no
+    reward. If γ = 1, a termination leads straight to a new start. There is no time limit.
+    Gymnasium's TransformReward and ClipReward are applied. Other wrappers get a warning.
     """
     core = getattr(env, "unwrapped", env)
     if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
@@ -79,16 +131,15 @@ def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
         )
     if getattr(core, "fickle_passenger", False):
         raise ValueError("Taxi's fickle passenger is not in its transition table: turn it off")
-    sizes = {"S": len(core.P), "A": len(core.P[0])}
-    refuse_past_limit(sizes["S"])
-    checks.memory("the transitions", 16 * sizes["S"] ** 2 * sizes["A"], "Use a smaller task.")
+    n_states = len(core.P)
+    n_actions = len(core.P[0])
+    checks.size_limit(n_states, MAX_STATES, "states")
+    checks.memory("the transitions", 16 * n_states**2 * n_actions, "Use a smaller task.")
+    sizes = {"S": n_states, "A": n_actions}
     policy = checks.probabilities("policy", policy, "S A", sizes)
     start = checks.probabilities("initial_state_distrib", core.initial_state_distrib, "S", sizes)
-    pairs = np.ndindex(*policy.shape)
-    outcomes = np.array(
-        [(s, a, *outcome) for s, a in pairs for outcome in core.P[s][a] if outcome[0]]
-    )
-    outcomes = outcomes.astype(float)
-    outcomes[:, 4] = _wrapped(env, outcomes[:, 4])
+
+    outcomes = _read_outcomes(core.P, n_states, n_actions)
+    outcomes = outcomes._replace(reward=_apply_wrappers(env, outcomes.reward))
     name = getattr(getattr(env, "spec", None), "id", type(core).__name__)
-    return _task(name, outcomes, policy, start, gamma)
+    return _build_task(name, outcomes, policy, start, gamma)

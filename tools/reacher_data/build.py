@@ -10,8 +10,7 @@ import torch
 
 from labkit._util import files
 from labkit.lessons.baselines import BEHAVIOUR_STDS
-from labkit.logs.actor import GaussianActor, pack
-from labkit.tasks.reacher import FILE_KIND, FILE_NAME, FORMAT_VERSION, HORIZON
+from labkit.tasks.reacher import FILE_KIND, FILE_NAME, FORMAT_VERSION, HORIZON, GaussianActor, pack
 from tools.reacher_data import reference
 from tools.reacher_data.rollouts import ENVIRONMENT, Rollouts, join, roll_out
 from tools.reacher_data.td3 import train_actor

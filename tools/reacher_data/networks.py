@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from labkit.logs.actor import Layers
+from labkit.tasks.reacher import Layers
 
 
 def make_mlp(inputs: int, width: int, outputs: int, activation: type[nn.Module]) -> nn.Sequential:

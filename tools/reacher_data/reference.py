@@ -15,8 +15,7 @@ from torch import nn
 from tqdm import trange
 
 from labkit.lessons.baselines import BEHAVIOUR_STDS
-from labkit.logs.actor import GaussianActor, Layers
-from labkit.tasks.reacher import HORIZON
+from labkit.tasks.reacher import HORIZON, GaussianActor, Layers
 from tools.reacher_data.networks import make_mlp, numpy_layers
 from tools.reacher_data.rollouts import STATE_SIZE, Rollouts
 

@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 from tqdm import trange
 
-from labkit.logs.actor import GaussianActor
-from labkit.tasks.reacher import HORIZON
+from labkit.tasks.reacher import HORIZON, GaussianActor
 
 ENVIRONMENT = "Reacher-v5"
 STATE_SIZE = 10

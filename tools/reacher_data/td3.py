@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from tqdm import trange
 
-from labkit.logs.actor import Layers
+from labkit.tasks.reacher import Layers
 from tools.reacher_data.networks import make_mlp, numpy_layers
 from tools.reacher_data.rollouts import ACTION_SIZE, ENVIRONMENT, STATE_SIZE
 

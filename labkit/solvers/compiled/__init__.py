@@ -1,1 +1,1 @@
-"""Linear models, stepped by a numba kernel. solvers/plain.py is the same loop, for reading."""
+"""The loop of solvers/plain.py, compiled with numba. Start at solver.py."""

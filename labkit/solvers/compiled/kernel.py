@@ -1,9 +1,11 @@
 """The compiled update loop, specialised to a method and to the layout of the features.
 
-A run's parameters are θ = (κ, w, η): the critic's weights, the ratio's, and the scalar. Runs that
-meet the same samples lie end to end and take each sample in turn, so that its rows are fetched once
-and one run's arithmetic fills another's waits. The same code steps packs of eight runs, where each
-entry of θ is eight floats side by side.
+It computes what `iterates` in solvers/plain.py does. Runs that see the same samples have their θ
+end to end in one array, and take each sample in turn. The sample's rows are then fetched once, and
+one run's arithmetic fills the time that another spends waiting.
+
+The same code steps eight runs at once with SIMD. Each entry of θ is then a vector of eight floats,
+which is why θ is read and written through `load` and `store`.
 """
 
 import hashlib
@@ -17,176 +19,228 @@ from numba import njit, uint64
 from numba.extending import register_jitable
 
 from labkit import methods
-from labkit._util.compiling import cached
-from labkit.methods import NONLINEARITIES, Sample, Slopes
+from labkit._util.compiling import cached, inlined
+from labkit.methods import METHODS, NONLINEARITIES, PAPER_METHODS, Sample, Slopes
 from labkit.solvers.compiled import products, simd
-from labkit.solvers.compiled.simd import get, pick, put
+from labkit.solvers.compiled.simd import load, select, store
 
-DENSE, ANY_WIDTH = -1, 0  # a positive layout is that many entries in each sparse row
-AHEAD = 8  # samples; dense rows come from main memory, so they are asked for early
+# The layouts of the features. A positive layout is that many entries in each sparse row.
+DENSE = -1
+SPARSE_ANY_WIDTH = 0
+PREFETCH_DISTANCE = 8  # samples; dense rows come from main memory, so they are asked for early
+N_HYPERPARAMETERS = 6  # of a run: its place in PAPER_METHODS, lr, critic_lr, λ, ridge and radius
 
-# numba notices edits to this file alone, so the files compiled into it join the cache key.
-_SOURCES = hashlib.sha256(
+# numba notices edits to this file alone, so the files compiled into it join its cache key.
+_SOURCE_HASH = hashlib.sha256(
     b"".join(Path(str(module.__file__)).read_bytes() for module in (methods, products, simd))
 ).hexdigest()
 
-_inlined = register_jitable(forceinline=True)
-_vectorised = register_jitable(fastmath={"reassoc", "contract"})
+# The paper's three methods can share one loop. Compiled code cannot call the members of a list of
+# functions, so each gets a name.
+_PAPER_METHODS = [METHODS[name] for name in PAPER_METHODS]
+_slopes_0, _slopes_1, _slopes_2 = (method.slopes for method in _PAPER_METHODS)
+_ratio_0, _ratio_1, _ratio_2 = (NONLINEARITIES[m.nonlinearity].apply for m in _PAPER_METHODS)
 
 
-@_vectorised
-def _project_and_average(theta: Any, average: Any, radius: float, share: float) -> None:
-    """Algorithm 1: pull w and (κ, η) back onto their balls, then move the average towards them."""
-    k = uint64(len(theta) // 2)
-    critic, ratio = theta[k + k] ** 2, 0.0
-    for j in range(k):
-        critic += theta[j] ** 2
-        ratio += theta[k + j] ** 2
-    if max(critic, ratio) > radius**2:
-        critic, ratio = radius / max(np.sqrt(critic), radius), radius / max(np.sqrt(ratio), radius)
-        for j in range(k):
-            theta[j] *= critic
-            theta[k + j] *= ratio
-        theta[k + k] *= critic
-    for j in range(len(theta)):
-        average[j] += share * (theta[j] - average[j])
+@inlined
+def _paper_method_ratio(method: Any, z: Any) -> tuple[Any, Any]:
+    """Return τ and dτ/dz for this place in PAPER_METHODS, which can differ between SIMD lanes."""
+    a = _ratio_0(z)
+    b = _ratio_1(z)
+    c = _ratio_2(z)
+    return select(method, a[0], b[0], c[0]), select(method, a[1], b[1], c[1])
 
 
-@_inlined
-def _copy(source: Any, target: Any) -> None:
-    for j in range(len(source)):
-        put(target, j, get(source, j))
-
-
-@register_jitable
-def _record(theta: Any, records: Any, mark: int) -> None:
-    flat, across, size = theta.ravel(), theta.size // len(theta), records.shape[-1]
-    for lane in range(len(records)):
-        first = lane // across * size * across + lane % across
-        for j in range(size):
-            records[lane, mark, j] = flat[uint64(first + j * across)]
-
-
-@_inlined
-def _rates_of(rates: Any, run: int) -> tuple[Any, ...]:
-    at = 6 * run
-    return (
-        get(rates, at),
-        get(rates, at + 1),
-        get(rates, at + 2),
-        get(rates, at + 3),
-        get(rates, at + 4),
-        get(rates, at + 5),
+@inlined
+def _paper_method_slopes(method: Any, sample: Sample) -> Slopes:
+    a = _slopes_0(sample)
+    b = _slopes_1(sample)
+    c = _slopes_2(sample)
+    return Slopes(
+        select(method, a.ratio, b.ratio, c.ratio),
+        select(method, a.f, b.f, c.f),
+        select(method, a.f_next, b.f_next, c.f_next),
+        select(method, a.f_first, b.f_first, c.f_first),
+        select(method, a.eta, b.eta, c.eta),
     )
 
 
-@_inlined
-def _three_ratios(which: Any, z: Any) -> tuple[Any, Any]:
-    """τ and dτ/dz of the method at this place in PAPER_METHODS, which can differ from lane to lane."""
-    return pick(which, z, z * z, z), pick(which, 1.0, 2 * z, 1.0)
+@register_jitable(fastmath={"reassoc", "contract"})  # lets LLVM vectorise the sums
+def _project_and_average(theta: Any, average: Any, radius: float, average_weight: float) -> None:
+    """Limit the length of w and of (κ, η), then move the running average towards θ."""
+    k = uint64(len(theta) // 2)
+    critic_squared = theta[k + k] ** 2
+    ratio_squared = 0.0
+    for j in range(k):
+        critic_squared += theta[j] ** 2
+        ratio_squared += theta[k + j] ** 2
+    if max(critic_squared, ratio_squared) > radius**2:
+        critic_factor = radius / max(np.sqrt(critic_squared), radius)
+        ratio_factor = radius / max(np.sqrt(ratio_squared), radius)
+        for j in range(k):
+            theta[j] *= critic_factor
+            theta[k + j] *= ratio_factor
+        theta[k + k] *= critic_factor
+    for j in range(len(theta)):
+        average[j] += average_weight * (theta[j] - average[j])
 
 
-@_inlined
-def _three_slopes(which: Any, s: Sample) -> Slopes:
-    a, b, c = methods.gradientdice(s), methods.gendice(s), methods.dualdice(s)
-    return Slopes(
-        pick(which, a.ratio, b.ratio, c.ratio),
-        pick(which, a.f, b.f, c.f),
-        pick(which, a.f_next, b.f_next, c.f_next),
-        pick(which, a.f_first, b.f_first, c.f_first),
-        pick(which, a.eta, b.eta, c.eta),
+@inlined
+def _copy(source: Any, target: Any) -> None:
+    for j in range(len(source)):
+        store(target, j, load(source, j))
+
+
+@register_jitable
+def _record(theta: Any, paths: Any, checkpoint: int) -> None:
+    """Copy each run's θ from the kernel's layout to `paths`, [runs, checkpoints, 2k + 1]."""
+    flat = theta.ravel()
+    lanes = theta.size // len(theta)  # 1, or 8 with SIMD
+    size = paths.shape[-1]
+    for run in range(len(paths)):
+        first = run // lanes * size * lanes + run % lanes
+        for j in range(size):
+            paths[run, checkpoint, j] = flat[uint64(first + j * lanes)]
+
+
+@inlined
+def _hyperparameters_of(hyperparameters: Any, run: int) -> tuple[Any, ...]:
+    first = N_HYPERPARAMETERS * run
+    return (
+        load(hyperparameters, first),
+        load(hyperparameters, first + 1),
+        load(hyperparameters, first + 2),
+        load(hyperparameters, first + 3),
+        load(hyperparameters, first + 4),
+        load(hyperparameters, first + 5),
     )
 
 
 @cache
 def make_kernel(
-    slopes: Callable[..., Any] | None,
+    slopes_of: Callable[..., Any] | None,
     nonlinearity: str,
     projected: bool,
     layout: int,
-    packed: bool,
-    lean: bool,
+    uses_simd: bool,
+    single: bool,
 ) -> Callable[..., None]:
-    """With no `slopes`, each run is one of the three methods, with its own nonlinearity.
+    """Return the compiled loop. numba takes these arguments as constants, and drops dead branches.
 
-    A `lean` kernel takes one run, or one pack, and one sample a step, and so sheds two loops.
+    If `slopes_of` is None, each run uses one of the paper's methods, with its usual nonlinearity.
+    A `single` kernel takes one run (or one vector of runs) at batch size 1, which saves two loops.
     """
-    output, sources, mixed = NONLINEARITIES[nonlinearity].apply, _SOURCES, slopes is None
-    outputs = products.dense_outputs if layout == DENSE else products.sparse_outputs
-    move = products.dense_move if layout == DENSE else products.sparse_move
+    source_hash = _SOURCE_HASH
+    mixes_methods = slopes_of is None
+    ratio_of = NONLINEARITIES[nonlinearity].apply
+    outputs_of = products.dense_outputs if layout == DENSE else products.sparse_outputs
+    take_step = products.dense_step if layout == DENSE else products.sparse_step
 
     def kernel(
-        rows: Any,  # the features' flat columns and entries, then each row's mass and reward
+        data: Any,  # the features' flat columns and entries, then each row's mass and reward
         gamma: float,
-        draws: Any,  # for each seed, [steps × batch, 3]
-        decays: Any,  # α_t / lr at each step
-        shares: Any,  # each step's share in the running average
-        marks: Any,  # after how many of these steps to record
-        past: int,  # how many marks lie behind
-        rates: Any,  # six for each run: which of the three it is, lr, critic_lr, λ, ξ, radius
-        ridged: bool,
-        thetas: Any,  # each seed's
-        showns: Any,  # what is recorded: θ itself, or its running average
-        olds: Any,  # where gradients are taken: θ itself, or room for a batch's copy of it
-        records: Any,  # [seeds, lanes, marks, 2k + 1]
+        samples_by_seed: Any,  # for each seed, [steps × batch size, 3]
+        decays: Any,  # the factor on the learning rates, at each step
+        average_weights: Any,  # each step's weight in the running average
+        checkpoints: Any,  # counted from the first of these steps
+        n_recorded: int,  # how many checkpoints lie before these steps
+        hyperparameters: Any,
+        has_ridge: bool,
+        thetas: Any,  # for each seed, the θ of all its runs
+        averages: Any,  # what is recorded: the running averages if projected, and else `thetas`
+        snapshots: Any,  # where gradients are taken: θ as the batch began, or `thetas` itself
+        paths: Any,  # the result, [seeds, runs, checkpoints, 2k + 1]
     ) -> None:
-        _ = sources
-        columns, entries, mass, rewards = rows
+        _ = source_hash
+        columns, entries, mass, rewards = data
         width = uint64(layout if layout > 0 else len(entries) // len(mass))
-        runs, batch = (1, 1) if lean else (len(rates) // 6, len(draws[0]) // len(decays))
-        features, size, held = (
-            (columns, entries, width),
-            thetas.shape[1] // runs,
-            _rates_of(rates, 0),
-        )
+        features = (columns, entries, width)
+        n_runs = 1 if single else len(hyperparameters) // N_HYPERPARAMETERS
+        batch_size = 1 if single else len(samples_by_seed[0]) // len(decays)
+        size = thetas.shape[1] // n_runs
+        k = size // 2
+        first_hyperparameters = _hyperparameters_of(hyperparameters, 0)
+
         for seed in range(len(thetas)):
-            samples, theta, shown, old = draws[seed], thetas[seed], showns[seed], olds[seed]
-            step, left, mark, k = 0, batch, past, size // 2
-            for drawn in range(len(samples)):
+            samples = samples_by_seed[seed]
+            theta = thetas[seed]
+            average = averages[seed]
+            snapshot = snapshots[seed]
+            step = 0
+            left_in_batch = batch_size
+            checkpoint = n_recorded
+
+            for i in range(len(samples)):
                 if layout == DENSE:
-                    products.ask_early(
-                        features, mass, samples, min(drawn + AHEAD, len(samples) - 1)
-                    )
-                row, first = uint64(samples[drawn, 0]), uint64(samples[drawn, 2])
-                goes_on = 1.0 if samples[drawn, 1] < len(mass) else 0.0
-                three = row, uint64(samples[drawn, 1]) if goes_on else row, first
+                    later = min(i + PREFETCH_DISTANCE, len(samples) - 1)
+                    products.prefetch_sample(features, mass, samples, later)
+                row = uint64(samples[i, 0])
+                continues = 1.0 if samples[i, 1] < len(mass) else 0.0
+                next_row = uint64(samples[i, 1]) if continues else row
+                rows = (row, next_row, uint64(samples[i, 2]))
                 decay = decays[uint64(step)]
-                if batch > 1 and left == batch:
-                    _copy(theta, old)
+                if batch_size > 1 and left_in_batch == batch_size:
+                    _copy(theta, snapshot)
 
-                for run in range(runs):
-                    kappa, w, last = uint64(run * size), uint64(run * size + k), run * size + 2 * k
-                    which, lr, critic_lr, lam, ridge, radius = (
-                        held if lean else _rates_of(rates, run)
+                for run in range(n_runs):
+                    kappa_at = uint64(run * size)
+                    w_at = uint64(run * size + k)
+                    eta_at = run * size + 2 * k
+                    method, lr, critic_lr, lam, ridge, radius = (
+                        first_hyperparameters
+                        if single
+                        else _hyperparameters_of(hyperparameters, run)
                     )
-                    z, f, f_next, f_first = outputs(features, three, old, kappa, w)
-                    ratio, gain = _three_ratios(which, z) if mixed else output(z)
-                    eta, f_next = get(old, last), goes_on * f_next
-                    s = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row])
-                    d = _three_slopes(which, s) if mixed else slopes(s)  # type: ignore[misc]
 
-                    if ridged and left == batch:
-                        kept = 1 - decay * lr * ridge
-                        for j in range(last - k, last):
-                            put(theta, j, kept * get(theta, j))
-                    down, up = decay * (-1 / batch) * lr, decay * (1 / batch) * critic_lr
-                    by = down * gain * d[0], up * d[1], goes_on * up * d[2], up * d[3]
-                    move(features, three, theta, kappa, w, by)
-                    put(theta, last, get(theta, last) + up * d[4])
-                    if projected and left == 1:
-                        mine = slice(run * size, last + 1)
-                        _project_and_average(theta[mine], shown[mine], radius, shares[step])
+                    z, f, f_next, f_first = outputs_of(features, rows, snapshot, kappa_at, w_at)
+                    f_next = continues * f_next
+                    eta = load(snapshot, eta_at)
+                    if mixes_methods:
+                        ratio, ratio_derivative = _paper_method_ratio(method, z)
+                    else:
+                        ratio, ratio_derivative = ratio_of(z)
+                    sample = Sample(
+                        ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row]
+                    )
+                    if mixes_methods:
+                        slopes = _paper_method_slopes(method, sample)
+                    else:
+                        slopes = slopes_of(sample)  # type: ignore[misc]
+                    # A user's method may return a plain tuple, which has no field names.
+                    d_ratio, d_f, d_next, d_first, d_eta = slopes
 
-                left -= 1
-                if left == 0:
-                    step, left = step + 1, batch
-                    if mark < len(marks) and step == marks[uint64(mark)]:
-                        _record(shown, records[seed], mark)
-                        mark += 1
+                    if has_ridge and left_in_batch == batch_size:
+                        shrinkage = 1 - decay * lr * ridge
+                        for j in range(eta_at - k, eta_at):
+                            store(theta, j, shrinkage * load(theta, j))
+                    descent = decay * (-1 / batch_size) * lr
+                    ascent = decay * (1 / batch_size) * critic_lr
+                    amounts = (
+                        descent * ratio_derivative * d_ratio,
+                        ascent * d_f,
+                        continues * ascent * d_next,
+                        ascent * d_first,
+                    )
+                    take_step(features, rows, theta, kappa_at, w_at, amounts)
+                    store(theta, eta_at, load(theta, eta_at) + ascent * d_eta)
+                    if projected and left_in_batch == 1:
+                        own = slice(run * size, eta_at + 1)
+                        _project_and_average(
+                            theta[own], average[own], radius, average_weights[step]
+                        )
 
-    # A name of its own gives each specialisation its own cache file; processes that compile at
-    # the same moment would otherwise overwrite each other's entries.
-    name = slopes.__name__ if slopes else "three"
-    kernel.__qualname__ = f"{name}_{nonlinearity}_{projected:d}{packed:d}{lean:d}{layout + 1}"
-    built_in = slopes is None or slopes.__module__ == methods.__name__
-    return (cached if built_in else njit)(nogil=True, error_model="numpy")(kernel)
+                left_in_batch -= 1
+                if left_in_batch == 0:
+                    step += 1
+                    left_in_batch = batch_size
+                    if checkpoint < len(checkpoints) and step == checkpoints[uint64(checkpoint)]:
+                        _record(average, paths[seed], checkpoint)
+                        checkpoint += 1
+
+    # A name of its own gives each specialisation its own cache file. Otherwise, processes that
+    # compile at the same moment would overwrite each other's entries.
+    name = "mixed" if slopes_of is None else slopes_of.__name__
+    kernel.__qualname__ = f"{name}_{nonlinearity}_{projected:d}{uses_simd:d}{single:d}{layout + 1}"
+    is_built_in = slopes_of is None or slopes_of.__module__ == methods.__name__
+    compile_function = cached if is_built_in else njit
+    return compile_function(nogil=True, error_model="numpy")(kernel)

@@ -1,96 +1,121 @@
-"""A sample's three rows of features times θ, and the step along them, for the kernel.
+"""The kernel's linear algebra: the models' outputs on one sample, and a step along their gradients.
 
-`features` is the flat columns, the flat entries and the width of a row. `kappa` and `w` are where
-those weights begin in θ.
+`features` is (columns, entries, width): the feature matrix as flat arrays, and the number of
+entries in each row. `rows` is a sample's data row, successor and first row. `kappa` and `w` are the
+places in θ where those weights begin.
 """
 
 from typing import Any
 
 from numba import uint64
-from numba.extending import register_jitable
 
-from labkit.solvers.compiled.simd import LANES, get, get_span, prefetch, put, put_span, total, zero
+from labkit._util.compiling import inlined
+from labkit.solvers.compiled import simd
+from labkit.solvers.compiled.simd import LANES, load, load_slice, store, store_slice
 
-_inlined = register_jitable(forceinline=True)
+FLOATS_PER_CACHE_LINE = 16
 
 
-@_inlined
-def _sparse_dot(features: Any, row: Any, theta: Any, at: Any) -> Any:
+@inlined
+def _sparse_dot(features: Any, row: Any, theta: Any, weights: Any) -> Any:
     columns, entries, width = features
     begin = row * width
-    found = entries[begin] * get(theta, at + columns[begin])
+    total = entries[begin] * load(theta, weights + columns[begin])
     for j in range(begin + uint64(1), begin + width):
-        found += entries[j] * get(theta, at + columns[j])
-    return found
+        total += entries[j] * load(theta, weights + columns[j])
+    return total
 
 
-@_inlined
-def _sparse_add(features: Any, row: Any, theta: Any, at: Any, amount: Any) -> None:
+@inlined
+def _sparse_add(features: Any, row: Any, theta: Any, weights: Any, amount: Any) -> None:
     columns, entries, width = features
     for offset in range(width):
         j = row * width + offset
-        put(theta, at + columns[j], get(theta, at + columns[j]) + amount * entries[j])
+        index = weights + columns[j]
+        store(theta, index, load(theta, index) + amount * entries[j])
 
 
-@_inlined
+@inlined
 def sparse_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
-    """The ratio's output at the data row, and the critic's at each of the three rows."""
+    """Return the ratio model's output z, and the critic's outputs f, f_next and f_first."""
+    row, next_row, first_row = rows
     return (
-        _sparse_dot(features, rows[0], theta, w),
-        _sparse_dot(features, rows[0], theta, kappa),
-        _sparse_dot(features, rows[1], theta, kappa),
-        _sparse_dot(features, rows[2], theta, kappa),
+        _sparse_dot(features, row, theta, w),
+        _sparse_dot(features, row, theta, kappa),
+        _sparse_dot(features, next_row, theta, kappa),
+        _sparse_dot(features, first_row, theta, kappa),
     )
 
 
-@_inlined
-def sparse_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
-    """Add to θ the gradient of each of those four outputs, times its entry in `by`."""
-    _sparse_add(features, rows[0], theta, w, by[0])
-    _sparse_add(features, rows[0], theta, kappa, by[1])
-    _sparse_add(features, rows[1], theta, kappa, by[2])
-    _sparse_add(features, rows[2], theta, kappa, by[3])
+@inlined
+def sparse_step(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, amounts: Any) -> None:
+    """Add to θ the gradient of each of those four outputs, times its amount."""
+    row, next_row, first_row = rows
+    along_z, along_f, along_next, along_first = amounts
+    _sparse_add(features, row, theta, w, along_z)
+    _sparse_add(features, row, theta, kappa, along_f)
+    _sparse_add(features, next_row, theta, kappa, along_next)
+    _sparse_add(features, first_row, theta, kappa, along_first)
 
 
-# LLVM's own vectoriser leaves rows of fewer than 32 features to its scalar remainder loop.
-@_inlined
+@inlined
+def _row_starts(rows: Any, width: Any) -> Any:
+    return rows[0] * width, rows[1] * width, rows[2] * width
+
+
+# The dense loops take eight features at a time, and then the rest one by one. LLVM's own
+# vectoriser would do that only for rows of 32 features or more.
+@inlined
 def dense_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
+    """Return what `sparse_outputs` does, for a dense feature matrix."""
     _, x, width = features
-    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
-    whole, z, f, f_next, f_first = width - width % uint64(LANES), zero(), zero(), zero(), zero()
-    for j in range(uint64(0), whole, uint64(LANES)):
-        z += get_span(x, here + j) * get_span(theta, w + j)
-        f += get_span(x, here + j) * get_span(theta, kappa + j)
-        f_next += get_span(x, following + j) * get_span(theta, kappa + j)
-        f_first += get_span(x, first + j) * get_span(theta, kappa + j)
-    a, b, c, d = total(z), total(f), total(f_next), total(f_first)
-    for j in range(whole, width):
-        a += x[here + j] * theta[w + j]
-        b += x[here + j] * theta[kappa + j]
-        c += x[following + j] * theta[kappa + j]
-        d += x[first + j] * theta[kappa + j]
-    return a, b, c, d
+    row, next_row, first_row = _row_starts(rows, width)
+    vector_width = width - width % uint64(LANES)
+    z_lanes = f_lanes = next_lanes = first_lanes = simd.zeros()
+    for j in range(uint64(0), vector_width, uint64(LANES)):
+        z_lanes += load_slice(x, row + j) * load_slice(theta, w + j)
+        f_lanes += load_slice(x, row + j) * load_slice(theta, kappa + j)
+        next_lanes += load_slice(x, next_row + j) * load_slice(theta, kappa + j)
+        first_lanes += load_slice(x, first_row + j) * load_slice(theta, kappa + j)
+    z = simd.sum_lanes(z_lanes)
+    f = simd.sum_lanes(f_lanes)
+    f_next = simd.sum_lanes(next_lanes)
+    f_first = simd.sum_lanes(first_lanes)
+    for j in range(vector_width, width):
+        z += x[row + j] * theta[w + j]
+        f += x[row + j] * theta[kappa + j]
+        f_next += x[next_row + j] * theta[kappa + j]
+        f_first += x[first_row + j] * theta[kappa + j]
+    return z, f, f_next, f_first
 
 
-@_inlined
-def dense_move(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, by: Any) -> None:
+@inlined
+def dense_step(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, amounts: Any) -> None:
+    """Do what `sparse_step` does, for a dense feature matrix."""
     _, x, width = features
-    here, following, first = rows[0] * width, rows[1] * width, rows[2] * width
-    whole = width - width % uint64(LANES)
-    for j in range(uint64(0), whole, uint64(LANES)):
-        mine = get_span(x, here + j)
-        up = by[1] * mine + by[2] * get_span(x, following + j) + by[3] * get_span(x, first + j)
-        put_span(theta, w + j, get_span(theta, w + j) + by[0] * mine)
-        put_span(theta, kappa + j, get_span(theta, kappa + j) + up)
-    for j in range(whole, width):
-        theta[w + j] += by[0] * x[here + j]
-        theta[kappa + j] += by[1] * x[here + j] + by[2] * x[following + j] + by[3] * x[first + j]
+    row, next_row, first_row = _row_starts(rows, width)
+    along_z, along_f, along_next, along_first = amounts
+    vector_width = width - width % uint64(LANES)
+    for j in range(uint64(0), vector_width, uint64(LANES)):
+        x_row = load_slice(x, row + j)
+        x_next = load_slice(x, next_row + j)
+        x_first = load_slice(x, first_row + j)
+        kappa_step = along_f * x_row + along_next * x_next + along_first * x_first
+        store_slice(theta, w + j, load_slice(theta, w + j) + along_z * x_row)
+        store_slice(theta, kappa + j, load_slice(theta, kappa + j) + kappa_step)
+    for j in range(vector_width, width):
+        theta[w + j] += along_z * x[row + j]
+        theta[kappa + j] += (
+            along_f * x[row + j] + along_next * x[next_row + j] + along_first * x[first_row + j]
+        )
 
 
-@_inlined
-def ask_early(features: Any, mass: Any, samples: Any, later: int) -> None:
+@inlined
+def prefetch_sample(features: Any, mass: Any, samples: Any, i: int) -> None:
+    """Ask the processor to start loading the dense rows of sample i."""
     _, entries, width = features
-    prefetch(mass, samples[later, 0])
+    line = uint64(FLOATS_PER_CACHE_LINE)
+    simd.prefetch(mass, samples[i, 0])
     for part in range(3):
-        for j in range(uint64(0), width + uint64(15), uint64(16)):
-            prefetch(entries, samples[later, part] * width + j)
+        for j in range(uint64(0), width + line - uint64(1), line):
+            simd.prefetch(entries, samples[i, part] * width + j)

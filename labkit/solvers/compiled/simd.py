@@ -1,8 +1,10 @@
-"""A numba type for eight floats side by side, so that one update's code steps eight settings.
+"""A numba type for a SIMD vector of eight floats, so that one update's code steps eight runs.
 
-LLVM will not vectorise across settings by itself, because it cannot prove that the rows which a
-sample touches are distinct. Each lane is rounded exactly as a lone float would be. A pack can also
-hold eight neighbouring features of a dense row.
+LLVM will not vectorise across runs by itself, because it cannot prove that the rows which a sample
+touches are distinct. Each lane of a vector is rounded exactly as a single float would be. A vector
+can also hold eight neighbouring features of a dense row.
+
+Each intrinsic below returns its numba signature, and a function that emits its LLVM instructions.
 """
 
 import operator
@@ -16,48 +18,53 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_INT = ir.IntType(32)
+_LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_LLVM_INT = ir.IntType(32)
 _intrinsic: Any = intrinsic  # its stubs count the typing context, which callers do not pass
 
 
-class _Pack(types.Type):
+class _Vector(types.Type):
     pass
 
 
-PACK = _Pack("Pack")
-register_model(_Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+VECTOR = _Vector("Vector")
+register_model(_Vector)(lambda manager, type_: models.PrimitiveModel(manager, type_, _LLVM_VECTOR))
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
-    """A copy in which no pack straddles two cache lines, which is slow."""
-    room = np.empty(array.size + LANES)
-    copy = room[-room.ctypes.data // 8 % LANES :][: array.size].reshape(array.shape)
+    """Return a copy in which no vector lies across two cache lines, which would be slow."""
+    buffer = np.empty(array.size + LANES)
+    offset = -buffer.ctypes.data // buffer.itemsize % LANES
+    copy = buffer[offset : offset + array.size].reshape(array.shape)
     copy[...] = array
     return copy
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == PACK:
+def _broadcast(context: Any, builder: Any, value: Any, type_: Any) -> Any:
+    if type_ == VECTOR:
         return value
     one = builder.insert_element(
-        _VECTOR(None), context.cast(builder, value, kind, types.float64), _INT(0)
+        _LLVM_VECTOR(None), context.cast(builder, value, type_, types.float64), _LLVM_INT(0)
     )
-    return builder.shuffle_vector(one, one, ir.VectorType(_INT, LANES)(None))
+    return builder.shuffle_vector(one, one, ir.VectorType(_LLVM_INT, LANES)(None))
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
+    """Make Python's operators emit this instruction when either operand is a vector."""
+
     @_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(values, signature.args, strict=True)
-            return getattr(builder, instruction)(*(_spread(context, builder, *p) for p in pairs))
+            return getattr(builder, instruction)(*(_broadcast(context, builder, *p) for p in pairs))
 
-        return PACK(left, right), emit
+        return VECTOR(left, right), emit
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-        kinds = (left, right)
-        if PACK in kinds and all(k == PACK or isinstance(k, types.Number) for k in kinds):
+        operand_types = (left, right)
+        if VECTOR in operand_types and all(
+            k == VECTOR or isinstance(k, types.Number) for k in operand_types
+        ):
             return lambda left, right: apply(left, right)
 
     for function in operators:
@@ -73,11 +80,11 @@ _define("fdiv", operator.truediv, operator.itruediv)
 @_intrinsic
 def _abs(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        fabs = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{LANES}f64")
+        type_ = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR])
+        fabs = cgutils.get_or_insert_function(builder.module, type_, f"llvm.fabs.v{LANES}f64")
         return builder.call(fabs, values)
 
-    return PACK(PACK), emit
+    return VECTOR(VECTOR), emit
 
 
 def _whole_power(base, power):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
@@ -88,104 +95,106 @@ def _whole_power(base, power):  # type: ignore[no-untyped-def]  # noqa: ANN001, 
 
 
 # numba needs an overload and its implementation to have one signature, annotations included.
-overload(abs)(lambda value: (lambda value: _abs(value)) if value == PACK else None)
-overload(operator.neg)(lambda value: (lambda value: -1.0 * value) if value == PACK else None)
+overload(abs)(lambda value: (lambda value: _abs(value)) if value == VECTOR else None)
+overload(operator.neg)(lambda value: (lambda value: -1.0 * value) if value == VECTOR else None)
 overload(operator.pow)(
-    lambda base, power: _whole_power if base == PACK and isinstance(power, types.Integer) else None
+    lambda base, power: (
+        _whole_power if base == VECTOR and isinstance(power, types.Integer) else None
+    )
 )
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
+def _address(context: Any, builder: Any, type_: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(type_)(context, builder, array).data
     return builder.gep(
-        builder.bitcast(data, _VECTOR.as_pointer()) if kind.ndim == 2 else data, [index]
+        builder.bitcast(data, _LLVM_VECTOR.as_pointer()) if type_.ndim == 2 else data, [index]
     )
 
 
 @_intrinsic
-def get(_: Any, array: Any, index: Any) -> Any:
-    """array[index]: a float of a vector, or a pack of a contiguous [n, LANES] array."""
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Return array[index]: a float of a 1-D array, or a vector of a contiguous [n, LANES] one."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=8)
 
-    return (PACK if array.ndim == 2 else types.float64)(array, types.intp), emit
+    return (VECTOR if array.ndim == 2 else types.float64)(array, types.intp), emit
 
 
 @_intrinsic
-def put(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """array[index] = value, for the arrays that `get` reads."""
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Set array[index] = value, for the arrays that `load` reads."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
 
-    return types.void(array, types.intp, PACK if array.ndim == 2 else types.float64), emit
+    return types.void(array, types.intp, VECTOR if array.ndim == 2 else types.float64), emit
 
 
-def _span_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+def _slice_address(context: Any, builder: Any, type_: Any, array: Any, index: Any) -> Any:
+    first = builder.gep(context.make_array(type_)(context, builder, array).data, [index])
     return builder.bitcast(
-        first, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer()
+        first, ir.VectorType(context.get_data_type(type_.dtype), LANES).as_pointer()
     )
 
 
 @_intrinsic
-def get_span(_: Any, vector: Any, index: Any) -> Any:
-    """vector[index : index + LANES] as a pack, from either width of float."""
+def load_slice(_: Any, array: Any, index: Any) -> Any:
+    """Return array[index : index + LANES] as a vector, from float32 or float64."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.fpext(
-            builder.load(_span_at(context, builder, vector, *values), align=4), _VECTOR
+            builder.load(_slice_address(context, builder, array, *values), align=4), _LLVM_VECTOR
         )
 
-    return PACK(vector, types.intp), emit
+    return VECTOR(array, types.intp), emit
 
 
 @_intrinsic
-def put_span(_: Any, vector: Any, index: Any, value: Any) -> Any:
-    """vector[index : index + LANES] = value, for float64."""
+def store_slice(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Set array[index : index + LANES] = value, for float64."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _span_at(context, builder, vector, *values[:2]), align=8)
+        builder.store(values[2], _slice_address(context, builder, array, *values[:2]), align=8)
 
-    return types.void(vector, types.intp, PACK), emit
+    return types.void(array, types.intp, VECTOR), emit
 
 
 @_intrinsic
-def pick(_: Any, which: Any, a: Any, b: Any, c: Any) -> Any:
-    """(a, b, c)[which], for a float or for each lane of a pack."""
+def select(_: Any, index: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return (a, b, c)[index], for a float or for each lane of a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if which == PACK:
+        if index == VECTOR:
             values = [
-                _spread(context, builder, *p) for p in zip(values, signature.args, strict=True)
+                _broadcast(context, builder, *p) for p in zip(values, signature.args, strict=True)
             ]
-        index, chosen, *others = values
+        index_value, chosen, *others = values
         for place, other in enumerate(others, start=1):
-            here = builder.fcmp_ordered("==", index, index.type(float(place)))
-            chosen = builder.select(here, other, chosen)
+            is_chosen = builder.fcmp_ordered("==", index_value, index_value.type(float(place)))
+            chosen = builder.select(is_chosen, other, chosen)
         return chosen
 
-    return which(which, a, b, c), emit
+    return index(index, a, b, c), emit
 
 
 @_intrinsic
-def zero(_: Any) -> Any:
-    return PACK(), lambda *_: _VECTOR(None)
+def zeros(_: Any) -> Any:
+    return VECTOR(), lambda *_: _LLVM_VECTOR(None)
 
 
 @_intrinsic
-def total(_: Any, value: Any) -> Any:
-    """The sum of a pack's lanes, by halves."""
+def sum_lanes(_: Any, value: Any) -> Any:
+    """Return the sum of a vector's lanes, by adding its halves again and again."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (pack,) = values
+        (vector,) = values
         for half in (4, 2, 1):
-            swap = ir.VectorType(_INT, LANES)([lane ^ half for lane in range(LANES)])
-            pack = builder.fadd(pack, builder.shuffle_vector(pack, pack, swap))
-        return builder.extract_element(pack, _INT(0))
+            swap = ir.VectorType(_LLVM_INT, LANES)([lane ^ half for lane in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, swap))
+        return builder.extract_element(vector, _LLVM_INT(0))
 
-    return types.float64(PACK), emit
+    return types.float64(VECTOR), emit
 
 
 @_intrinsic
@@ -195,8 +204,10 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
         line = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [line.type, _INT, _INT, _INT])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [line, _INT(0), _INT(3), _INT(1)])  # to read, keep close, data
+        type_ = ir.FunctionType(ir.VoidType(), [line.type, _LLVM_INT, _LLVM_INT, _LLVM_INT])
+        hint = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        builder.call(
+            hint, [line, _LLVM_INT(0), _LLVM_INT(3), _LLVM_INT(1)]
+        )  # to read, keep close, data
 
     return types.void(array, types.intp), emit

@@ -1,8 +1,8 @@
-"""Feeds the compiled kernel: features in its layout, samples in slices, settings in packs."""
+"""Preparing the compiled kernel's arrays, and calling it on one slice of steps after another."""
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,143 +10,221 @@ import numpy as np
 from scipy import sparse
 
 from labkit._util.threads import StopSignal
-from labkit.methods import PAPER_METHODS
+from labkit.methods import NONLINEARITIES, PAPER_METHODS
+from labkit.results import Curves
 from labkit.solvers.compiled import kernel
 from labkit.solvers.compiled.simd import LANES, aligned
-from labkit.solvers.linear import LinearSolver, first_weights, step_sizes
-from labkit.solvers.sampling import draw, state_of, stream
-from labkit.solvers.settings import Settings
+from labkit.solvers.linear import LinearSolver
+from labkit.solvers.sampling import make_rng, state_of
+from labkit.solvers.settings import Settings, rate_decay
 from labkit.tasks.base import Task
 
-SLICE_WORK = 8_000_000  # weights touched between two looks at the stop signal: tens of ms
-TEAM = 16  # seeds in one call: after each, a thread may wait milliseconds for the interpreter
-SLICE_SAMPLES = 2**15  # drawn at a time, so that memory does not grow with the run
-KEPT_SAMPLES = 2**21  # 25 MB
+WORK_PER_CALL = (
+    8_000_000  # weights read or written between two looks at the stop signal: tens of ms
+)
+SEEDS_PER_CALL = 16  # after each call, a thread may wait milliseconds for the interpreter's lock
+SAMPLES_PER_SLICE = 2**15  # are drawn at a time, so that memory does not grow with the run
+MAX_CACHED_SAMPLES = 2**21  # 25 MB
+MAX_UNROLLED_WIDTH = 2  # sparse rows this short, as on the chain, get a kernel of their own
 
-# Drawing costs nearly as much as stepping, and a panel meets the same samples at nearly every
-# setting. By the tables, the stream's state and a count: the samples, and the state after them.
-_kept: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
-
-
-def _pack(matrix: Any) -> tuple[int, np.ndarray, np.ndarray]:
-    """The kernel's layout, columns and entries. Short sparse rows are padded with zeros."""
-    if not sparse.issparse(matrix):
-        return kernel.DENSE, np.zeros((0, 0), np.uint32), matrix.whole()
-    counts = np.diff(matrix.indptr)
-    filled = np.arange(max(counts.max(), 1)) < counts[:, None]
-    columns, entries = np.zeros(filled.shape, np.uint32), np.zeros(filled.shape)
-    columns[filled], entries[filled] = matrix.indices, matrix.data
-    return (filled.shape[1] if filled.shape[1] <= 2 else kernel.ANY_WIDTH), columns, entries
+# Drawing costs nearly as much as stepping, and a panel needs the same samples at most settings.
+# The key is the sampler's hash, the generator's state and a count. The value is the samples, and
+# the generator's state after them.
+_sample_cache: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
 
-def _rates(s: Settings) -> list[float]:
-    which = PAPER_METHODS.index(s.method.name) if s.of_the_three else 0
-    return [which, s.lr, s.critic_lr, s.lam, s.ridge, s.radius]
+def _kernel_features(X: Any) -> tuple[int, np.ndarray, np.ndarray]:
+    """Return the layout, columns and entries of X. Short sparse rows are padded with zeros."""
+    if not sparse.issparse(X):
+        return kernel.DENSE, np.zeros((0, 0), np.uint32), X.materialise()
+    row_lengths = np.diff(X.indptr)
+    width = max(int(row_lengths.max()), 1)
+    is_filled = np.arange(width) < row_lengths[:, None]
+    columns = np.zeros(is_filled.shape, np.uint32)
+    entries = np.zeros(is_filled.shape)
+    columns[is_filled] = X.indices
+    entries[is_filled] = X.data
+    layout = width if width <= MAX_UNROLLED_WIDTH else kernel.SPARSE_ANY_WIDTH
+    return layout, columns, entries
 
 
-def _laid_out(rows: np.ndarray, packed: bool) -> np.ndarray:
-    """A copy of [n, lanes, size] with the lanes end to end, or side by side in padded packs."""
-    count, lanes, size = rows.shape
-    if not packed:
-        return aligned(rows.reshape(count, -1))
-    padded = np.pad(rows, [(0, 0), (0, -lanes % LANES), (0, 0)])
-    return aligned(padded.reshape(count, -1, LANES, size).swapaxes(2, 3)).reshape(count, -1, LANES)
+def _hyperparameters(settings: Settings) -> list[float]:
+    method = PAPER_METHODS.index(settings.method.name) if settings.is_paper_method else 0
+    return [method, settings.lr, settings.critic_lr, settings.lam, settings.ridge, settings.radius]
+
+
+def _kernel_layout(array: np.ndarray, uses_simd: bool) -> np.ndarray:
+    """Return a copy of [seeds, runs, size] with the runs end to end, or in SIMD vectors."""
+    n_seeds, n_runs, size = array.shape
+    if not uses_simd:
+        return aligned(array.reshape(n_seeds, -1))
+    padded = np.pad(array, [(0, 0), (0, -n_runs % LANES), (0, 0)])
+    vectors = padded.reshape(n_seeds, -1, LANES, size).swapaxes(2, 3)
+    return aligned(vectors).reshape(n_seeds, -1, LANES)
 
 
 class CompiledSolver(LinearSolver):
+    """Gives the plain solver's numbers, quickly."""
+
     def __init__(self, task: Task, features: Any) -> None:
         super().__init__(task, features)
-        self.layout, self.columns, self.entries = _pack(self.design.matrix)
+        self.layout, self._columns, self._entries = _kernel_features(self.matrix.X)
 
     @cached_property
-    def _rows(self) -> tuple[np.ndarray, ...]:
-        _, mass = self.task.mrp.restart_and_mass(self.task.gamma)
-        return self.columns.ravel(), self.entries.ravel(), mass, self.task.mrp.rewards
+    def kernel_data(self) -> tuple[np.ndarray, ...]:
+        mrp = self.task.mrp
+        return self._columns.ravel(), self._entries.ravel(), mrp.mass(self.task.gamma), mrp.rewards
 
     @cached_property
-    def _digest(self) -> bytes:
+    def _sampler_hash(self) -> bytes:
         return b"".join(hashlib.sha256(table.data).digest() for table in self.sampler)
 
-    def _draw(self, words: np.ndarray, count: int, keep: bool) -> np.ndarray:
-        if not keep or count > SLICE_SAMPLES:
-            return draw(*self.sampler, words, count)
-        if (found := _kept.get(key := (self._digest, words.tobytes(), count))) is None:
-            if sum(size for *_, size in list(_kept)) > KEPT_SAMPLES:
-                _kept.clear()
-            found = _kept[key] = draw(*self.sampler, words, count), words.copy()
-        samples, words[:] = found
+    def draw_cached(self, rng_state: np.ndarray, count: int) -> np.ndarray:
+        """Do what `Sampler.draw` does, and remember the samples."""
+        if count > SAMPLES_PER_SLICE:
+            return self.sampler.draw(rng_state, count)
+        key = (self._sampler_hash, rng_state.tobytes(), count)
+        entry = _sample_cache.get(key)
+        if entry is None:
+            if sum(size for _, _, size in list(_sample_cache)) > MAX_CACHED_SAMPLES:
+                _sample_cache.clear()
+            entry = (self.sampler.draw(rng_state, count), rng_state.copy())
+            _sample_cache[key] = entry
+        samples, rng_state[:] = entry
         return samples
 
     def paths(
-        self, lanes: Sequence[Settings], seeds: Sequence[int], stop: StopSignal, **given: Any
+        self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal, **options: Any
     ) -> np.ndarray:
-        *_, whole = self.growing_paths(lanes, seeds, stop, stop.in_a_panel, **given)
-        return whole
+        """Return θ at each checkpoint. The `options` are those of `CompiledLearner`."""
+        learner = CompiledLearner(self, group, seeds, cache_samples=stop.in_a_panel, **options)
+        return learner.paths_until(len(learner.checkpoints), stop)
 
-    def growing_paths(
+    def start(self, group: Sequence[Settings], seeds: Sequence[int]) -> "CompiledLearner":
+        """Return these runs at step 0, for a panel to advance in stages."""
+        return CompiledLearner(self, group, seeds, cache_samples=True)
+
+
+class CompiledLearner:
+    """Some seeds of a group of runs, part of the way through their steps."""
+
+    def __init__(
         self,
-        lanes: Sequence[Settings],
+        solver: CompiledSolver,
+        group: Sequence[Settings],
         seeds: Sequence[int],
-        stop: StopSignal,
-        keep: bool,
-        marks: np.ndarray | None = None,
-        start: np.ndarray | None = None,
-        batch: np.ndarray | None = None,
-    ) -> Iterator[np.ndarray]:
-        """After each slice of steps, θ at each mark so far: [seeds, lanes, marks, 2k + 1].
+        cache_samples: bool,
+        checkpoints: np.ndarray | None = None,  # in place of the settings' own
+        initial_theta: np.ndarray | None = None,  # in place of each seed's own
+        fixed_batch: np.ndarray | None = None,  # samples to use at every step, [batch size, 3]
+    ) -> None:
+        self.solver = solver
+        self.group = group
+        self.shared = shared = group[0]
+        self.checkpoints = shared.checkpoints() if checkpoints is None else checkpoints
+        self.step = 0
+        self._draw = solver.draw_cached if cache_samples else solver.sampler.draw
+        self._fixed_batch = fixed_batch
+        self._total_decay = 0.0
 
-        `start` stands in for the seed's own θ₀, and `batch`, of triples, for every step's samples.
-        With `keep`, the samples are kept for the next call.
-        """
-        rows, gamma = self._rows, self.task.gamma
-        shared, projected = lanes[0], lanes[0].method.projected
-        marks = shared.checkpoints() if marks is None else marks
-        update, packed, runs = self._kernel(lanes)
-        (rates,) = _laid_out(np.array([[_rates(s) for s in lanes]]), packed)
-        ridged, words = any(s.ridge for s in lanes), []
+        size = 2 * solver.matrix.n_features + 1
+        self._paths = np.empty((len(seeds), len(group), len(self.checkpoints), size))
+        self._rng_states = []
+        for i, seed in enumerate(seeds):
+            rng = make_rng(seed)
+            if initial_theta is None:
+                self._paths[i, :, 0] = solver.initial_thetas(group, rng)
+            else:
+                self._paths[i, :, 0] = initial_theta
+            self._rng_states.append(state_of(rng))
 
-        records = np.empty((len(seeds), len(lanes), len(marks), 2 * self.design.size + 1))
-        for record, rng in zip(records, map(stream, seeds), strict=True):
-            record[:, 0] = first_weights(self.design, gamma, lanes, rng) if start is None else start
-            words.append(state_of(rng))
-        thetas = _laid_out(records[:, :, 0], packed)
-        shown = aligned(thetas) if projected else thetas
-        olds = aligned(thetas) if shared.batch_size > 1 else thetas
+        uses_simd = self._can_use_simd()
+        n_runs = math.ceil(len(group) / LANES) if uses_simd else len(group)
+        self._kernel = self._choose_kernel(uses_simd, single=n_runs == shared.batch_size == 1)
+        hyperparameters = np.array([_hyperparameters(settings) for settings in group])
+        self._hyperparameters = _kernel_layout(hyperparameters[None], uses_simd)[0]
+        self._thetas = _kernel_layout(self._paths[:, :, 0], uses_simd)
+        self._averages = aligned(self._thetas) if shared.method.projected else self._thetas
+        self._snapshots = aligned(self._thetas) if shared.batch_size > 1 else self._thetas
 
-        work = runs * max(map(self.work, lanes))
-        length, total = min(SLICE_WORK // work, SLICE_SAMPLES // shared.batch_size) or 1, 0.0
-        team = min(TEAM, SLICE_WORK // (work * min(length, shared.steps))) or 1
-        for begin in range(0, shared.steps, length):
-            end = min(begin + length, shared.steps)
-            decays = shares = step_sizes(begin, end, shared.decay)
-            if projected:
-                totals = np.cumsum(np.r_[total, decays])[1:]
-                shares, total = decays / totals, totals[-1]
-            past, reached = np.searchsorted(marks, [begin, end], side="right")
-            plan = (decays, shares, marks - begin, past, rates, ridged)
-            for some in (slice(first, first + team) for first in range(0, len(seeds), team)):
-                stop.check()
-                if batch is None:
-                    count = (end - begin) * shared.batch_size
-                    draws = [self._draw(each, count, keep) for each in words[some]]
-                else:
-                    draws = [np.tile(batch.astype(np.uint32), (end - begin, 1))] * team
-                padded = tuple(draws + draws[:1] * (TEAM - len(draws)))  # numba fixes the length
-                state = thetas[some], shown[some], olds[some], records[some]
-                try:
-                    update(rows, gamma, padded, *plan, *state)
-                except Exception as error:  # compiled code leaves no traceback
-                    error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
-                    raise
-            yield records[:, :, :reached]
+        work = n_runs * max(map(solver.work_per_step, group))
+        max_steps = min(WORK_PER_CALL // work, SAMPLES_PER_SLICE // shared.batch_size)
+        self._steps_per_slice = max(1, max_steps)
+        work_per_seed = work * min(self._steps_per_slice, shared.steps)
+        self._seeds_per_call = max(1, min(SEEDS_PER_CALL, WORK_PER_CALL // work_per_seed))
 
-    def _kernel(self, lanes: Sequence[Settings]) -> tuple[Any, bool, int]:
-        """The kernel, whether it steps the lanes in packs, and how many runs or packs it takes."""
-        s, method = lanes[0], lanes[0].method
-        plain = s.nonlinearity in ("none", "square") and method.arithmetic and not method.projected
-        packed = len(lanes) > 1 and plain and self.layout != kernel.DENSE
-        runs = math.ceil(len(lanes) / LANES) if packed else len(lanes)
-        mixed = any(lane.method is not method for lane in lanes)
-        way = (None, "none") if mixed else (method.slopes, s.nonlinearity)
-        lean = runs == s.batch_size == 1
-        return kernel.make_kernel(*way, method.projected, self.layout, packed, lean), packed, runs
+    def _can_use_simd(self) -> bool:
+        method = self.shared.method
+        return (
+            len(self.group) > 1
+            and method.supports_simd
+            and NONLINEARITIES[self.shared.nonlinearity].supports_simd
+            and not method.projected
+            and self.solver.layout != kernel.DENSE  # there the lanes hold features, and not runs
+        )
+
+    def _choose_kernel(self, uses_simd: bool, single: bool) -> Any:
+        method = self.shared.method
+        layout = self.solver.layout
+        if any(settings.method is not method for settings in self.group):
+            return kernel.make_kernel(None, "none", False, layout, uses_simd, single)
+        return kernel.make_kernel(
+            method.slopes, self.shared.nonlinearity, method.projected, layout, uses_simd, single
+        )
+
+    def paths_until(self, n_checkpoints: int, stop: StopSignal) -> np.ndarray:
+        """Return θ at the first n checkpoints, as [seeds, settings, checkpoints, 2k + 1]."""
+        while self.step < self.checkpoints[n_checkpoints - 1]:
+            self._run_slice(stop)
+        return self._paths[:, :, :n_checkpoints]
+
+    def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:
+        """Return each setting's curves over the first n checkpoints."""
+        return self.solver.measure(self.group, self.paths_until(n_checkpoints, stop), stop)
+
+    def _samples(self, rng_state: np.ndarray, n_steps: int) -> np.ndarray:
+        if self._fixed_batch is not None:
+            return np.tile(self._fixed_batch.astype(np.uint32), (n_steps, 1))
+        return self._draw(rng_state, n_steps * self.shared.batch_size)
+
+    def _run_slice(self, stop: StopSignal) -> None:
+        shared = self.shared
+        n_steps = min(self._steps_per_slice, shared.steps - self.step)
+        decays = np.ones(n_steps)
+        if shared.decay:
+            decays = rate_decay(self.step + np.arange(n_steps), shared.decay)
+        average_weights = decays  # not read unless the method is projected
+        if shared.method.projected:
+            totals = np.cumsum(np.append(self._total_decay, decays))[1:]
+            average_weights = decays / totals
+            self._total_decay = totals[-1]
+        n_recorded = np.searchsorted(self.checkpoints, self.step, side="right")
+        has_ridge = any(settings.ridge for settings in self.group)
+
+        for first_seed in range(0, len(self._rng_states), self._seeds_per_call):
+            stop.check()
+            seeds = slice(first_seed, first_seed + self._seeds_per_call)
+            samples = [self._samples(rng_state, n_steps) for rng_state in self._rng_states[seeds]]
+            samples += [samples[0]] * (
+                SEEDS_PER_CALL - len(samples)
+            )  # a tuple's length is compiled
+            try:
+                self._kernel(
+                    self.solver.kernel_data,
+                    self.solver.task.gamma,
+                    tuple(samples),
+                    decays,
+                    average_weights,
+                    self.checkpoints - self.step,
+                    n_recorded,
+                    self._hyperparameters,
+                    has_ridge,
+                    self._thetas[seeds],
+                    self._averages[seeds],
+                    self._snapshots[seeds],
+                    self._paths[seeds],
+                )
+            except Exception as error:  # compiled code leaves no traceback
+                error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
+                raise
+        self.step += n_steps

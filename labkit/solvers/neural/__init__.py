@@ -1,1 +1,1 @@
-"""The ratio and the critic as networks. Only recipes.py can be imported without torch."""
+"""The ratio and the critic as neural networks. Everything here needs torch."""

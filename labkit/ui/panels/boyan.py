@@ -11,8 +11,8 @@ from labkit._util.display import format_value
 from labkit.methods import PAPER_METHODS, Method
 from labkit.plots import figures
 from labkit.results import Run, Sweep
+from labkit.solvers.learning import run_requests
 from labkit.solvers.settings import make_settings
-from labkit.solvers.sweeps import run_requests
 from labkit.tasks.base import Task
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls

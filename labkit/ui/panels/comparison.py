@@ -9,10 +9,10 @@ from labkit.methods import PAPER_METHODS
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Mark
 from labkit.results import Limit, Run
-from labkit.solvers.compiled.stream import stream
 from labkit.solvers.exact import solve
+from labkit.solvers.jobs import stream
 from labkit.solvers.settings import Settings, make_settings
-from labkit.solvers.tables import NoUniqueLimit
+from labkit.solvers.tabular import NoUniqueLimit
 from labkit.tasks.base import Task
 from labkit.ui.frames import Frame
 from labkit.ui.show_code import Call, call

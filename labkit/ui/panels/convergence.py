@@ -10,8 +10,8 @@ from labkit._util.display import format_value
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, Curve, Style
 from labkit.results import DIVERGED_PAST
+from labkit.solvers.learning import silent_sweep
 from labkit.solvers.settings import make_settings
-from labkit.solvers.sweeps import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls

@@ -93,7 +93,7 @@ def _limit_errors(task: FiniteTask, features: Any, lam: float) -> np.ndarray:
     """Return the ratio error of GradientDICE's limit at each of `RIDGES`."""
     feature_matrix = task.feature_matrix(features)
     moments = feature_matrix.moments(task.gamma)
-    ratios = [feature_matrix.matrix @ limit_weights(moments, lam, ridge) for ridge in RIDGES]
+    ratios = [feature_matrix.X @ limit_weights(moments, lam, ridge) for ridge in RIDGES]
     return task.error(np.array(ratios))
 
 

@@ -10,7 +10,7 @@ from labkit.lessons.claims import ScoreboardRow
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
 from labkit.results import Run, Sweep
-from labkit.solvers.sweeps import silent_sweep
+from labkit.solvers.learning import silent_sweep
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.frames import Frame

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from labkit import methods
+from labkit.defaults import RECIPES
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.results import Run
 from labkit.solvers.exact import solve
-from labkit.solvers.neural import recipes
+from labkit.solvers.jobs import stream
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import HORIZON, reacher, stored
+from labkit.tasks.reacher import HORIZON, load_dataset, reacher
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
@@ -99,10 +100,10 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
     task = reacher(gamma)
     limit = solve(task)
     rows = np.arange(EPISODES * HORIZON)
-    ratios = task.feature_matrix(None).outputs(rows, limit.weights)
+    ratios = task.feature_matrix(None).predict(rows, limit.weights)
     ratios = ratios.reshape(EPISODES, HORIZON)
 
-    arrays, *_ = stored()
+    arrays = load_dataset().arrays
     observations = arrays["observations"][episode, : step + 1]
     episode_ratios = ratios[episode, : step + 1]
     charts = [
@@ -196,7 +197,7 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
     task = reacher(gamma)
     limit = solve(task, features)
     reference = task.true_ratio
-    pairs = task.rows.pairs(task.evaluation_rows)
+    pairs = task.dataset.pairs(task.evaluation_rows)
     residuals = np.linalg.norm(pairs.actions - pairs.means, axis=1) / task.policy.std
     corrections = np.linalg.norm(pairs.means, axis=1)
     charts = [
@@ -213,7 +214,7 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
         f"and get {learned_weight:.0%} of the weight (reference: {reference_weight:.0%})."
     )
     note = (
-        f"With {task.feature_matrix(features).words}, the limit's ratio error ÷ naive is "
+        f"With {task.feature_matrix(features).description}, the limit's ratio error ÷ naive is "
         f"{limit.ratio_error / task.naive_error:.2f}."
     )
     return Frame(charts, headline, [note])
@@ -224,8 +225,8 @@ def anatomy_panel(gamma: float = 0.9, features: str = "tailored") -> Frame:
 
 def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
     """Return the learning rate and the ridge penalty that go with the chosen features."""
-    defaults = reacher().suited(values["features"])
-    return {"lr": defaults["lr"], "ridge": defaults["ridge"]}
+    defaults = reacher().default_settings(values["features"])
+    return {"lr": defaults.lr, "ridge": defaults.ridge}
 
 
 @panel_of(
@@ -335,7 +336,7 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
     method=controls.menu("method", NETWORK_METHODS),
     lr=controls.log_slider("learning rate", -4, -1, step=0.1, base=10),
     critic_lr=controls.log_slider("critic's rate", -4, -1, step=0.1, base=10),
-    recipe=controls.menu("recipe", list(recipes.RECIPES)),
+    recipe=controls.menu("recipe", list(RECIPES)),
 )
 def neural_panel(
     gamma: float = 0.9,
@@ -362,8 +363,5 @@ def neural_panel(
         "points": NETWORK_CHECKPOINTS,
     }
     settings = make_settings(task, method, given)
-    # This imports torch, which is optional. If it is missing, `make_settings` has said so.
-    from labkit.solvers.neural import training
-
-    for run in training.stream(task, settings):
+    for (run,) in stream(task, [settings]):
         yield _training_frame(run, method, recipe, settings.steps)

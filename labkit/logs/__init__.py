@@ -1,1 +1,0 @@
-"""What users hand over: their arrays as checked steps, and their policies as draws."""

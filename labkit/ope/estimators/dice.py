@@ -1,0 +1,92 @@
+"""The density-ratio estimate: GradientDICE's limit in closed form, with its influence function.
+
+The estimate is a smooth function of means over the data. So, to first order, resampling the
+episodes moves it by the sum of their influences. That costs one more pass, and no new fit.
+"""
+
+import numpy as np
+
+from labkit.methods import Sample, gradientdice
+from labkit.ope.estimators.base import LAMBDA, Estimate, EstimatorInputs
+from labkit.solvers.exact import limit_weights
+from labkit.solvers.tabular import solve_table
+from labkit.tasks.feature_matrix import Moments
+
+
+def _tabular_estimate(inputs: EstimatorInputs) -> Estimate:
+    """With a table, a step's influence is its temporal-difference error, weighted by τ."""
+    matrix = inputs.matrix
+    mrp = matrix.mrp
+    gamma = inputs.task.gamma
+    solution = solve_table(matrix, gamma)
+    value = float(matrix.reward_vector @ solution.ratio)
+    ratio = matrix.X @ solution.ratio
+    q_values = matrix.X @ solution.q_values
+    td_error = mrp.rewards - value * mrp.mass(gamma) + gamma * mrp.successors @ q_values - q_values
+    influence = inputs.episode_influence(ratio * td_error, solution.start_share * q_values)
+    return Estimate(value, influence, solution.ratio)
+
+
+def _linear_estimate(inputs: EstimatorInputs) -> Estimate:
+    """The limit solves Gθ + g = 0, so a step's update u moves θ by −G⁻¹u.
+
+    The value then moves by adjoint · u, where the adjoint solves one system in Gᵀ for all steps.
+    """
+    mrp = inputs.matrix.mrp
+    gamma = inputs.task.gamma
+    moments = inputs.moments
+    w = inputs.weights
+    k = len(w)
+    kappa = np.linalg.solve(moments.C, moments.first - moments.A @ w)
+    eta = moments.v @ w - 1
+    G, _ = moments.expected_update(LAMBDA, inputs.ridge)
+    value_gradient = np.concatenate([np.zeros(k), moments.reward, [0]])
+    adjoint = -np.linalg.solve(G.T, value_gradient)
+
+    # One pass over the data gives all four linear models on every row.
+    all_weights = np.column_stack([w, kappa, adjoint[:k], adjoint[k:-1]])
+    outputs = inputs.matrix.predict(np.arange(len(mrp.start)), all_weights)
+    ratio, f, adjoint_f, adjoint_ratio = outputs.T
+    restart, mass = mrp.restart_and_mass(gamma)
+
+    def at_successor(per_row: np.ndarray) -> np.ndarray:
+        return mrp.successors @ per_row + restart * (mrp.start @ per_row)
+
+    slopes = gradientdice(Sample(ratio, f, at_successor(f), 0.0, eta, gamma, LAMBDA, mass))
+    step_terms = ratio * (mrp.rewards - inputs.offset) - adjoint_ratio * slopes.ratio
+    step_terms += (
+        adjoint[-1] * slopes.eta + adjoint_f * slopes.f + at_successor(adjoint_f) * slopes.f_next
+    )
+    # A first pair enters through the (1 − γ) term, and as the successor of each restart.
+    restart_weights = gamma * mrp.sampling * restart
+    first_terms = (1 - gamma + restart_weights @ ratio) * adjoint_f
+    first_terms -= (restart_weights @ adjoint_ratio) * f
+
+    value = float(inputs.offset + moments.reward @ w)
+    return Estimate(value, inputs.episode_influence(step_terms, first_terms), w)
+
+
+def closed_form(inputs: EstimatorInputs) -> dict[str, Estimate]:
+    """Return the estimate of GradientDICE's limit, on all the features."""
+    if inputs.matrix.is_table:
+        return {"closed form": _tabular_estimate(inputs)}
+    return {"closed form": _linear_estimate(inputs)}
+
+
+def closed_form_by_network(inputs: EstimatorInputs) -> dict[str, Estimate]:
+    """Return the estimate of GradientDICE's limit on each Q network's features alone."""
+    if inputs.networks is None:
+        return {}
+    joined = inputs.moments
+    estimates = {}
+    for number, basis in enumerate(inputs.networks.subspaces, start=1):
+        moments = Moments(
+            A=basis.T @ joined.A @ basis,
+            C=basis.T @ joined.C @ basis,
+            v=joined.v @ basis,
+            first=joined.first @ basis,
+            reward=joined.reward @ basis,
+        )
+        value = inputs.offset + moments.reward @ limit_weights(moments, LAMBDA, inputs.ridge)
+        estimates[f"closed form, network {number}"] = Estimate(float(value))
+    return estimates

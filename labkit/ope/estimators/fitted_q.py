@@ -1,0 +1,50 @@
+"""The estimates that start from the Q networks' action values: fitted Q, and doubly robust."""
+
+import numpy as np
+
+from labkit.ope.estimators.base import Estimate, EstimatorInputs
+
+
+def fitted_q(inputs: EstimatorInputs) -> dict[str, Estimate]:
+    """Return each network's mean action value at the first pairs, as a reward per step."""
+    task = inputs.task
+    if inputs.networks is None or task.is_average_reward:  # action values do not give the latter
+        return {}
+    estimates = {}
+    for number, q_values in enumerate(inputs.networks.q_values, start=1):
+        value = inputs.offset + task.mrp.start @ q_values / task.effective_horizon
+        estimates[f"fitted Q, network {number}"] = Estimate(float(value))
+    return estimates
+
+
+def doubly_robust(inputs: EstimatorInputs) -> dict[str, Estimate]:
+    """Return fitted Q plus its temporal-difference errors, averaged under the density ratio."""
+    if inputs.networks is None:
+        return {}
+    task = inputs.task
+    mrp = task.mrp
+    logged = slice(task.dataset.n_steps)
+    restart, mass = mrp.restart_and_mass(task.gamma)
+    # The features span each network's Q, so the closed form's own ratio would only give the closed
+    # form back. Clipped at 0 and normalised, it makes the correction a true average of the errors.
+    ratio = np.maximum(inputs.ratio, 0)
+    ratio /= np.mean(ratio * mass[logged]) or 1
+
+    estimates = {}
+    for number, q_values in enumerate(inputs.networks.q_values, start=1):
+        q_first = mrp.start @ q_values
+        q_next = mrp.successors @ q_values
+        if task.is_average_reward:  # the first pairs count only where an episode restarts
+            q_next += restart * q_first
+            start_share = ratio @ restart[logged] / len(ratio)
+            direct_estimate = 0.0
+        else:
+            start_share = 1 / task.effective_horizon
+            direct_estimate = start_share * q_first
+        td_error = (mrp.rewards - inputs.offset + task.gamma * q_next - q_values)[logged]
+        correction = np.mean(ratio * td_error)
+        value = inputs.offset + correction + direct_estimate
+        step_terms = ratio * (td_error - correction * mass[logged])
+        influence = inputs.episode_influence(step_terms, start_share * q_values)
+        estimates[f"doubly robust, network {number}"] = Estimate(float(value), influence)
+    return estimates

@@ -1,0 +1,99 @@
+"""Reports and rankings as charts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from labkit.ope.report import Ranking, Report
+from labkit.plots import figures
+from labkit.plots.charts import Axis, Chart, Curve, Picture, Style, figure
+
+WEIGHTS = figures.STYLES["gradientdice"]
+ESTIMATE = Style("#332288", "-", "D", linewidth=3, markersize=7)
+ESTIMATE_WITH_WARNINGS = Style("#D55E00", "-", "X", linewidth=3, markersize=9)
+ONE_ESTIMATOR = Style("#555555").dots(6, 0.6)
+MARGIN = 0.08  # of the range of the returns, left empty on each side
+CURVE_POINTS = 120
+MAX_RANKING_HEIGHT = 8  # times a usual chart's
+
+
+def _returns_chart(title: str, row_names: list[str], curves: list[Curve], report: Report) -> Chart:
+    """Return a chart with a row for each name, and lines at the naive and the true return."""
+    labels = [name.replace("$", r"\$") for name in row_names]  # a name is not mathematics
+    y = Axis("", len(row_names) - 0.4, -0.6, ticks=tuple(enumerate(labels)))
+    lines = [figures.vertical_line(figures.NAIVE_LABEL, report.naive_return, y, figures.NAIVE)]
+    if report.true_return is not None:
+        lines.append(figures.vertical_line("truth", report.true_return, y, figures.TRUTH))
+    marks = [*lines, *curves]
+    returns = np.concatenate([mark.x for mark in marks])
+    returns = returns[np.isfinite(returns)]
+    margin = MARGIN * np.ptp(returns) or 0.1 * abs(returns.max()) or 1
+    x = Axis(report.quantity, returns.min() - margin, returns.max() + margin)
+    return Chart(title, x, y, marks)
+
+
+def _interval_curves(report: Report, row: int) -> list[Curve]:
+    label = f"estimate and {100 * report.level:g}% interval"
+    style = ESTIMATE
+    if report.warnings:
+        label += ", with warnings"
+        style = ESTIMATE_WITH_WARNINGS
+    return [
+        Curve(label, report.interval, [row, row], style.line()),
+        Curve(label, [report.expected_return], [row], style),
+    ]
+
+
+def _cumulative_weight_chart(weights: np.ndarray, x: Axis) -> Chart:
+    """Return a chart of the share of the total weight that the largest weights hold."""
+    largest_first = np.sort(abs(weights))[::-1]
+    cumulative = np.append(0, largest_first.cumsum()) / (largest_first.sum() or 1)
+    row_shares = np.geomspace(x.low, 1, CURVE_POINTS)
+    weight_shares = np.interp(row_shares, np.linspace(0, 1, len(cumulative)), cumulative)
+    curves = [
+        Curve("the weights τ", row_shares, weight_shares, WEIGHTS.line()),
+        Curve(figures.NAIVE_LABEL, row_shares, row_shares, figures.NAIVE),
+    ]
+    y = Axis("share of the weight", 0, 1.02)
+    return Chart("Cumulative weight", x._replace(label="share of rows"), y, curves)
+
+
+def report_figure(report: Report) -> Picture:
+    """Return the picture of `Report.plot`."""
+    by_estimator: dict[str, list[float]] = {}
+    for name, estimate in report.estimates.items():
+        estimator, _, _ = name.partition(",")  # as in "fitted Q, network 1"
+        by_estimator.setdefault(estimator, []).append(estimate)
+    curves = _interval_curves(report, row=0)
+    for row, estimates in enumerate(by_estimator.values(), start=1):
+        curves.append(Curve("one estimate", estimates, [row] * len(estimates), ONE_ESTIMATOR))
+    estimates_chart = _returns_chart("The estimates", ["reported", *by_estimator], curves, report)
+    weights_chart = figures.weights_chart([("the weights τ", report.weights, WEIGHTS)])
+    charts = [
+        replace(estimates_chart, height=0.85, width=1.25),
+        weights_chart,
+        _cumulative_weight_chart(report.weights, weights_chart.x),
+    ]
+    description = (
+        "Left: each estimator's return, beside the reported interval and the log's own return. "
+        "Middle: the weights, from largest to smallest. Right: their cumulative share of the total."
+    )
+    return figure(charts, description)
+
+
+def ranking_figure(ranking: Ranking) -> Picture:
+    """Return the picture of `Ranking.plot`."""
+    order = ranking.order
+    curves = []
+    for pair in ranking.ties:
+        returns = [ranking.reports[name].expected_return for name in pair]
+        rows = [order.index(name) for name in pair]
+        curves.append(Curve("cannot be told apart", returns, rows, figures.TRUTH.faint(1)))
+    for row, name in enumerate(order):
+        curves += _interval_curves(ranking.reports[name], row)
+    chart = _returns_chart("Best first", list(map(str, order)), curves, ranking.reports[order[0]])
+    height = min(0.5 + 0.08 * len(order), MAX_RANKING_HEIGHT)
+    description = (
+        "Each policy's estimated return and interval, best first, beside the log's own return."
+    )
+    return figure([replace(chart, height=height)], description)
