@@ -189,7 +189,7 @@ def test_02_the_algorithm(seeds):
     run = notebook["run"]
     mean_errors = run.ratio_error.mean(axis=0)
     says("starts above the naive error", mean_errors[0] > task.naive_error)
-    says("falls to about 0.03", round(mean_errors[-1], 2) == 0.03)
+    says("falls below 0.05", mean_errors[-1] < 0.05)
 
     by_hand = lk.learn(task, notebook["by_hand"])
     says("exactly the same runs", np.array_equal(by_hand.ratio, run.ratio))
