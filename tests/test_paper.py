@@ -1,3 +1,5 @@
+"""The paper's protocol on Boyan's Chain, and the statistics that judge its claims."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -5,112 +7,181 @@ import pytest
 from scipy import stats
 
 import labkit as lk
-from labkit.lessons import chain_grid, scoreboard
-from labkit.lessons.chain_grid import GAMMAS
+from labkit import paper
+from labkit.lessons import claims
+from labkit.results import Sweep
 from tests import reference
 
-RUN = lk.learn(lk.boyan_chain(), "gradientdice", steps=60)
+N_SEEDS = 30
+N_STEPS = 30_000
+N_STATES = 13
+N_PAIRS = 26
+SHORT_RUN = lk.learn(lk.boyan_chain(), "gradientdice", steps=60)
 
 
-def scoring(errors):
-    return replace(RUN, ratio_error=np.tile(np.reshape(errors, (30, 1)), 61))
+def run_with_errors(errors):
+    """Return a run in which each seed has its given error at every checkpoint."""
+    n_checkpoints = len(SHORT_RUN.steps)
+    return replace(SHORT_RUN, ratio_error=np.tile(errors[:, None], n_checkpoints))
 
 
 def test_the_protocol_is_the_papers(protocol):
     table = protocol.table()
-    assert len(table["seed"]) == 9720 and set(table["steps"]) == {30_000}
+    assert len(table["seed"]) == 9720
+    assert set(table["steps"]) == {N_STEPS}
     assert sorted(set(table["lr"])) == [4.0**-power for power in range(6, 0, -1)]
-    ridged = {gamma for gamma, ridge in zip(table["gamma"], table["ridge"], strict=True) if ridge}
-    assert ridged == {1}
+    has_ridge = np.array(table["ridge"]) > 0
+    assert set(np.array(table["gamma"])[has_ridge]) == {1}
+
+
+def reference_ratio(method, z):
+    """Return the ratio τ for the linear output z."""
+    return z**2 if method == "gendice" else z
+
+
+def reference_gradients(method, z, f, f_next, eta, gamma):
+    """Return the objective's derivatives with respect to z and f, at λ = 1."""
+    tau = reference_ratio(method, z)
+    td_error = gamma * f_next - f
+    if method == "gradientdice":
+        return td_error + eta, -tau - f
+    if method == "gendice":
+        return 2 * z * (td_error - f**2 / 4 + eta), -tau * (1 + f / 2)
+    return td_error + tau * abs(tau), -tau
+
+
+def reference_training(method, X, tasks, settings):
+    """Return the final ratios, [tasks, seeds, pairs], of a NumPy loop with its own samples.
+
+    `settings` has one dict for each task.
+    """
+    rng = np.random.default_rng(0)
+    shape = (len(tasks), N_SEEDS)
+    # These columns broadcast against arrays of shape [tasks, seeds].
+    task_index = np.arange(len(tasks))[:, None]
+    gamma = np.array([[task.gamma] for task in tasks])
+    lr = np.array([[setting["lr"]] for setting in settings])
+    ridge = np.array([[setting["ridge"]] for setting in settings])
+
+    transitions = np.array([reference.matrices(task)[0] for task in tasks])
+    cumulative_transitions = transitions.cumsum(axis=2)
+    _, start, _ = reference.matrices(tasks[0])  # the same at every γ
+
+    n_features = X.shape[1]
+    w, kappa = rng.uniform(-1, 1, (2, *shape, n_features)) * np.sqrt(2 / n_features)
+    eta = np.zeros(shape)
+    first_pairs = rng.choice(N_PAIRS, (N_STEPS, *shape), p=start)
+    pairs = rng.integers(N_PAIRS, size=(N_STEPS, *shape))
+    for pair, first_pair in zip(pairs, first_pairs, strict=True):
+        thresholds = cumulative_transitions[task_index, pair, :-1]
+        next_pair = (thresholds < rng.random((*shape, 1))).sum(axis=2)
+
+        z = np.vecdot(X[pair], w)
+        f = np.vecdot(X[pair], kappa)
+        f_next = np.vecdot(X[next_pair], kappa)
+        tau = reference_ratio(method, z)
+        z_gradient, f_gradient = reference_gradients(method, z, f, f_next, eta, gamma)
+
+        w -= (lr * z_gradient)[..., None] * X[pair] + (lr * ridge)[..., None] * w
+        kappa += (lr * f_gradient)[..., None] * X[pair]
+        kappa += (lr * (gamma * tau))[..., None] * X[next_pair]
+        kappa += (lr * (1 - gamma))[..., None] * X[first_pair]
+        eta += lr * (tau - 1 - eta)
+    return reference_ratio(method, w @ X.T)
 
 
 @pytest.mark.parametrize("features", ["tabular", "linear"])
 @pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice"])
-def test_the_protocols_best_runs_agree_with_a_loop_written_apart(protocol, method, features):
-    """It has its own samples, its own slopes and the reference matrices, for 30 seeds of each γ."""
-    X = reference.hats() if features == "linear" else np.eye(26)
-    best = [
-        protocol.select(features=features, method=method, gamma=g).best("final") for g in GAMMAS
-    ]
-    tasks, rng = list(map(lk.boyan_chain, GAMMAS)), np.random.default_rng(0)
-    onward, start, _ = map(np.array, zip(*map(reference.matrices, tasks), strict=True))
-    onward, start, which = onward.cumsum(axis=2), start[0], np.arange(6)[:, None]
-    gamma, lr, ridge = np.array(
-        [[r.truth.gamma, r.settings["lr"], r.settings["ridge"]] for r in best]
-    ).T[..., None]
-    (w, kappa), eta = rng.uniform(-1, 1, (2, 6, 30, X.shape[1])) * np.sqrt(2 / X.shape[1]), 0.0
-    firsts = rng.choice(26, (30_000, 6, 30), p=start)
-    for i, first in zip(rng.integers(26, size=(30_000, 6, 30)), firsts, strict=True):
-        j = (onward[which, i, :-1] < rng.random((6, 30, 1))).sum(axis=2)
-        z, f, f_next = np.vecdot(X[i], w), np.vecdot(X[i], kappa), np.vecdot(X[j], kappa)
-        tau, flow = z**2 if method == "gendice" else z, gamma * f_next - f
-        d_z, d_f = {
-            "gradientdice": (flow + eta, -tau - f),
-            "gendice": (2 * z * (flow - f**2 / 4 + eta), -tau * (1 + f / 2)),
-            "dualdice": (flow + tau * abs(tau), -tau),
-        }[method]
-        w -= (lr * d_z)[..., None] * X[i] + (lr * ridge)[..., None] * w
-        for rows, slope in ((i, d_f), (j, gamma * tau), (first, 1 - gamma)):
-            kappa += (lr * slope)[..., None] * X[rows]
-        eta += lr * (tau - 1 - eta)
-    for task, run, z in zip(tasks, best, w @ X.T, strict=True):
-        errors = np.mean(((z**2 if method == "gendice" else z) - task.true_ratio) ** 2, axis=1)
-        assert stats.mannwhitneyu(errors, run.scores("final")).pvalue > 0.05 / 36
+def test_the_protocols_best_runs_agree_with_an_independent_loop(protocol, method, features):
+    X = reference.hats() if features == "linear" else np.eye(N_PAIRS)
+    grid = protocol.select(features=features, method=method)
+    best_runs = [grid.select(gamma=gamma).best("final") for gamma in paper.GAMMAS]
+    tasks = [lk.boyan_chain(gamma) for gamma in paper.GAMMAS]
+    final_ratios = reference_training(method, X, tasks, [run.settings for run in best_runs])
+
+    significance = 0.05 / 36  # Bonferroni's correction for 3 methods × 2 kinds of features × 6 γ
+    for task, run, ratios in zip(tasks, best_runs, final_ratios, strict=True):
+        errors = np.mean((ratios - task.true_ratio) ** 2, axis=1)
+        assert stats.mannwhitneyu(errors, run.scores("final")).pvalue > significance
 
 
 def test_gendice_at_gamma_point_nine_agrees_with_a_plain_numpy_loop():
-    """A few seeds end far above the rest here, so it takes 300 to see the mean."""
-    task, rng, runs = lk.boyan_chain(0.9), np.random.default_rng(0), np.arange(300)
-    (z, f), eta = rng.uniform(-1, 1, (2, 300, 26)) * np.sqrt(2 / 26), np.zeros(300)
-    for _ in range(30_000):
-        i, start = rng.integers(26, size=300), rng.integers(13, size=300)
-        j, first = 2 * np.array([np.maximum(i // 2 - 1 - i % 2, 0), start]) + (
-            rng.random((2, 300)) > 0.1
+    n_runs = 300  # a few runs end far above the rest, so the mean needs many
+    lr = 1 / 64
+    p_short = 0.1
+    task = lk.boyan_chain(0.9, p_short)
+    rng = np.random.default_rng(0)
+    runs = np.arange(n_runs)
+
+    z, f = rng.uniform(-1, 1, (2, n_runs, N_PAIRS)) * np.sqrt(2 / N_PAIRS)
+    eta = np.zeros(n_runs)
+    for _ in range(N_STEPS):
+        pair = rng.integers(N_PAIRS, size=n_runs)
+        first_state = rng.integers(N_STATES, size=n_runs)
+        next_action, first_action = rng.random((2, n_runs)) > p_short
+        state, action = np.divmod(pair, 2)
+        next_state = np.maximum(state - 1 - action, 0)
+        next_pair = 2 * next_state + next_action
+        first_pair = 2 * first_state + first_action
+
+        tau = z[runs, pair] ** 2
+        z_gradient, f_gradient = reference_gradients(
+            "gendice", z[runs, pair], f[runs, pair], f[runs, next_pair], eta, task.gamma
         )
-        tau, here = z[runs, i] ** 2, f[runs, i]
-        z[runs, i] -= 2 * z[runs, i] * (0.9 * f[runs, j] - here - here**2 / 4 + eta) / 64
-        for pair, slope in ((i, -tau * (1 + here / 2)), (j, 0.9 * tau), (first, 0.1)):
-            f[runs, pair] += slope / 64
-        eta += (tau - 1 - eta) / 64
-    plain = np.mean((z**2 - task.true_ratio) ** 2, axis=1)
-    ours = lk.learn(task, "gendice", lr=1 / 64, seeds=300).scores("final")
-    assert stats.ks_2samp(plain, ours).pvalue > 0.01
-    assert plain.mean() > 0.3
+        z[runs, pair] -= lr * z_gradient
+        f[runs, pair] += lr * f_gradient
+        f[runs, next_pair] += lr * task.gamma * tau
+        f[runs, first_pair] += lr * (1 - task.gamma)
+        eta += lr * (tau - 1 - eta)
+
+    reference_errors = np.mean((z**2 - task.true_ratio) ** 2, axis=1)
+    errors = lk.learn(task, "gendice", lr=lr, seeds=n_runs).scores("final")
+    assert stats.ks_2samp(reference_errors, errors).pvalue > 0.01
+    assert reference_errors.mean() > 0.3
 
 
 def test_settings_are_chosen_on_some_seeds_and_judged_on_others(protocol):
-    judged = chain_grid.winners(protocol, "final", 0.0)["gendice", "linear", 0.5, 1.0]
     chosen = protocol.select(method="gendice", features="linear", gamma=0.5).best("final")
+    judged = paper.best_runs(protocol, "final", 0.0)[paper.Condition("gendice", "linear", 0.5)]
     assert judged.settings["lr"] == chosen.settings["lr"]
-    assert not set(judged.settings["seeds"]) & set(chosen.settings["seeds"])
+    assert set(judged.settings["seeds"]).isdisjoint(chosen.settings["seeds"])
 
 
 def test_wins_losses_and_ties():
-    one, other = np.random.default_rng(0).uniform(1, 2, (2, 30))
-    for ours, theirs, outcome in [
-        (one / 2, other, "win"),
-        (one, np.inf * one, "win"),
-        (2 * one, other, "loss"),
-        (one, one[::-1], "tie"),
-        (1.01 * one, one, "tie"),
-        (np.inf * one, np.inf * one, "tie"),
-    ]:
-        assert scoreboard.compare(scoring(ours), scoring(theirs), "final").outcome == outcome
+    def outcome(errors, rival_errors):
+        comparison = claims.compare(run_with_errors(errors), run_with_errors(rival_errors), "final")
+        return comparison.outcome
+
+    errors, other_errors = np.random.default_rng(0).uniform(1, 2, (2, N_SEEDS))
+    diverged = np.full(N_SEEDS, np.inf)
+    assert outcome(errors / 2, other_errors) == "win"
+    assert outcome(errors, diverged) == "win"
+    assert outcome(2 * errors, other_errors) == "loss"
+    assert outcome(errors, errors[::-1]) == "tie"
+    assert outcome(1.01 * errors, errors) == "tie"  # a certain difference, but a small one
+    assert outcome(diverged, diverged) == "tie"
 
 
 def test_the_interval_matches_the_normal_approximation():
-    errors = np.random.default_rng(0).normal(10, 1, 30)
-    found = scoreboard.compare(scoring(errors), scoring(np.ones(30)), "auc")
-    half = 1.96 * errors.std() / np.sqrt(30)
-    assert found == pytest.approx(errors.mean() + np.array([0, -half, half]), abs=0.1 * half)
+    errors = np.random.default_rng(0).normal(10, 1, N_SEEDS)
+    comparison = claims.compare(run_with_errors(errors), run_with_errors(np.ones(N_SEEDS)), "auc")
+    mean = errors.mean()
+    half_width = 1.96 * errors.std() / np.sqrt(N_SEEDS)
+    expected = (mean, mean - half_width, mean + half_width)
+    assert comparison == pytest.approx(expected, abs=0.1 * half_width)
 
 
 def test_the_scoreboard_follows_the_runs(protocol):
-    """If the rivals are left only the smallest rate, every loss in speed turns into a win."""
-    hobbled = type(protocol)(
-        tuple(r for r in protocol if r.method == "gradientdice" or r.settings["lr"] == 4.0**-6)
-    )
-    assert scoreboard.scoreboard(protocol).rows[0][-1] == "partly"
-    assert scoreboard.scoreboard(hobbled).rows[0][-2:] == ["win 6", "holds"]
+    """If the rivals may use only the smallest learning rate, GradientDICE is always faster."""
+    *_, verdict = paper.scoreboard(protocol).rows[0]
+    assert verdict == "partly"
+
+    runs = [run for run in protocol if run.method == "gradientdice" or run.settings["lr"] == 4**-6]
+    *_, outcomes, verdict = paper.scoreboard(Sweep(tuple(runs))).rows[0]
+    assert outcomes == "win 6"
+    assert verdict == "holds"
+
+
+def test_the_scoreboard_refuses_a_part_of_the_protocol(protocol):
     with pytest.raises(ValueError, match="not the whole protocol"):
-        scoreboard.scoreboard(protocol.select(gamma=0.5))
+        paper.scoreboard(protocol.select(gamma=0.5))

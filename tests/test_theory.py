@@ -1,3 +1,5 @@
+"""The theorems and propositions of the paper's §4, in the notation of docs/methods.md."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,98 +15,139 @@ from tests.reference import hats, matrices, mdps, quick
 CONTINUING = lk.boyan_chain(1)
 
 
+def max_real_part(G):
+    """Return the largest real part among the eigenvalues of G."""
+    return linalg.eigvals(G).real.max()
+
+
 @quick
 @given(mdps)
 def test_theorem_1_the_true_ratio_is_the_only_minimum(task):
-    (P, start, d), gamma = matrices(task), task.gamma
-    balance = (np.eye(len(d)) - gamma * P.T) * d
-    assert linalg.null_space(balance, 1e-9).shape[1] == (gamma == 1) or len(d) == 1
-    assert np.linalg.matrix_rank(np.vstack([balance, d]), 1e-9) == len(d)
-    guess = np.random.default_rng(0).normal(size=len(d))
-    flow, penalty = theory.loss_terms(task, np.array([guess, task.true_ratio]))
-    wanted = np.sum(((1 - gamma) * start - balance @ guess) ** 2 / d) / 2
-    assert flow == pytest.approx([wanted, 0], abs=1e-9)
-    assert penalty == pytest.approx([(d @ guess - 1) ** 2 / 2, 0], abs=1e-9)
+    P, start, d = matrices(task)
+    n_pairs = len(d)
+    # The flow equation is Aτ = (1 − γ)μ₀. Only at γ = 1 do its solutions form a line.
+    A = (np.eye(n_pairs) - task.gamma * P.T) * d
+    if n_pairs > 1:
+        expected_nullity = 1 if task.gamma == 1 else 0
+        assert linalg.null_space(A, 1e-9).shape[1] == expected_nullity
+    # With the equation dᵀτ = 1, there is only one solution.
+    assert np.linalg.matrix_rank(np.vstack([A, d]), 1e-9) == n_pairs
+
+    ratio = np.random.default_rng(0).normal(size=n_pairs)
+    residual = (1 - task.gamma) * start - A @ ratio
+    flow_term, penalty_term = theory.loss_terms(task, np.array([ratio, task.true_ratio]))
+    assert flow_term == pytest.approx([np.sum(residual**2 / d) / 2, 0], abs=1e-9)
+    assert penalty_term == pytest.approx([(d @ ratio - 1) ** 2 / 2, 0], abs=1e-9)
 
 
-def test_theorem_1_at_gamma_one_only_lambda_sees_the_multiple():
-    flow, penalty = theory.loss_terms(CONTINUING, np.outer([-1, 0, 1, 3], CONTINUING.true_ratio))
-    assert flow == pytest.approx(0, abs=1e-20)
-    assert penalty == pytest.approx([2, 0.5, 0, 2])
+def test_theorem_1_at_gamma_one_only_the_penalty_depends_on_the_scale():
+    multiples = np.outer([-1, 0, 1, 3], CONTINUING.true_ratio)
+    flow_term, penalty_term = theory.loss_terms(CONTINUING, multiples)
+    assert flow_term == pytest.approx(0, abs=1e-20)
+    assert penalty_term == pytest.approx([2, 0.5, 0, 2])
 
 
 @quick
 @given(mdps, st.floats(0.1, 4), st.floats(0.001, 1))
 def test_theorem_2_G_is_stable_and_the_block_and_kkt_forms_agree(task, lam, ridge):
-    k = max(1, task.policy.size // 2)
-    X = np.random.default_rng(0).normal(size=(task.policy.size, k))
-    A, C, v, first = reference.moments(task, X)
-    left = A.T @ np.linalg.inv(C)
-    kkt = np.linalg.solve(
-        left @ A + lam * np.outer(v, v) + ridge * np.eye(k),
-        (1 - task.gamma) * left @ first + lam * v,
-    )
+    n_pairs = task.policy.size
+    n_features = max(1, n_pairs // 2)
+    X = np.random.default_rng(0).normal(size=(n_pairs, n_features))
+    A, C, v, x0 = reference.moments(task, X)
+    At_C_inverse = A.T @ np.linalg.inv(C)
+    kkt_matrix = At_C_inverse @ A + lam * np.outer(v, v) + ridge * np.eye(n_features)
+    kkt_vector = (1 - task.gamma) * At_C_inverse @ x0 + lam * v
+    kkt_weights = np.linalg.solve(kkt_matrix, kkt_vector)
+
     G, g = theory.expected_update(task, X, lam=lam, ridge=ridge)
-    assert np.linalg.eigvals(G).real.max() < 0
-    assert np.linalg.solve(G, -g)[k:-1] == pytest.approx(kkt, abs=1e-8)
-    assert lk.solve(task, X, lam=lam, ridge=ridge).weights == pytest.approx(kkt, abs=1e-8)
+    assert max_real_part(G) < 0
+    fixed_point = np.linalg.solve(G, -g)
+    assert fixed_point[n_features:-1] == pytest.approx(kkt_weights, abs=1e-8)
+    assert lk.solve(task, X, lam=lam, ridge=ridge).weights == pytest.approx(kkt_weights, abs=1e-8)
 
 
 def test_theorem_2_a_stable_mean_is_not_a_stable_run():
     task = lk.boyan_chain(0.9)
     G, _ = theory.expected_update(task)
+
+    def spectral_radius(lr):
+        return abs(linalg.eigvals(np.eye(len(G)) + lr * G)).max()
+
     rate = theory.largest_stable_rate(G)
-    below, above = (abs(linalg.eigvals(np.eye(53) + c * rate * G)).max() for c in (0.999, 1.001))
-    assert below < 1 < above
+    assert spectral_radius(0.999 * rate) < 1 < spectral_radius(1.001 * rate)
     assert rate == pytest.approx(2.08, abs=0.005)
     assert lk.learn(task, "gradientdice", lr=0.5).diverged.all()
 
 
-def test_theorem_2_what_breaks_with_each_assumption():
-    def slowest(task, features="tabular", **given):
-        return linalg.eigvals(theory.expected_update(task, features, **given)[0]).real.max()
+def test_theorem_2_at_gamma_one_stability_needs_the_penalty_but_no_ridge():
+    G, _ = theory.expected_update(CONTINUING)
+    assert max_real_part(G) == pytest.approx(-0.00289, abs=5e-6)
 
-    assert slowest(CONTINUING) == pytest.approx(-0.00289, abs=5e-6)
-    without_eta = theory.expected_update(CONTINUING, lam=0)[0][:-1, :-1]
-    assert linalg.eigvals(without_eta).real.max() == pytest.approx(0, abs=1e-12)
-    assert slowest(lk.boyan_chain(0.5), hats()[:, [*range(8), 7]]) == pytest.approx(0, abs=1e-12)
+    G, _ = theory.expected_update(CONTINUING, lam=0)
+    G_without_eta = G[:-1, :-1]
+    assert max_real_part(G_without_eta) == pytest.approx(0, abs=1e-12)
+
+
+def test_theorem_2_a_repeated_feature_gives_a_zero_eigenvalue():
+    X = np.column_stack([hats(), hats()[:, -1]])
+    G, _ = theory.expected_update(lk.boyan_chain(0.5), X)
+    assert max_real_part(G) == pytest.approx(0, abs=1e-12)
 
 
 def test_proposition_1_the_ridge_path():
     errors = [lk.solve(CONTINUING, ridge=10.0**-power).ratio_error for power in range(1, 6)]
     assert errors == pytest.approx([1.891, 0.665, 0.03793, 5.276e-4, 5.473e-6], rel=1e-3)
     assert lk.solve(CONTINUING, "linear", ridge=1e-9).ratio_error == pytest.approx(0.1786, abs=1e-4)
-    # A is singular with the hats too, as they span the constant; so the third condition holds.
-    for features, held in (("tabular", [True, True, True]), ("linear", [False, False, True])):
-        assert list(theory.proposition_1_assumptions(CONTINUING, features).values()) == held
+
+
+def test_proposition_1_which_conditions_hold():
+    tabular = theory.proposition_1_assumptions(CONTINUING, "tabular")
+    assert list(tabular.values()) == [True, True, True]
+    # The linear features can express a constant, so A is singular and the third condition holds.
+    linear = theory.proposition_1_assumptions(CONTINUING, "linear")
+    assert list(linear.values()) == [False, False, True]
 
 
 @pytest.mark.parametrize("ridge", [0, 0.1])
 def test_the_duality_gap_matches_a_general_optimiser(ridge):
     task = lk.boyan_chain(0.5)
-    A, C, v, first = reference.moments(task, hats())
-    theta = np.random.default_rng(0).normal(size=17) / 2
+    lam = 0.8
+    radius = 2
+    A, C, v, x0 = reference.moments(task, hats())
 
-    def L(w, y):
-        kappa, eta = y[:-1], y[-1]
-        critic = kappa @ (0.5 * first - A @ w - C @ kappa / 2)
-        return critic + 0.8 * (eta * (v @ w - 1) - eta**2 / 2) + ridge * w @ w / 2
+    def objective(w, y):
+        kappa = y[:-1]
+        eta = y[-1]
+        flow_part = kappa @ ((1 - task.gamma) * x0 - A @ w - C @ kappa / 2)
+        penalty_part = lam * (eta * (v @ w - 1) - eta**2 / 2)
+        return flow_part + penalty_part + ridge * w @ w / 2
 
-    def least(function, size):
-        ball = {"type": "ineq", "fun": lambda x: 4 - x @ x}
+    def minimum_in_ball(function, size):
+        ball = {"type": "ineq", "fun": lambda x: radius**2 - x @ x}
         return optimize.minimize(function, np.zeros(size), constraints=ball, tol=1e-13).fun
 
-    w, y = theta[8:16], np.r_[theta[:8], theta[-1]]
-    wanted = -least(lambda y: -L(w, y), 9) - least(lambda w: L(w, y), 8)
-    G, g = theory.expected_update(task, "linear", lam=0.8, ridge=ridge)
-    assert theory.duality_gap(G, g, theta, 2) == pytest.approx(wanted, abs=1e-5)
-    assert theory.duality_gap(G, g, np.linalg.solve(G, -g), 100) == pytest.approx(0, abs=1e-8)
+    n_features = len(v)
+    theta = np.random.default_rng(0).normal(size=2 * n_features + 1) / 2
+    kappa, w, eta = np.split(theta, [n_features, 2 * n_features])
+    y = np.append(kappa, eta)
+    max_over_y = -minimum_in_ball(lambda other_y: -objective(w, other_y), len(y))
+    min_over_w = minimum_in_ball(lambda other_w: objective(other_w, y), len(w))
+
+    G, g = theory.expected_update(task, "linear", lam=lam, ridge=ridge)
+    gap = theory.duality_gap(G, g, theta, radius)
+    assert gap == pytest.approx(max_over_y - min_over_w, abs=1e-5)
+    saddle_point = np.linalg.solve(G, -g)
+    assert theory.duality_gap(G, g, saddle_point, radius=100) == pytest.approx(0, abs=1e-8)
 
 
 def test_proposition_2_the_gap_falls_about_as_one_over_root_n():
-    task, n = lk.boyan_chain(0.5), np.array([10_000, 30_000, 100_000, 300_000])
+    task = lk.boyan_chain(0.5)
+    steps = np.array([10_000, 30_000, 100_000, 300_000])
     radius = 2 * np.linalg.norm(task.true_ratio)
-    settings = make_settings(task, "projected", {"radius": radius, "steps": n[-1], "seeds": 8})
-    thetas = theory.sampled_paths(task, settings, np.r_[0, n])[:, 1:]
-    gaps = theory.duality_gap(*theory.expected_update(task), thetas, radius).mean(axis=0)
-    assert -0.7 < np.polyfit(np.log(n), np.log(gaps), 1)[0] < -0.45
+    settings = make_settings(task, "projected", {"radius": radius, "steps": steps[-1], "seeds": 8})
+    thetas = theory.sampled_paths(task, settings, np.append(0, steps))[:, 1:]
+
+    G, g = theory.expected_update(task)
+    mean_gaps = theory.duality_gap(G, g, thetas, radius).mean(axis=0)
+    slope, _ = np.polyfit(np.log(steps), np.log(mean_gaps), 1)
+    assert -0.7 < slope < -0.45
