@@ -34,7 +34,7 @@ DPI = 120  # a little more than is shown, to keep the text sharp
 TEXT_COLOUR = "black"
 BACKGROUND_COLOUR = "white"
 
-LEGEND_WIDTH = 122  # about this many characters fit across a figure
+LEGEND_WIDTH = 116  # about this many characters fit across a figure
 LEGEND_KEY_WIDTH = 7  # the line and the spaces around a label are as wide as this many characters
 PLAIN_POWERS = range(-2, 5)  # ticks from 0.01 to 10,000 are short enough to write in full
 
