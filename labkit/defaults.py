@@ -82,12 +82,22 @@ PROJECTED_DECAY = 0.5
 PROJECTED_RADIUS = 100.0
 
 
+class Adam(NamedTuple):
+    """The settings of the Adam optimiser, other than its rate."""
+
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    # Adam has two usual forms: ε is added after the second moment's bias correction, or before it.
+    epsilon_after_correction: bool = True
+
+
 class Recipe(NamedTuple):
     """A way of training the ratio's and the critic's networks."""
 
     raw_inputs: bool  # the plain (s, a), and not the task's prepared inputs
     naive_start: bool  # start at τ ≡ 1 and f ≡ 0, and not at τ ≈ 0 and f ≈ 0
-    adam_betas: tuple[float, float] | None  # None for plain SGD
+    adam: Adam | None  # None for plain SGD
     annealed: bool  # the rates fall linearly to zero over the run
     averaged: bool  # τ is read from a running average of the weights
     eta_multiplier: float  # η's rate ÷ critic_lr: one number moves far less per step than a network
@@ -99,7 +109,7 @@ RECIPES = {
     "default": Recipe(
         raw_inputs=False,
         naive_start=True,
-        adam_betas=(0.0, 0.999),
+        adam=Adam(beta_1=0.0, epsilon_after_correction=False),
         annealed=True,
         averaged=True,
         eta_multiplier=10,
@@ -108,7 +118,7 @@ RECIPES = {
     "paper": Recipe(
         raw_inputs=True,
         naive_start=False,
-        adam_betas=None,
+        adam=None,
         annealed=False,
         averaged=False,
         eta_multiplier=1,
@@ -122,7 +132,7 @@ class QNetworkDefaults(NamedTuple):
     """How `evaluate` fits action values on a continuous log. docs/estimates.md describes it."""
 
     lr: float = 5e-3
-    adam_betas: tuple[float, float] = (0.9, 0.999)
+    adam: Adam = Adam()
     steps: int = 3500  # on a log of up to `usual_log_size` steps
     usual_log_size: int = 40_000  # past this, training grows as the square root of the log's size
     max_steps_multiplier: float = 3

@@ -78,7 +78,7 @@ class QEnsemble(Ensemble):
         self._rng_state = sampling.state_of(sampling.make_rng(int(rng.integers(2**63))))
         initial = _initial_parameters(problem.inputs.shape[1], rng)
         with serial_torch():
-            self._networks = Networks(initial, SILU, defaults.Q_NETWORKS.adam_betas)
+            self._networks = Networks(initial, SILU, defaults.Q_NETWORKS.adam)
 
     def _inputs_of(self, rows: np.ndarray) -> torch.Tensor:
         # After a termination the row is one past the last. Any row will do there.

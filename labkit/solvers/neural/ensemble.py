@@ -15,9 +15,7 @@ from torch import Tensor
 
 from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal
-from labkit.defaults import NETWORK_WIDTH
-
-ADAM_EPSILON = 1e-8
+from labkit.defaults import NETWORK_WIDTH, Adam
 
 
 class Activation(NamedTuple):
@@ -73,11 +71,11 @@ class Networks:
         self,
         initial: Sequence[InitialParameters],
         activation: Activation,
-        adam_betas: tuple[float, float] | None,  # None for plain SGD
+        adam: Adam | None,  # None for plain SGD
         device: str = "cpu",
     ) -> None:
         self._activation = activation
-        self._adam_betas = adam_betas
+        self._adam = adam
         by_network = [network.arrays() for network in initial]
         stacked = [np.stack(arrays) for arrays in zip(*by_network, strict=True)]
         self._shapes = [array.shape for array in stacked]
@@ -136,13 +134,19 @@ class Networks:
         """Move along the stored gradient, and clear it. A negative rate descends."""
         self._n_updates += 1
         direction = self._gradient
-        if self._adam_betas is not None:
-            beta_1, beta_2 = self._adam_betas
-            self._second_moment.lerp_(direction.square(), 1 - beta_2)
-            if beta_1:
-                direction.copy_(self._first_moment.lerp_(direction, 1 - beta_1))
-            direction /= self._second_moment.sqrt().add_(ADAM_EPSILON)
-            rate *= math.sqrt(1 - beta_2**self._n_updates) / (1 - beta_1**self._n_updates)
+        adam = self._adam
+        if adam is not None:
+            self._second_moment.lerp_(direction.square(), 1 - adam.beta_2)
+            if adam.beta_1:
+                direction.copy_(self._first_moment.lerp_(direction, 1 - adam.beta_1))
+            # The bias corrections go into the rate and ε, which saves passes over the vectors.
+            first_correction = 1 - adam.beta_1**self._n_updates
+            second_correction = math.sqrt(1 - adam.beta_2**self._n_updates)
+            epsilon = adam.epsilon
+            if adam.epsilon_after_correction:
+                epsilon *= second_correction
+            direction /= self._second_moment.sqrt().add_(epsilon)
+            rate *= second_correction / first_correction
         self.flat += direction.mul_(rate)
         self._gradient.zero_()
 

@@ -150,7 +150,7 @@ class RatioEnsemble(Ensemble):
 
         def networks(output: float) -> Networks:
             initial = [initial_parameters(recipe, n_inputs, output, rng) for rng in weight_rngs]
-            return Networks(initial, RELU, recipe.adam_betas, settings.device)
+            return Networks(initial, RELU, recipe.adam, settings.device)
 
         self.eta = np.zeros((len(seeds), 1))
         with serial_torch():
