@@ -58,9 +58,8 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 def size_limit(size: int, limit: int, unit: str, remedy: str = "") -> None:
     """Refuse more than `limit` of something. `unit` is its plural name, such as "states"."""
     if size > limit:
-        raise ValueError(
-            f"too large: {size:,} {unit}, and the limit is {limit:,}. {remedy}".strip()
-        )
+        message = f"too large: {size:,} {unit}, and the limit is {limit:,} {unit}. {remedy}"
+        raise ValueError(message.strip())
 
 
 def memory(what: str, n_bytes: float, remedy: str) -> None:

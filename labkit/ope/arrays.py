@@ -18,18 +18,11 @@ MAX_NUMBERS_PER_STEP = 4000  # more is usually an image, which the features are 
 
 def check_log_size(n_steps: int, n_numbers: int) -> None:
     """Refuse a log with too many steps, or with too many numbers in one array."""
-    if n_steps > MAX_STEPS or n_numbers > MAX_NUMBERS:
-        raise ValueError(
-            f"too large: the data has at least {n_steps:,} steps and {n_numbers:,} numbers in one "
-            f"array, and the limit is {MAX_STEPS:,} steps and {MAX_NUMBERS:,} numbers. Pass fewer "
-            "episodes."
-        )
-    if n_steps > 0 and n_numbers > MAX_NUMBERS_PER_STEP * n_steps:
-        raise ValueError(
-            f"too large: each step has {n_numbers / n_steps:,.0f} numbers, and the limit is "
-            f"{MAX_NUMBERS_PER_STEP:,}. Replace images by a few features, or by an encoder's "
-            "output."
-        )
+    checks.size_limit(n_steps, MAX_STEPS, "steps", "Pass fewer episodes.")
+    checks.size_limit(n_numbers, MAX_NUMBERS, "numbers in one array", "Pass fewer episodes.")
+    if n_steps > 0:
+        remedy = "That is for each step: replace images by a few features, or an encoder's output."
+        checks.size_limit(math.ceil(n_numbers / n_steps), MAX_NUMBERS_PER_STEP, "numbers", remedy)
 
 
 def is_whole(array: np.ndarray) -> bool:

@@ -226,7 +226,8 @@ def from_episodes(episodes: Iterable[Any], horizon: int | None) -> RawLog:
     if not converted:
         raise ValueError("episodes is empty: there are no episodes to evaluate from")
 
-    user_names = {role: keys[role] for role in ("observations", *FLAG_ROLES) if role in keys}
+    named_roles = ("observations", "next_observations", *FLAG_ROLES)
+    user_names = {role: keys[role] for role in named_roles if role in keys}
     user_names["episode_id"] = "the list of episodes"
     return _make_log(_concatenate_episodes(converted), user_names, layout)
 

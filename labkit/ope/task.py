@@ -95,7 +95,7 @@ def _check_table_size(transitions: Transitions, states: _DiscreteStates) -> None
     action_ids, actions = np.unique(transitions.actions[:, 0], return_inverse=True)
     pairs = states.numbers[transitions.observation_index] * len(action_ids) + actions
     remedy = "Describe the states by real-valued features."
-    checks.size_limit(len(np.unique(pairs)), MAX_TABLE_SIZE, "different state-action pairs", remedy)
+    checks.size_limit(len(np.unique(pairs)), MAX_TABLE_SIZE, "state-action pairs", remedy)
 
 
 def _tabulate(
