@@ -422,3 +422,16 @@ def test_impossible_episode_lengths_are_named():
         lk.logged_task(log | {"episode_lengths": [len(log["rewards"]) + 10, -10]}, TARGET, GAMMA)
     with pytest.raises(ValueError, match="lengths sum to 0"):
         lk.logged_task(log | {"episode_ends": np.zeros(0, int)}, TARGET, GAMMA)
+
+
+def test_an_episodes_next_observations_of_another_width_are_named():
+    episode = {
+        "observations": np.zeros((3, 2)),
+        "next_observations": np.zeros((3, 4)),
+        "actions": np.zeros(3),
+        "rewards": np.zeros(3),
+        "terminations": [False, False, True],
+        "truncations": [False, False, False],
+    }
+    with pytest.raises(ValueError, match="next_observations has shape"):
+        lk.logged_task([episode], lambda observations: observations[:, 0], GAMMA)

@@ -1,1 +1,1 @@
-"""What serves one notebook: the pitfalls, the paper's two grids and the scoreboard."""
+"""Computations that serve one notebook: 03 (pitfalls), 05 (claims), 06 and 07 (baselines)."""
