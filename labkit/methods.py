@@ -1,14 +1,28 @@
-"""The objectives and their derivatives, each stated once.
+"""The methods' objectives and their derivatives, each stated once.
 
-The density ratio τ(s, a) is how often the target policy visits a state-action pair, divided by how
-often the data does. Every method finds it as a saddle point: min over τ, max over f and η, of E[J].
+We want a target policy's mean reward, but the data came from other policies. The density ratio
+τ(s, a) corrects for that. It is the pair's discounted visitation probability under the target
+policy, divided by its probability in the data. The policy's value is then E[τ r] over the data.
+DICE, in the methods' names, stands for distribution correction estimation.
 
-- The critic f(s, a) is a second model. It grows where τ breaks the Bellman flow equation.
-- The scalar η is the dual variable of a penalty, of weight λ, on the mean of τ differing from 1.
+With d the data's distribution, μ₀ that of first pairs and P the transitions, the true τ satisfies:
 
-Each method is a function for J on one sample, and a function for J's partial derivatives. They use
-only arithmetic, so the same lines run on arrays, on tensors, and on floats in compiled code, which
-is all that `register_jitable` allows. docs/methods.md has the mathematics, under "The objectives".
+- the Bellman flow equation, dτ = (1 − γ) μ₀ + γ Pᵀ dτ;
+- normalisation, E[τ] = 1.
+
+A squared error in either cannot be estimated from one sample. So, as Gradient-TD does, the methods
+use u²/2 = max over y of (u y − y²/2), and learn the y too:
+
+- The critic f(s, a) is the y of the flow equation. It is not a value function.
+- The scalar η, a "dual variable", is the y of normalisation. λ is that penalty's weight, and has
+  nothing to do with eligibility traces.
+
+Each method is thus a saddle-point problem: min over τ, max over f and η, of E[J], where J is the
+objective on one sample. Each has a function for J, and one for its partial derivatives, the
+"slopes". These use only arithmetic, so the same lines run on arrays, on tensors and in compiled
+code. `register_jitable` lets numba compile them.
+
+"The paper" is Zhang, Liu and Whiteson (2020), GradientDICE. docs/methods.md has the mathematics.
 """
 
 import math
@@ -37,8 +51,8 @@ class Sample(NamedTuple):
     eta: Any  # η
     gamma: Any  # the discount γ
     lam: Any  # λ, the weight of the normalisation penalty
-    # 1, unless the episode terminates here. Then the sample also stands for the discounted time in
-    # the absorbing state, which counts in the mean of τ.
+    # This sample's weight in the constraint E[τ] = 1. It is 1, unless the episode terminates here.
+    # Then it also counts the time in the absorbing state: 1 + γ + γ² + … = 1/(1 − γ).
     mass: Any = 1.0
     reward: Any = 0.0  # r
 
@@ -57,12 +71,12 @@ class Slopes(NamedTuple):
 
 
 def flow_residual(s: Sample) -> Any:
-    """Return B. Its mean is the error in the Bellman flow equation, weighted by the critic."""
+    """Return the term whose mean is the flow equation's error, weighted by the critic."""
     return (1 - s.gamma) * s.f_first + s.gamma * s.ratio * s.f_next - s.ratio * s.f
 
 
 def normalisation(s: Sample) -> Any:
-    """Return N. At the best η, its mean is the penalty (λ/2)(E[τ] − 1)²."""
+    """Return the term whose mean, at the best η, is the penalty (λ/2)(E[τ] − 1)²."""
     return s.lam * (s.eta * s.mass * s.ratio - s.eta - s.eta**2 / 2)
 
 
@@ -72,7 +86,7 @@ def gradientdice_objective(s: Sample) -> Any:
 
 
 @register_jitable
-def gradientdice(s: Sample) -> Slopes:
+def gradientdice_slopes(s: Sample) -> Slopes:
     return Slopes(
         ratio=s.gamma * s.f_next - s.f + s.lam * s.mass * s.eta,
         f=-s.ratio - s.f,
@@ -88,7 +102,7 @@ def gendice_objective(s: Sample) -> Any:
 
 
 @register_jitable
-def gendice(s: Sample) -> Slopes:
+def gendice_slopes(s: Sample) -> Slopes:
     return Slopes(
         ratio=s.gamma * s.f_next - s.f - s.f * s.f / 4 + s.lam * s.mass * s.eta,
         f=-s.ratio * (1 + s.f / 2),
@@ -99,12 +113,16 @@ def gendice(s: Sample) -> Slopes:
 
 
 def dualdice_objective(s: Sample) -> Any:
-    """Return J of DualDICE, which has no normalisation penalty."""
+    """Return J of DualDICE, which has no normalisation penalty.
+
+    It holds the flow equation as a constraint, and adds a convex function of τ. Its authors chose
+    the cube.
+    """
     return flow_residual(s) + abs(s.ratio) ** 3 / 3
 
 
 @register_jitable
-def dualdice(s: Sample) -> Slopes:
+def dualdice_slopes(s: Sample) -> Slopes:
     return Slopes(
         ratio=s.gamma * s.f_next - s.f + s.ratio * abs(s.ratio),
         f=-s.ratio,
@@ -124,7 +142,7 @@ def bestdice_objective(s: Sample) -> Any:
 
 
 @register_jitable
-def bestdice(s: Sample) -> Slopes:
+def bestdice_slopes(s: Sample) -> Slopes:
     return Slopes(
         ratio=s.gamma * s.f_next - s.f - s.reward + s.ratio + s.lam * s.mass * s.eta,
         f=-s.ratio,
@@ -178,7 +196,7 @@ NONLINEARITIES = {
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """An update rule, as the solvers take it. `lk.method` makes one from a user's function."""
+    """An update rule, as the solvers take it. `labkit.method` makes one from a user's function."""
 
     name: str  # as it is passed to `learn`
     label: str  # as it is shown in legends
@@ -193,14 +211,14 @@ class Method:
 METHODS = {
     method.name: method
     for method in (
-        Method("gradientdice", "GradientDICE", gradientdice, gradientdice_objective),
-        Method("gendice", "GenDICE", gendice, gendice_objective, nonlinearity="square"),
-        Method("dualdice", "DualDICE", dualdice, dualdice_objective),
-        Method("bestdice", "BestDICE", bestdice, bestdice_objective, nonlinearity="square"),
+        Method("gradientdice", "GradientDICE", gradientdice_slopes, gradientdice_objective),
+        Method("gendice", "GenDICE", gendice_slopes, gendice_objective, nonlinearity="square"),
+        Method("dualdice", "DualDICE", dualdice_slopes, dualdice_objective),
+        Method("bestdice", "BestDICE", bestdice_slopes, bestdice_objective, nonlinearity="square"),
         Method(
             "projected",
             "Projected GradientDICE",
-            gradientdice,
+            gradientdice_slopes,
             gradientdice_objective,
             projected=True,
         ),

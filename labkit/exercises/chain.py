@@ -20,7 +20,7 @@ from labkit.exercises.kinds import (
     wrong,
 )
 from labkit.lessons import pitfalls
-from labkit.methods import Sample, gendice, gradientdice
+from labkit.methods import Sample, gendice_slopes, gradientdice_slopes
 from labkit.solvers.learning import learn
 from labkit.tasks.boyan import boyan_chain
 
@@ -224,7 +224,7 @@ def _expected_changes(pairs: tuple[int, ...], tau: np.ndarray = TAU) -> np.ndarr
         gamma=GAMMA,
         lam=LAM,
     )
-    slopes = gradientdice(sample)
+    slopes = gradientdice_slopes(sample)
     tau_changes = np.zeros(len(TAU))
     tau_changes[i] -= LR * slopes.ratio
     critic_changes = np.zeros(len(CRITIC))
@@ -368,7 +368,7 @@ def _slope_in_z(
     z: float, f: float, f_next: float, eta: float, gamma: float, lam: float, mistake: str = ""
 ) -> float:
     sample = Sample(ratio=z * z, f=f, f_next=f_next, f_first=0.0, eta=eta, gamma=gamma, lam=lam)
-    dJ_dtau = gendice(sample).ratio
+    dJ_dtau = gendice_slopes(sample).ratio
     dtau_dz = 2 * z
     match mistake:
         case "no chain rule":

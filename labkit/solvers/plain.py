@@ -22,7 +22,7 @@ from labkit.solvers.sampling import make_rng, state_of
 from labkit.solvers.settings import Settings, make_settings, rate_decay
 from labkit.tasks.base import Task, check_task
 
-NUMBERS_PER_DRAW = 2**14  # features are looked up for many samples at once, but not for too many
+FEATURE_VALUES_PER_CHUNK = 2**14  # features are looked up for a chunk of samples at a time
 
 
 class SampleFeatures(NamedTuple):
@@ -45,7 +45,7 @@ def iterates(
     kappa, w, eta = split_theta(theta)
     eta = np.float64(eta)
     average = theta
-    total_decay = 0.0
+    total_scale = 0.0
     yield theta
 
     for t in range(settings.steps):
@@ -76,11 +76,11 @@ def iterates(
         grad_kappa /= settings.batch_size
         grad_eta /= settings.batch_size
 
-        # The ratio descends. The critic and η ascend.
-        decay = rate_decay(t, settings.decay)
-        w = w - decay * settings.lr * (grad_w + settings.ridge * w)
-        kappa = kappa + decay * settings.critic_lr * grad_kappa
-        eta = eta + decay * settings.critic_lr * grad_eta
+        # The ratio descends, with `ridge` as an L2 penalty on w. The critic and η ascend.
+        rate_scale = rate_decay(t, settings.decay)
+        w = w - rate_scale * settings.lr * (grad_w + settings.ridge * w)
+        kappa = kappa + rate_scale * settings.critic_lr * grad_kappa
+        eta = eta + rate_scale * settings.critic_lr * grad_eta
 
         if not settings.method.projected:
             yield np.concatenate([kappa, w, [eta]])
@@ -92,20 +92,24 @@ def iterates(
         critic = project(np.append(kappa, eta), settings.radius)
         kappa = critic[:-1]
         eta = critic[-1]
-        total_decay += decay
-        average = average + decay / total_decay * (np.concatenate([kappa, w, [eta]]) - average)
+        total_scale += rate_scale
+        average = average + rate_scale / total_scale * (np.concatenate([kappa, w, [eta]]) - average)
         yield average
 
 
 class PlainSolver(LinearSolver):
-    """Runs `iterates` for each seed and each setting."""
+    """Runs `iterates` for each seed, and for each of a group of settings."""
 
     def _data(self, rng: np.random.Generator, stop: StopSignal) -> Iterator[SampleFeatures]:
-        """Yield the features of one random sample after another, for ever."""
-        mrp = self.task.mrp
+        """Yield the features of one random sample after another, for ever.
+
+        The sampler draws rows of the feature matrix X, and each row is a state-action pair. After a
+        termination, the successor is a number past the last row.
+        """
+        mrp = self.task.mrp  # the Markov reward process: the MDP under the target policy
         mass = mrp.mass(self.task.gamma)
         rng_state = state_of(rng)
-        count = max(1, NUMBERS_PER_DRAW // self.matrix.n_features)
+        count = max(1, FEATURE_VALUES_PER_CHUNK // self.matrix.n_features)
         while True:
             stop.check()
             rows, next_rows, first_rows = self.sampler.draw(rng_state, count).T
@@ -119,28 +123,28 @@ class PlainSolver(LinearSolver):
     def _features(self, rows: np.ndarray) -> np.ndarray:
         return dense(self.matrix.X[rows]).astype(float)
 
-    def _path(self, settings: Settings, seed: int, stop: StopSignal) -> np.ndarray:
-        """Return θ at each checkpoint of one run."""
+    def _theta_history(self, settings: Settings, seed: int, stop: StopSignal) -> np.ndarray:
+        """Return θ at each checkpoint, which is a step at which the run is measured."""
         rng = make_rng(seed)
         initial_theta = self.initial_thetas([settings], rng)[0]
         data = self._data(rng, stop)
         position_of = {t: i for i, t in enumerate(settings.checkpoints())}
-        path = np.full((settings.points, len(initial_theta)), np.nan)
+        history = np.full((settings.points, len(initial_theta)), np.nan)
         with np.errstate(all="ignore"), contextlib.suppress(OverflowError):  # a run may diverge
             for t, theta in enumerate(iterates(initial_theta, data, self.task.gamma, settings)):
                 if t in position_of:
-                    path[position_of[t]] = theta
-        return path
+                    history[position_of[t]] = theta
+        return history
 
     def paths(
         self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> np.ndarray:
         return np.array(
-            [[self._path(settings, seed, stop) for settings in group] for seed in seeds]
+            [[self._theta_history(settings, seed, stop) for settings in group] for seed in seeds]
         )
 
 
-class Samples(NamedTuple):
+class RunRandomness(NamedTuple):
     """Everything in a run that is random. η starts at 0."""
 
     kappa: np.ndarray  # the critic's initial weights
@@ -151,7 +155,7 @@ class Samples(NamedTuple):
         return f"<{len(self.triples):,} samples, and the first weights of {len(self.w)} features>"
 
 
-def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> Samples:
+def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> RunRandomness:
     """Return the initial weights and the first `count` samples that `learn` uses for this seed.
 
     The samples are row numbers of `task.feature_rows(features)`. After a termination nothing
@@ -165,4 +169,4 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> Samp
     rng = make_rng(settings.seeds[0])
     kappa, w, _ = split_theta(solver.initial_thetas([settings], rng)[0])
     triples = solver.sampler.draw(state_of(rng), count)
-    return Samples(kappa, w, triples.astype(np.int64))
+    return RunRandomness(kappa, w, triples.astype(np.int64))

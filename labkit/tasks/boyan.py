@@ -21,15 +21,17 @@ LONG = 1
 def boyan_chain(gamma: float = 0.9, p_short: float = 0.1) -> FiniteTask:
     """Return the task of evaluating a policy that takes the short step with probability `p_short`.
 
-    The data is uniform over the 26 state-action pairs. If γ < 1 the task is episodic, and state 0
-    is absorbing. If γ = 1 it is continuing, and state 0 leads to a state drawn uniformly.
+    The solvers sample the 26 state-action pairs uniformly. There is no behaviour policy.
+
+    If γ < 1, the task is the discounted return, and state 0 is absorbing. γ = 1 means the average
+    reward of a continuing task, so there state 0 leads to a state drawn uniformly.
     """
     gamma = checks.discount(gamma)
     p_short = checks.number("p_short", p_short, 0, 1)
     return _build_chain(p_short, continuing=gamma == 1).with_discount(gamma)
 
 
-@lru_cache(maxsize=8)  # a panel asks for the same chain at each position of the γ slider
+@lru_cache(maxsize=8)  # moving a notebook's γ slider asks for the same MDP again and again
 def _build_chain(p_short: float, continuing: bool) -> FiniteTask:
     uniform = np.full(N_STATES, 1 / N_STATES)
 
@@ -51,11 +53,13 @@ def _build_chain(p_short: float, continuing: bool) -> FiniteTask:
     # Any γ will do here, because `boyan_chain` then sets its own.
     task = finite_task(transitions, rewards, policy, start=uniform, gamma=0)
     kind = "continuing" if continuing else "episodic"
+    # Each linear feature is a triangle: 1 at its peak state, and 0 at four states from there.
     linear_features = hat_functions(N_STATES, N_ACTIONS, peaks=(12, 8, 4, 0), half_width=4)
     return dataclasses.replace(
         task,
         name=f"Boyan's Chain ({kind}, p_short = {p_short:g})",
         named_features={"linear": linear_features},
         action_names=("short step", "long step"),
-        rebuild=partial(boyan_chain, p_short=p_short),  # `task.at(gamma)` calls this
+        # The MDP differs at γ = 1, so a change of γ must build the task again.
+        rebuild=partial(boyan_chain, p_short=p_short),
     )

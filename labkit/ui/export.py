@@ -63,7 +63,7 @@ def _rows(computed: ComputedFrame, control_names: Collection[str]) -> Iterator[d
     settings = {name: plain_value(computed.values[name]) for name in control_names}
     for chart in computed.frame.charts:
         for label, columns in chart.tables():
-            series_settings = settings | dict(computed.frame.overrides.get(label, {}))
+            series_settings = settings | dict(computed.frame.settings_by_series.get(label, {}))
             arrays = np.broadcast_arrays(*columns.values())
             lists = [array.ravel().tolist() for array in arrays]
             for point in zip(*lists, strict=True):

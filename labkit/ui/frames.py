@@ -27,7 +27,7 @@ class Frame:
     progress: float = 1.0  # below 1 if another frame will follow
     stopped: str = "Stopped before the end."  # the headline if the user stops the panel here
     # For the CSV: the settings of any series that did not use the controls' values, by its label.
-    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    settings_by_series: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def final_headline(self) -> str:

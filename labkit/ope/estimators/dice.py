@@ -6,7 +6,7 @@ episodes moves it by the sum of their influences. That costs one more pass, and 
 
 import numpy as np
 
-from labkit.methods import Sample, gradientdice
+from labkit.methods import Sample, gradientdice_slopes
 from labkit.ope.estimators.base import LAMBDA, Estimate, EstimatorInputs
 from labkit.solvers.exact import limit_weights
 from labkit.solvers.tabular import solve_table
@@ -52,7 +52,7 @@ def _linear_estimate(inputs: EstimatorInputs) -> Estimate:
     def at_successor(per_row: np.ndarray) -> np.ndarray:
         return mrp.successors @ per_row + restart * (mrp.start @ per_row)
 
-    slopes = gradientdice(Sample(ratio, f, at_successor(f), 0.0, eta, gamma, LAMBDA, mass))
+    slopes = gradientdice_slopes(Sample(ratio, f, at_successor(f), 0.0, eta, gamma, LAMBDA, mass))
     step_terms = ratio * (mrp.rewards - inputs.offset) - adjoint_ratio * slopes.ratio
     step_terms += (
         adjoint[-1] * slopes.eta + adjoint_f * slopes.f + at_successor(adjoint_f) * slopes.f_next

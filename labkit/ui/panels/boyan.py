@@ -1,6 +1,7 @@
 """The panel that compares the methods on Boyan's Chain. It is a good model for a new panel.
 
-A panel is a function from settings to a `Frame`, which holds charts and text. `@panel_of` gives
+A panel is a picture with controls, in a notebook. We write it as a function from settings to a
+`Frame`: one picture's charts, its headline (a one-line summary) and its notes. `@panel_of` gives
 each argument a control, and calls the function again whenever a control moves.
 """
 
@@ -57,10 +58,11 @@ def boyan_panel(
     """Left: each method's ratio error against steps on Boyan's Chain, as the mean of 30 seeds.
     Right: the learned ratio of each state-action pair, beside the true ratio.
 
+    The ratio error is the mean squared difference between the learned ratio and the true one.
     The critic's learning rate is `critic_speed` × `lr`. With `best_rates`, each method's learning
     rate is tuned, and `lr` is ignored. `methods` may include your own, made with `lk.method`.
     """
-    # 1. Compute: find GradientDICE's limit in closed form, and train each method.
+    # 1. Compute: solve for GradientDICE's fixed point, its "limit", and train each method.
     task = boyan_chain(gamma)
     limit, notes = comparison.limit_and_notes(task, features=features, lam=lam, ridge=ridge)
     settings = {"features": features, "lam": lam, "ridge": ridge, "decay": decay, "steps": STEPS}
@@ -80,7 +82,7 @@ def boyan_panel(
     if gamma == 1:
         notes.append("At γ = 1 the chain is a continuing task: it restarts after state 0.")
     if "dualdice" in methods:
-        notes.append(comparison.NO_LAMBDA)
+        notes.append(comparison.DUALDICE_LAMBDA_NOTE)
     if runs:
         notes.append("Each shaded band covers the middle 80% of the 30 seeds.")
     else:
@@ -92,7 +94,7 @@ def boyan_panel(
         headline=comparison.final_errors(task, runs),
         notes=notes,
         code=comparison.learn_calls(task_code, methods, runs),  # for the "Show code" button
-        overrides=rates_by_series(runs),  # for the "Save CSV" button
+        settings_by_series=rates_by_series(runs),  # for the "Save CSV" button
     )
 
 

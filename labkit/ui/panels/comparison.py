@@ -22,8 +22,8 @@ POINTS = 22  # checkpoints on a curve: step 0, and 7 more for each stage
 MIN_NAIVE_ERROR = 1e-12  # a smaller naive error is 0 but for rounding, so nothing is divided by it
 FRACTIONS_BELOW = 0.2  # a smaller rate is written as 1/n, which is then within 10% of it
 
-NO_LAMBDA = "DualDICE has no λ, so it ignores that slider."
-NO_LIMIT = "GradientDICE has no unique limit here. Increase the penalty λ or the ridge ξ."
+DUALDICE_LAMBDA_NOTE = "DualDICE has no λ, so it ignores that slider."
+NO_LIMIT_NOTE = "GradientDICE has no unique limit here. Increase the penalty λ or the ridge ξ."
 
 # The arguments of `lk.learn` that "Show code" writes out. The panels leave the rest as defaults.
 SETTINGS_IN_CODE = (
@@ -45,7 +45,7 @@ def limit_and_notes(task: Task, **settings: Any) -> tuple[Limit | None, list[str
     try:
         return solve(task, **settings), []
     except NoUniqueLimit:
-        return None, [NO_LIMIT]
+        return None, [NO_LIMIT_NOTE]
 
 
 def final_errors(task: Task, runs: Sequence[Run], relative: bool = False) -> str:
@@ -135,21 +135,21 @@ def training_frames(
     """
     total_steps = requests[0].steps
     discount = f"γ = {task.gamma:g}."
-    overrides = {}
+    settings_by_series = {}
     for settings in requests:
         used = {"lr": settings.lr, "critic_lr": settings.critic_lr, "lam": settings.lam}
-        overrides[settings.method.label] = used
+        settings_by_series[settings.method.label] = used
 
     def frame_of(runs: Sequence[Run], step: int) -> Frame:
         is_finished = step == total_steps
         return Frame(
             charts=_with_rates_in_legend(draw(runs), requests),
             headline=headline(runs) if is_finished else f"{discount} Learning…",
-            notes=[*notes, NO_LAMBDA],
+            notes=[*notes, DUALDICE_LAMBDA_NOTE],
             code=learn_calls(task_code, PAPER_METHODS, runs) if is_finished else (),
             progress=step / total_steps,
             stopped=f"{discount} Stopped at step {step:,} of {total_steps:,}.",
-            overrides=overrides,
+            settings_by_series=settings_by_series,
         )
 
     yield frame_of([], step=0)

@@ -308,7 +308,7 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
         f"Estimated value: {run.format_mean(values)}. True value: {truth.value:.3f}.",
     ]
     if method == "dualdice":
-        notes.append(comparison.NO_LAMBDA)
+        notes.append(comparison.DUALDICE_LAMBDA_NOTE)
 
     step = run.steps[-1]
     setting = f"{run.label}, {recipe} recipe, γ = {truth.gamma:g}"
