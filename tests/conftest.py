@@ -1,5 +1,6 @@
 import pytest
 
+from labkit import defaults
 from labkit.ui.panels.protocol import cached_protocol
 from tests.statements import seeded
 
@@ -7,7 +8,7 @@ from tests.statements import seeded
 @pytest.fixture
 def brief_fitting(monkeypatch):
     """A sixth of the usual steps, which is enough for the tests' small systems."""
-    monkeypatch.setattr("labkit.estimators.q_networks.STEPS", 600)
+    monkeypatch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=600))
 
 
 @pytest.fixture(params=[0, 10_000, 20_000])

@@ -105,6 +105,6 @@ def test_a_harmed_data_file_says_how_to_restore_it(harm, tmp_path, monkeypatch):
         flipped = whole[:99_999] + bytes([whole[99_999] ^ 255]) + whole[100_000:]
         path.write_bytes({"empty": b"", "cut": whole[:-1000], "flipped": flipped}[harm])
     monkeypatch.setattr(files, "bundled", lambda _: tmp_path)
-    monkeypatch.setattr(reacher, "stored", reacher.stored.__wrapped__)
+    monkeypatch.setattr(reacher, "load_dataset", reacher.load_dataset.__wrapped__)
     with pytest.raises((ValueError, FileNotFoundError), match="git checkout -- data"):
         lk.reacher()

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from labkit.estimators.closed_form import closed_form
-from labkit.estimators.interval import interval
-from labkit.estimators.study import Study
 
 import labkit as lk
 from benchmarks import worlds
-from labkit.solvers.exact import fitted_weights
+from labkit.ope.estimators.base import EstimatorInputs
+from labkit.ope.estimators.dice import closed_form
+from labkit.ope.interval import bootstrap_interval
+from labkit.solvers.exact import limit_weights
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")
 LAKE = worlds.frozen_lake()
@@ -95,7 +95,11 @@ def test_continuous_control_is_far_nearer_than_the_naive_estimate():
 
 def closed(episodes, policy, horizon=None, features=None):
     task = lk.logged_task(episodes, policy, 0.9, horizon)
-    study = Study(task, task.feature_matrix(features), task.suited(task.chosen(features))["ridge"])
+    study = EstimatorInputs(
+        task,
+        task.feature_matrix(features),
+        task.default_settings(task.check_features(features)).ridge,
+    )
     return closed_form(study)["closed form"]
 
 
@@ -125,14 +129,16 @@ def test_influences_on_a_continuous_log_match_refits_with_an_episode_left_out(ho
     design = task.feature_matrix(
         lambda s, a, steps: np.c_[s, a, s * a, s * s, steps * (horizon or 0)]
     )
-    found = closed_form(Study(task, design, ridge))["closed form"]
+    found = closed_form(EstimatorInputs(task, design, ridge))["closed form"]
     moves = []
     for episode in range(12):
-        kept, rows = np.arange(1500) != episode, task.rows
-        shares = rows.padded(kept[rows.steps.episode]), kept @ rows.starts
+        kept, rows = np.arange(1500) != episode, task.dataset
+        shares = rows.pad(kept[rows.steps.episode]), kept @ rows.first_pairs
         sampling, start = (each / each.sum() for each in shares)
-        fewer = replace(design, flow=replace(design.mrp, sampling=sampling, start=start))
-        moves.append(found.value - fewer.reward @ fitted_weights(fewer, 0.9, 1.0, ridge))
+        fewer = replace(design, mrp=replace(design.mrp, sampling=sampling, start=start))
+        moves.append(
+            found.value - fewer.reward_vector @ limit_weights(fewer.moments(0.9), 1.0, ridge)
+        )
     assert found.influence[:12] == pytest.approx(moves, abs=0.02 * np.abs(moves).max())
 
 
@@ -141,7 +147,9 @@ def test_on_a_continuous_log_the_interval_covers_a_known_return_about_95_times_i
     truth, held = worlds.drifting_return(1.0, 0.3, 0.9) * 0.1, 0
     for seed in range(100):
         log, policy = worlds.drifting(100, 10, 1, 0.5, 0.6, seed), drifting_policy(seed=seed + 100)
-        low, high = interval(closed(log, policy, features=lambda s, a: np.c_[s * s, s * a, a * a]))
+        low, high = bootstrap_interval(
+            closed(log, policy, features=lambda s, a: np.c_[s * s, s * a, a * a])
+        )
         held += low <= truth <= high
     assert 88 <= held <= 99
 

@@ -4,12 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
-from labkit.estimators import learned
 from scipy import stats
 
 import labkit as lk
 from benchmarks import worlds
 from labkit.methods import PAPER_METHODS
+from labkit.ope.estimators import q_networks
 from tests.test_evaluate import BEHAVIOUR, LAKE, TARGET, WORLD, drifting_policy, falling
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")
@@ -39,7 +39,9 @@ def test_the_defaults_do_not_diverge_on_a_continuous_log_with_terminations():
 @pytest.mark.parametrize("name", ["FrozenLake", "Taxi", "drifting"])
 def test_the_judge_ranks_runs_as_the_truth_does(name):
     if name == "drifting":
-        task = lk.logged_task(worlds.drifting(2000, 10, 1, 0.2, 0.8), drifting_policy(), 0.9)
+        task = lk.logged_task(
+            worlds.drifting(2000, 10, 1, 0.2, 0.8), drifting_policy(), 0.9
+        ).checked()
         truth = worlds.drifting_return(1.0, 0.3, 0.9) / 10
     else:
         task, truth = toy(name, episodes=3000)
@@ -62,13 +64,14 @@ def test_sampled_updates_head_for_the_closed_form():
 
 
 def test_networks_are_fitted_once_and_only_when_they_are_needed(monkeypatch):
-    fits, study = [], learned.learned_study
-    monkeypatch.setattr(learned, "learned_study", lambda *given: fits.append(1) or study(*given))
+    fits, study = [], q_networks.fit
+    monkeypatch.setattr(q_networks, "fit", lambda *given: fits.append(1) or study(*given))
     task = lk.logged_task(worlds.drifting(100, 10, 1, 0.5, 0.6), drifting_policy(), 0.9)
     limit = lk.solve(task)
     assert not fits
     report = lk.evaluate(task)
     lk.learn(task.at(0.9), "gradientdice", steps=10)
+    limit = lk.solve(task.checked())
     assert limit.ratio_error == abs(limit.value - report.value) and len(fits) == 1
     assert repr(pickle.loads(pickle.dumps(limit))) == repr(limit)
 

@@ -15,9 +15,9 @@ from labkit._util import files
 from labkit.lessons import baselines
 from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
-from labkit.solvers.neural import training
+from labkit.solvers.jobs import stream
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import stored, unpack
+from labkit.tasks.reacher import load_dataset, unpack
 from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures
@@ -27,7 +27,7 @@ TINY = build.Plan(1100, 4, 10, 4, 10, 4, least_return=-1e9, worst_score=1e9)
 
 
 def test_the_policy_the_reference_and_the_limit_hold_on_fresh_rollouts():
-    (arrays, policy, _), rng = stored(), np.random.default_rng(2024)
+    arrays, policy, rng = load_dataset().arrays, load_dataset().policy, np.random.default_rng(2024)
     own = rollouts.roll_out(policy, 1000, rng)
     others = rollouts.join(
         [rollouts.roll_out(replace(policy, std=s), 1000, rng) for s in (0.1, 0.2)]
@@ -59,7 +59,7 @@ def test_the_policy_the_reference_and_the_limit_hold_on_fresh_rollouts():
 def test_the_reference_reweights_held_out_rewards_to_the_true_value(gamma):
     task = lk.reacher(gamma)
     assert len(task.true_ratio) >= 25_000
-    value = np.average(stored()[0]["held_out_rewards"], weights=task.true_ratio)
+    value = np.average(load_dataset().arrays["held_out_rewards"], weights=task.true_ratio)
     assert value == pytest.approx(task.true_value, rel=0.06)
 
 
@@ -97,7 +97,7 @@ def test_a_given_rate_is_the_critics_too():
 
 
 def test_ratio_at_gives_the_limits_ratio_on_the_held_out_rows():
-    arrays, limit = stored()[0], lk.solve(lk.reacher(0.8))
+    arrays, limit = load_dataset().arrays, lk.solve(lk.reacher(0.8))
     pairs = [arrays[f"held_out_{name}"] for name in ("observations", "actions", "steps")]
     assert limit.ratio_at(*pairs) == pytest.approx(limit.ratio, abs=1e-3)
     for bad, words in [(pairs[:2], "steps must be given"), ([*pairs[:2], 50], "below 50")]:
@@ -162,7 +162,7 @@ def test_make_data_is_seeded_and_keeps_the_old_files_if_it_falls_short(tmp_path)
     for folder in "ab":
         build.build(tmp_path / folder, 5, TINY)
     one, other = (files.read(tmp_path / f / "reacher.npz", "Reacher data", 1) for f in "ab")
-    assert one.keys() == stored()[0].keys()
+    assert one.keys() == load_dataset().arrays.keys()
     assert all(np.array_equal(one[name], other[name]) for name in one)
     before = {file: file.read_bytes() for file in (tmp_path / "a").iterdir()}
     with pytest.raises(RuntimeError, match="the reference scores"):
@@ -231,8 +231,8 @@ def test_the_stored_grid_has_todays_default_recipe(method, gamma):
     (run,) = reproduce.stored().select(gamma=gamma, method=method, recipe="default")
     task, given = lk.reacher(gamma), {"features": "neural", "seeds": reproduce.SEEDS}
     assert run.settings == make_settings(task, method, given).arguments()
-    _, begun, *_ = itertools.islice(
-        training.stream(task, make_settings(task, method, given | {"seeds": 1})), 2
+    _, (begun,) = itertools.islice(
+        stream(task, [make_settings(task, method, given | {"seeds": 1})]), 2
     )
     assert begun.ratio_error[0] == pytest.approx(run.ratio_error[0, :2], rel=0.01)
     assert begun.value[0] == pytest.approx(run.value[0, :2], rel=0.02)

@@ -10,12 +10,14 @@ import time
 import numpy as np
 import pytest
 import torch
-from labkit.estimators import opinions, q_networks
-from labkit.estimators.bounds import possible_values
-from labkit.estimators.study import Estimate
 
 import labkit as lk
 from benchmarks import control, worlds
+from labkit import defaults
+from labkit.ope import conclusions
+from labkit.ope.estimators import q_networks
+from labkit.ope.estimators.base import Estimate
+from labkit.ope.interval import possible_values
 from tests.test_evaluate import BEHAVIOUR, TARGET, WORLD, drifting_policy, falling
 
 LOG, TRUTH = worlds.drifting(400, 20, 2, 0.5, 0.6), worlds.drifting_return(1.0, 0.3, 0.9)
@@ -28,7 +30,7 @@ def found(log=LOG, policy=None, horizon=None, **given):
 @pytest.fixture(scope="module")
 def usual():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(q_networks, "STEPS", 600)
+        patch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=600))
         return found()
 
 
@@ -85,8 +87,8 @@ def opinionated(monkeypatch, *returns):
     def estimator(study):
         return {str(i): Estimate(r / 10, np.full(400, 1e-5)) for i, r in enumerate(returns)}
 
-    monkeypatch.setattr(opinions, "ESTIMATORS", [estimator])
-    monkeypatch.setattr(q_networks, "STEPS", 1)
+    monkeypatch.setattr(conclusions, "ESTIMATORS", [estimator])
+    monkeypatch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=1))
     return found()
 
 
@@ -166,7 +168,7 @@ def test_a_report_is_saved_whole(usual, tmp_path):
 
 
 def test_an_interrupt_stops_the_fit(monkeypatch):
-    begun, reach = [], q_networks.Team.reach
+    begun, reach = [], q_networks.QEnsemble.train_until
 
     def noticed(team, mark, stop):
         if mark > 200 and not begun:
@@ -175,7 +177,7 @@ def test_an_interrupt_stops_the_fit(monkeypatch):
             time.sleep(0.3)
         reach(team, mark, stop)
 
-    monkeypatch.setattr(q_networks.Team, "reach", noticed)
+    monkeypatch.setattr(q_networks.QEnsemble, "train_until", noticed)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         found()
@@ -192,7 +194,7 @@ from benchmarks import worlds
 print(lk.evaluate(lk.logged_task(worlds.drifting(50, 10, 1, 0.5, 0.6), lambda s: -s, 0.9)))
 """
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert "random features" in said and "Nothing has checked" in said
+    assert "random Fourier features" in said and "Nothing has checked" in said
 
 
 @pytest.mark.parametrize(

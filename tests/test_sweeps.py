@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-from labkit.solvers.compiled.stream import stream
 
 import labkit as lk
 from labkit._util.threads import serial_blas
 from labkit.methods import PAPER_METHODS
-from labkit.solvers import sweeps
+from labkit.solvers import learning, sampling
 from labkit.solvers.compiled import solver
+from labkit.solvers.jobs import stream
 from labkit.ui.panels import comparison
 from tests.reference import random_mdp
 
@@ -50,10 +50,12 @@ def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monke
             stream(task, comparison.scaled_settings(task, 1 / 256, seeds=2, features=features), 3)
         )
 
-    monkeypatch.setattr(solver, "_kept", {})
+    monkeypatch.setattr(solver, "_sample_cache", {})
     streamed(lk.reacher(0.5))
     with monkeypatch.context() as patched:
-        patched.setattr(solver, "draw", lambda *_: pytest.fail("the samples were drawn again"))
+        patched.setattr(
+            sampling.Sampler, "draw", lambda *_: pytest.fail("the samples were drawn again")
+        )
         first, _, last = streamed(task := lk.reacher(0.8))
     for begun, run in zip(first, last, strict=True):
         assert same(run, lk.learn(task, **run.settings))
@@ -61,8 +63,8 @@ def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monke
 
 
 def test_the_kept_samples_stay_within_their_limit(monkeypatch):
-    monkeypatch.setattr(solver, "_kept", kept := {})
-    monkeypatch.setattr(solver, "KEPT_SAMPLES", 5000)
+    monkeypatch.setattr(solver, "_sample_cache", kept := {})
+    monkeypatch.setattr(solver, "MAX_CACHED_SAMPLES", 5000)
     for seed in range(20):
         list(stream(CHAIN, comparison.scaled_settings(CHAIN, 0.01, seeds=[seed], steps=1000), 1))
         assert 0 < sum(len(samples) for samples, _ in kept.values()) <= 6000
@@ -104,7 +106,7 @@ def test_tasks_are_told_apart_by_what_they_hold_and_floats_are_found_by_closenes
 
 
 def test_an_interrupt_keeps_the_finished_settings(monkeypatch):
-    class Interrupted(sweeps.tqdm):
+    class Interrupted(learning.tqdm):
         seen = 0
 
         def update(self, runs):
@@ -112,7 +114,7 @@ def test_an_interrupt_keeps_the_finished_settings(monkeypatch):
             if self.seen >= 8:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(sweeps, "tqdm", Interrupted)
+    monkeypatch.setattr(learning, "tqdm", Interrupted)
     with pytest.warns(UserWarning, match="kept the 2 settings"):
         grid = lk.sweep(CHAIN, "gradientdice", steps=[100, 200, 10**7], seeds=4, n_jobs=1)
     assert not grid.complete and "interrupted" in repr(grid)

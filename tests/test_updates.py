@@ -60,7 +60,9 @@ def test_the_kernel_follows_an_autograd_loop(name, output, features):
     batch, k = np.array([[5, 3, 9], [1, 1, 1], [5, 0, 3], [24, 23, 5]]), X.shape[1]
     start = rng.normal(size=2 * k + 1)
     solver = CompiledSolver(task, settings.features)
-    found = solver.paths([settings], [0], StopSignal(), start=start, batch=batch)[0, 0, -1]
+    found = solver.paths([settings], [0], StopSignal(), initial_theta=start, fixed_batch=batch)[
+        0, 0, -1
+    ]
 
     theta, rows, iterates = torch.tensor(start), torch.tensor(X[batch]), []
     sizes = (1 + np.arange(12) / 1000) ** -0.8
@@ -91,10 +93,8 @@ def test_the_kernel_follows_an_autograd_loop(name, output, features):
 @given(mdps)
 def test_samples_have_the_tasks_distribution(task):
     P, start, d = matrices(task)
-    words = sampling.state_of(sampling.stream(1))
-    row, following, first = sampling.draw(
-        *sampling.make_sampler(task.mrp, task.gamma), words, 100_000
-    ).T
+    words = sampling.state_of(sampling.make_rng(1))
+    row, following, first = sampling.make_sampler(task.mrp, task.gamma).draw(words, 100_000).T
     for other, chances in ((following, d[:, None] * P), (first, np.outer(d, start))):
         counts = np.zeros(P.shape)
         np.add.at(counts, (row, other), 1)
@@ -102,9 +102,9 @@ def test_samples_have_the_tasks_distribution(task):
 
 
 def test_the_compiled_generator_is_numpys():
-    rng = sampling.stream(7)
+    rng = sampling.make_rng(7)
     words = sampling.state_of(rng)
-    sampling.draw(*sampling.make_sampler(lk.boyan_chain().mrp, 0.9), words, 100)
+    sampling.make_sampler(lk.boyan_chain().mrp, 0.9).draw(words, 100)
     rng.bit_generator.random_raw(300)
     assert (words == sampling.state_of(rng)).all()
 
@@ -141,7 +141,7 @@ def test_the_mean_over_seeds_follows_the_expected_update(task, features, decay):
 def test_seeds_are_unrelated_streams():
     sampler = sampling.make_sampler(lk.boyan_chain().mrp, 0.9)
     rows = [
-        sampling.draw(*sampler, sampling.state_of(sampling.stream(seed)), 2000)[:, 0].tobytes()
+        sampler.draw(sampling.state_of(sampling.make_rng(seed)), 2000)[:, 0].tobytes()
         for seed in range(4)
     ]
     assert not any(a[400:440] in b for a, b in itertools.permutations(rows, 2))
