@@ -13,7 +13,7 @@ FOR_DEVELOPERS := .venv/installed
 endif
 PIP_INSTALL := $(PYTHON) -m pip install --constraint constraints.txt
 
-.PHONY: lab install test lint notebooks site bench data reproduce
+.PHONY: lab install quick test lint notebooks site bench data reproduce
 
 lab: $(FOR_NOTEBOOKS)
 	$(PYTHON) -m labkit start notebooks $(ARGS)
@@ -34,6 +34,9 @@ install: $(FOR_DEVELOPERS)
 .venv/installed: .venv/installed-for-notebooks
 	$(PIP_INSTALL) --editable ".[dev]"
 	touch $@
+
+quick: install
+	$(PYTHON) -m pytest -m quick $(ARGS)
 
 test: install
 	$(PYTHON) -m pytest $(ARGS)

@@ -1,19 +1,19 @@
 import pytest
 
-from labkit import defaults
 from labkit.ui.panels.protocol import cached_protocol
+from tests.helpers import BRIEF_STEPS, set_q_network_steps
 from tests.statements import seeded
 
 
 @pytest.fixture
 def brief_fitting(monkeypatch):
-    """A sixth of the usual steps, which is enough for the tests' small systems."""
-    monkeypatch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=600))
+    """Make `evaluate` train its Q networks for fewer steps."""
+    set_q_network_steps(monkeypatch, BRIEF_STEPS)
 
 
 @pytest.fixture(params=[0, 10_000, 20_000])
 def seeds(request):
-    """How far every seed is shifted: those that are shown, and two other sets."""
+    """Run the test with the seeds that the notebooks show, and with two other sets."""
     with seeded(request.param):
         yield request.param
 

@@ -1,4 +1,4 @@
-"""Functions that write one set of episodes in several forms, for the tests of the log reader."""
+"""Small logs and policies for the tests, and functions that write a log in several forms."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from benchmarks import worlds
 
 GAMMA = 0.9
 WORLD, BEHAVIOUR, TARGET = worlds.random_world(0)  # 8 states and 3 actions
+LAKE = worlds.frozen_lake()
 STATE_VECTORS = np.random.default_rng(1).normal(size=(8, 3))  # a continuous form of each state
 
 
@@ -68,11 +69,32 @@ def target_on_vectors(observations):
     return TARGET[states_of_vectors(observations)]
 
 
-def feedback_policy(gain=1.0, noise=0.3):
+def feedback_policy(gain=1.0, noise=0.3, seed=1):
     """Return a policy for `worlds.drifting`: the action is −gain times s₀, plus Gaussian noise."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
 
     def policy(observations):
         return -gain * observations[:, :1] + noise * rng.normal(size=(len(observations), 1))
 
     return policy
+
+
+def terminating_episodes(n_episodes):
+    """Return episodes of `worlds.drifting` that terminate once |s| > 1.2, or are cut at 12 steps."""
+    time_limit = 12
+    log = worlds.drifting(n_episodes, time_limit, size=1, gain=0.1, noise=1.0)
+    episodes = []
+    for rows in np.arange(n_episodes * time_limit).reshape(n_episodes, time_limit):
+        is_outside = abs(log["next_observations"][rows, 0]) > 1.2
+        length = is_outside.argmax() + 1 if is_outside.any() else time_limit
+        rows = rows[:length]
+        last_observation = log["next_observations"][rows[-1]]
+        episode = {
+            "observations": np.vstack([log["observations"][rows], last_observation]),
+            "actions": log["actions"][rows],
+            "rewards": log["rewards"][rows],
+            "terminations": is_outside[:length],
+            "truncations": np.arange(length) == time_limit - 1,
+        }
+        episodes.append(episode)
+    return episodes

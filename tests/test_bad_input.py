@@ -1,3 +1,5 @@
+"""Bad arguments get a clear message, before anything is compiled."""
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from labkit.solvers.compiled import kernel
 from labkit.tasks import reacher
 
 CHAIN = lk.boyan_chain()
-GOOD = {
+VALID_MODEL = {
     "transitions": np.full((2, 2, 2), 0.5),
     "rewards": np.zeros((2, 2)),
     "policy": np.full((2, 2), 0.5),
@@ -18,19 +20,22 @@ GOOD = {
 
 @pytest.fixture(autouse=True)
 def nothing_is_compiled(monkeypatch):
-    monkeypatch.setattr(kernel, "make_kernel", lambda *_: pytest.fail("compiled code was reached"))
+    def fail(*_):
+        pytest.fail("compiled code was reached")
+
+    monkeypatch.setattr(kernel, "make_kernel", fail)
 
 
-@pytest.mark.parametrize("make", [lk.boyan_chain, lk.reacher])
+@pytest.mark.parametrize("make_task", [lk.boyan_chain, lk.reacher])
 @pytest.mark.parametrize("gamma", [-0.1, 1.01, np.nan, np.inf, "0.9", None])
-def test_gamma(make, gamma):
+def test_gamma(make_task, gamma):
     with pytest.raises((ValueError, TypeError), match=r"gamma \(γ\) must be in \[0, 1\]"):
-        make(gamma)
+        make_task(gamma)
 
 
 @pytest.mark.parametrize("call", [lk.learn, lk.sweep])
 @pytest.mark.parametrize(
-    ("given", "words"),
+    ("arguments", "message"),
     [
         ({"lr": -1}, "lr .* not -1"),
         ({"lr": np.nan}, "lr .* not NaN"),
@@ -59,13 +64,13 @@ def test_gamma(make, gamma):
         ({"rate": 0.1}, "rate"),
     ],
 )
-def test_settings(call, given, words):
-    with pytest.raises((ValueError, TypeError), match=words):
-        call(**{"task": CHAIN, "method": "gradientdice", **given})
+def test_settings(call, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(**{"task": CHAIN, "method": "gradientdice", **arguments})
 
 
 @pytest.mark.parametrize(
-    ("given", "words"),
+    ("arguments", "message"),
     [
         ({"transitions": np.ones((2, 2))}, r"transitions must have shape \[S, A, S\]"),
         ({"transitions": np.full((2, 2, 2), 0.4)}, r"transitions\[0, 0\] sums to 0.8"),
@@ -73,15 +78,15 @@ def test_settings(call, given, words):
         ({"rewards": [[0, 0], [0, np.nan]]}, r"rewards\[1, 1\] is NaN"),
         ({"rewards": [[0, 0], [0]]}, "rewards must be numbers in rows of equal length"),
         ({"policy": [[1.5, -0.5], [1, 0]]}, r"policy\[0, 1\] is -0.5"),
-        ({"policy": np.log(GOOD["policy"])}, "log-probabilities"),
+        ({"policy": np.log(VALID_MODEL["policy"])}, "log-probabilities"),
         ({"start": [1, 1]}, "start sums to 2"),
         ({"sampling": [[0.5, 0], [0.25, 0.25]]}, "visits state 0, action 1, but the data never"),
         ({"transitions": np.eye(2)[[[0, 0], [1, 1]]], "gamma": 1}, "unique stationary"),
     ],
 )
-def test_finite_tasks(given, words):
-    with pytest.raises(ValueError, match=words):
-        lk.finite_task(**GOOD | given)
+def test_finite_tasks(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        lk.finite_task(**VALID_MODEL | arguments)
 
 
 def test_a_sweep_too_large_to_hold_is_refused_at_once():
@@ -96,15 +101,22 @@ def test_singular_systems():
         lk.solve(CHAIN, np.ones((26, 2)))
 
 
-@pytest.mark.parametrize("harm", ["missing", "empty", "cut", "flipped", "pickled"])
-def test_a_harmed_data_file_says_how_to_restore_it(harm, tmp_path, monkeypatch):
-    whole, path = (files.bundled("data") / "reacher.npz").read_bytes(), tmp_path / "reacher.npz"
-    if harm == "pickled":
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut", "flipped", "pickled"])
+def test_a_damaged_data_file_says_how_to_restore_it(damage, tmp_path, monkeypatch):
+    contents = bytearray((files.bundled("data") / "reacher.npz").read_bytes())
+    path = tmp_path / "reacher.npz"
+    if damage == "empty":
+        path.touch()
+    elif damage == "cut":
+        path.write_bytes(contents[:-1000])
+    elif damage == "flipped":
+        contents[99_999] ^= 0xFF
+        path.write_bytes(contents)
+    elif damage == "pickled":
         np.savez(path, kind=np.array([{}]), format_version=1)
-    elif harm != "missing":
-        flipped = whole[:99_999] + bytes([whole[99_999] ^ 255]) + whole[100_000:]
-        path.write_bytes({"empty": b"", "cut": whole[:-1000], "flipped": flipped}[harm])
+
     monkeypatch.setattr(files, "bundled", lambda _: tmp_path)
-    monkeypatch.setattr(reacher, "load_dataset", reacher.load_dataset.__wrapped__)
+    uncached = reacher.load_dataset.__wrapped__
+    monkeypatch.setattr(reacher, "load_dataset", uncached)
     with pytest.raises((ValueError, FileNotFoundError), match="git checkout -- data"):
         lk.reacher()

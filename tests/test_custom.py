@@ -1,34 +1,50 @@
+"""A user's own method, made with `lk.method`."""
+
 import math
 
 import numpy as np
 import pytest
 
 import labkit as lk
-from tests.test_sweeps import same
+from tests.helpers import same_curves
 
 CHAIN = lk.boyan_chain(0.5)
 
 
-def plain(s):
-    ratio = s.gamma * s.f_next - s.f + s.lam * s.eta
+def my_gradientdice(s):
     return lk.Slopes(
-        ratio, -s.ratio - s.f, s.gamma * s.ratio, 1 - s.gamma, s.lam * (s.ratio - 1 - s.eta)
+        ratio=s.gamma * s.f_next - s.f + s.lam * s.eta,
+        f=-s.ratio - s.f,
+        f_next=s.gamma * s.ratio,
+        f_first=1 - s.gamma,
+        eta=s.lam * (s.ratio - 1 - s.eta),
     )
 
 
-def branching(s):
-    square = s.ratio * s.ratio if s.ratio > 0 else s.ratio * math.fabs(s.ratio)
-    return s.gamma * s.f_next - s.f + square, -s.ratio, s.gamma * s.ratio, 1 - s.gamma, 0
+def my_dualdice(s):
+    """Return DualDICE's slopes by way of a branch, a call to `math` and a plain tuple."""
+    signed_square = s.ratio * s.ratio if s.ratio > 0 else s.ratio * math.fabs(s.ratio)
+    ratio_slope = s.gamma * s.f_next - s.f + signed_square
+    return ratio_slope, -s.ratio, s.gamma * s.ratio, 1 - s.gamma, 0
 
 
-@pytest.mark.parametrize(("slopes", "built_in"), [(plain, "gradientdice"), (branching, "dualdice")])
-def test_a_readers_method_makes_the_built_in_runs(slopes, built_in):
-    mine, given = lk.method(slopes), {"steps": 500, "seeds": 2}
-    assert same(lk.learn(CHAIN, mine, **given), lk.learn(CHAIN, built_in, **given))
-    grids = [lk.sweep(CHAIN, method, lr=[0.01, 0.1], **given) for method in (mine, built_in)]
-    assert all(same(*pair) for pair in zip(*grids, strict=True))
-    ratios = [lk.learn(CHAIN, m, "neural", steps=5, seeds=1).ratio for m in (mine, built_in)]
-    assert ratios[0] == pytest.approx(ratios[1], abs=1e-3)
+@pytest.mark.parametrize(
+    ("slopes", "built_in"), [(my_gradientdice, "gradientdice"), (my_dualdice, "dualdice")]
+)
+def test_a_users_method_makes_the_built_in_runs(slopes, built_in):
+    mine = lk.method(slopes)
+    short = {"steps": 500, "seeds": 2}
+    assert same_curves(lk.learn(CHAIN, mine, **short), lk.learn(CHAIN, built_in, **short))
+
+    my_sweep = lk.sweep(CHAIN, mine, lr=[0.01, 0.1], **short)
+    built_in_sweep = lk.sweep(CHAIN, built_in, lr=[0.01, 0.1], **short)
+    for my_run, built_in_run in zip(my_sweep, built_in_sweep, strict=True):
+        assert same_curves(my_run, built_in_run)
+
+    my_run = lk.learn(CHAIN, mine, "neural", steps=5, seeds=1)
+    built_in_run = lk.learn(CHAIN, built_in, "neural", steps=5, seeds=1)
+    assert my_run.ratio == pytest.approx(built_in_run.ratio, abs=1e-3)
+
     panel = lk.ui.boyan_panel(methods=[mine])
     assert f"{slopes.__name__} (yours) 0." in repr(panel)
 
@@ -68,11 +84,11 @@ def with_a_clip(s):
     return lk.Slopes(clipped, 0, 0, 0, 0)
 
 
-def with_a_rare_slip(s):
+def with_a_typo_on_one_branch(s):
     return lk.Slopes(s.f if s.f > 0 else s.typo, 0, 0, 0, 0)
 
 
-def with_half_a_return(s):
+def with_a_return_on_one_branch(s):
     if s.f > 0:
         return lk.Slopes(1, 0, 0, 0, 0)
 
@@ -86,7 +102,7 @@ def reciprocal(x):
 
 
 @pytest.mark.parametrize(
-    ("slopes", "words"),
+    ("slopes", "message"),
     [
         (misspelt, "s.tau.*which has s.ratio"),
         (too_few, r"must return lk.Slopes\(ratio, f, f_next, f_first, eta\)"),
@@ -95,15 +111,16 @@ def reciprocal(x):
         (with_a_helper, "uses `helper`"),
         (with_an_import, "cannot be compiled"),
         (with_a_clip, r"line \d+, `clipped = np.clip\(s.f, -1, 1\)`, .* no `clip` for these"),
-        (with_a_rare_slip, "a sample has no `typo`"),
-        (with_half_a_return, "on every branch"),
+        (with_a_typo_on_one_branch, "a sample has no `typo`"),
+        (with_a_return_on_one_branch, "on every branch"),
         (with_a_failing_helper, "`return 1 / x`: division by zero$"),
     ],
 )
-def test_a_mistake_gets_a_few_readable_lines(slopes, words):
-    with pytest.raises(ValueError, match=words) as caught:
+def test_a_mistake_gets_a_few_readable_lines(slopes, message):
+    with pytest.raises(ValueError, match=message) as caught:
         lk.method(slopes)
-    assert len(str(caught.value)) < 350 and caught.value.__cause__ is None
+    assert len(str(caught.value)) < 350
+    assert caught.value.__cause__ is None
 
 
 def test_an_error_while_it_runs_names_the_method():
@@ -119,17 +136,18 @@ def test_an_error_while_it_runs_names_the_method():
 
 def test_a_function_that_was_not_decorated_is_told_so():
     with pytest.raises(TypeError, match=r"lk\.method"):
-        lk.learn(CHAIN, plain)
+        lk.learn(CHAIN, my_gradientdice)
 
 
 def test_options_and_names():
-    rooted = lk.method(nonlinearity="square", name="rooted")(plain)
-    grid = lk.sweep(CHAIN, [rooted, lk.method(plain)], steps=10)
-    assert [(run.label, run.ratio.min() >= 0) for run in grid] == [
-        ("rooted (yours)", True),
-        ("plain (yours)", False),
-    ]
+    squared = lk.method(nonlinearity="square", name="squared")(my_gradientdice)
+    grid = lk.sweep(CHAIN, [squared, lk.method(my_gradientdice)], steps=10)
+    squared_run, linear_run = grid
+    assert squared_run.label == "squared (yours)"
+    assert squared_run.ratio.min() >= 0
+    assert linear_run.label == "my_gradientdice (yours)"
+    assert linear_run.ratio.min() < 0
     with pytest.raises(ValueError, match="have one name"):
-        lk.sweep(CHAIN, [lk.method(plain), lk.method(plain)])
+        lk.sweep(CHAIN, [lk.method(my_gradientdice), lk.method(my_gradientdice)])
     with pytest.raises(TypeError, match="must take one argument"):
-        lk.method(lambda s, scale=2: plain(s))
+        lk.method(lambda s, scale=2: my_gradientdice(s))

@@ -1,3 +1,5 @@
+"""`from_gymnasium`, against the environments' own transition tables."""
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,48 +8,54 @@ import labkit as lk
 from benchmarks import worlds
 
 
-def newest(name):
-    return gymnasium.make(max(key for key in gymnasium.registry if key.startswith(f"{name}-v")))
+def make_newest(name):
+    versions = [env_id for env_id in gymnasium.registry if env_id.startswith(f"{name}-v")]
+    return gymnasium.make(max(versions))
 
 
-def expected_sum(env, policy, gamma, gain):
-    """Of gain(reward) until termination, from the environment's own table."""
-    table, states = env.unwrapped.P, len(policy)
-    onward, gains = np.zeros((states, states)), np.zeros(states)
+def expected_return(env, policy, gamma, transform=lambda reward: reward):
+    """Return the expected discounted sum of the transformed rewards, until termination."""
+    n_states = len(policy)
+    P = np.zeros((n_states, n_states))
+    rewards = np.zeros(n_states)
     for state, action in np.ndindex(*policy.shape):
-        for chance, following, reward, done in table[state][action]:
-            gains[state] += policy[state, action] * chance * gain(reward)
-            onward[state, following] += policy[state, action] * chance * (not done)
-    worth = np.linalg.solve(np.eye(states) - gamma * onward, gains)
-    return env.unwrapped.initial_state_distrib @ worth
+        for probability, next_state, reward, terminated in env.unwrapped.P[state][action]:
+            weight = policy[state, action] * probability
+            rewards[state] += weight * transform(reward)
+            if not terminated:
+                P[state, next_state] += weight
+    state_values = np.linalg.solve(np.eye(n_states) - gamma * P, rewards)
+    return env.unwrapped.initial_state_distrib @ state_values
 
 
 @pytest.mark.parametrize("gamma", [0, 0.9, 1])
 @pytest.mark.parametrize("name", ["FrozenLake", "CliffWalking", "Taxi"])
 def test_toy_text_returns(name, gamma):
-    env = newest(name)
-    policy = np.random.default_rng(0).dirichlet(
-        np.full(env.action_space.n, 9), env.observation_space.n
-    )
-    wanted = expected_sum(env, policy, gamma, lambda reward: reward)
+    env = make_newest(name)
+    rng = np.random.default_rng(0)
+    policy = rng.dirichlet(np.full(env.action_space.n, 9), env.observation_space.n)
+    expected = expected_return(env, policy, gamma)
     if gamma == 1:  # the reward per step is an episode's reward over its length
-        wanted /= expected_sum(env, policy, 1, lambda _: 1)
+        episode_length = expected_return(env, policy, gamma=1, transform=lambda _: 1)
+        expected /= episode_length
     task = lk.from_gymnasium(env, policy, 0.5).at(gamma)
-    assert task.true_return == pytest.approx(wanted)
-    assert lk.evaluate(task).expected_return == pytest.approx(wanted, abs=1e-9)
+    assert task.true_return == pytest.approx(expected)
+    assert lk.evaluate(task).expected_return == pytest.approx(expected, abs=1e-9)
 
 
-def test_errors():
+def test_an_environment_with_no_table_and_a_policy_of_the_wrong_shape_are_refused():
     with pytest.raises(TypeError, match="logged_task"):
-        lk.from_gymnasium(newest("CartPole"), [[1]], 0.9)
+        lk.from_gymnasium(make_newest("CartPole"), [[1]], 0.9)
     with pytest.raises(ValueError, match="S = 16, A = 4"):
-        lk.from_gymnasium(newest("FrozenLake"), worlds.lake_policy(0.1).T, 0.9)
+        lk.from_gymnasium(make_newest("FrozenLake"), worlds.lake_policy(0.1).T, 0.9)
 
 
 def test_reward_wrappers_are_applied_or_named():
-    env, policy, wrappers = newest("FrozenLake"), worlds.lake_policy(0.1), gymnasium.wrappers
-    changed = wrappers.ClipReward(wrappers.TransformReward(env, lambda r: 5 * r - 1), -2, 2)
-    wanted = expected_sum(env, policy, 0.9, lambda reward: min(5 * reward - 1, 2))
-    assert lk.from_gymnasium(changed, policy, 0.9).true_return == pytest.approx(wanted)
+    env = make_newest("FrozenLake")
+    policy = worlds.lake_policy(0.1)
+    scaled = gymnasium.wrappers.TransformReward(env, lambda reward: 5 * reward - 1)
+    clipped = gymnasium.wrappers.ClipReward(scaled, -2, 2)
+    expected = expected_return(env, policy, 0.9, lambda reward: min(5 * reward - 1, 2))
+    assert lk.from_gymnasium(clipped, policy, 0.9).true_return == pytest.approx(expected)
     with pytest.warns(UserWarning, match="NormalizeReward is ignored"):
-        lk.from_gymnasium(wrappers.NormalizeReward(env), policy, 0.9)
+        lk.from_gymnasium(gymnasium.wrappers.NormalizeReward(env), policy, 0.9)

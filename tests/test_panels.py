@@ -14,9 +14,9 @@ from labkit.plots.charts import figure, legend_of
 from labkit.solvers.neural import recipes
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
+from tests.log_builders import BEHAVIOUR, TARGET, WORLD
 from tests.panel_helpers import picture, press, wait_until
 from tests.reference import random_mdp
-from tests.test_evaluate import BEHAVIOUR, TARGET, WORLD
 
 TASKS = {  # for `lk.ui.panel`, which takes any task
     "finite": random_mdp(0, 0.8),

@@ -11,10 +11,10 @@ import labkit as lk
 from labkit import methods
 from labkit.lessons import pitfalls
 from tests import reference
-from tests.reference import quick
+from tests.reference import few_examples
 
 
-@quick
+@few_examples
 @given(st.integers(0, 10**6), st.floats(0.01, 0.99))
 def test_kl_goes_negative_on_unnormalised_arguments_and_chi_square_does_not(seed, scale):
     p, q = np.random.default_rng(seed).dirichlet(np.ones(4), 2)

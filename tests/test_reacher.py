@@ -15,46 +15,55 @@ from labkit._util import files
 from labkit.lessons import baselines
 from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
-from labkit.solvers.jobs import stream
+from labkit.solvers import jobs
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import load_dataset, unpack
+from labkit.tasks.reacher import HORIZON, load_dataset, unpack
 from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures
 from tools.reacher_data import build, reference, rollouts
 
-TINY = build.Plan(1100, 4, 10, 4, 10, 4, least_return=-1e9, worst_score=1e9)
+TINY_PLAN = build.Plan(1100, 4, 10, 4, 10, 4, least_return=-1e9, worst_score=1e9)
+
+
+def error_relative_to_naive(ratio_of, behaviour_episodes, target_episodes):
+    """Return the ratio's squared error minus that of τ ≡ 1. This needs no true ratio."""
+    on_behaviour = ratio_of(behaviour_episodes)
+    on_target = ratio_of(target_episodes)
+    return np.mean(on_behaviour**2) - 2 * on_target.mean() + 1
 
 
 def test_the_policy_the_reference_and_the_limit_hold_on_fresh_rollouts():
-    arrays, policy, rng = load_dataset().arrays, load_dataset().policy, np.random.default_rng(2024)
-    own = rollouts.roll_out(policy, 1000, rng)
-    others = rollouts.join(
-        [rollouts.roll_out(replace(policy, std=s), 1000, rng) for s in (0.1, 0.2)]
-    )
-    on_data, on_policy = (
-        reference.reference_ratio(unpack("classifier", arrays), policy, e) for e in (others, own)
-    )
-    assert own.rewards.sum(axis=1).mean() > -5.5
-    assert np.mean(on_data**2) - 2 * on_policy.mean() + 1 <= -5
-    limit, steps = lk.solve(lk.reacher(1)), np.arange(50)
-    on_data, on_policy = (
-        limit.ratio_at(
-            e.observations[:, :-1].reshape(-1, 10),
-            e.actions.reshape(-1, 2),
-            np.tile(steps, len(e.actions)),
-        )
-        for e in (others, own)
-    )
-    assert np.mean(on_data**2) - 2 * on_policy.mean() + 1 <= -3.9
+    policy = load_dataset().policy
+    rng = np.random.default_rng(2024)
+    target_episodes = rollouts.roll_out(policy, 1000, rng)
+    behaviours = [replace(policy, std=std) for std in (0.1, 0.2)]
+    behaviour_episodes = rollouts.join([rollouts.roll_out(each, 1000, rng) for each in behaviours])
+    assert target_episodes.rewards.sum(axis=1).mean() > -5.5
+
+    classifier = unpack("classifier", load_dataset().arrays)
+    limit = lk.solve(lk.reacher(1))
+
+    def reference_ratio(episodes):
+        return reference.reference_ratio(classifier, policy, episodes)
+
+    def limit_ratio(episodes):
+        observations = episodes.observations[:, :-1].reshape(-1, 10)
+        actions = episodes.actions.reshape(-1, 2)
+        steps = np.tile(np.arange(HORIZON), len(episodes.actions))
+        return limit.ratio_at(observations, actions, steps)
+
+    assert error_relative_to_naive(reference_ratio, behaviour_episodes, target_episodes) <= -5
+    assert error_relative_to_naive(limit_ratio, behaviour_episodes, target_episodes) <= -3.9
+
     for gamma in (0.9, 1):
-        share = gamma ** np.arange(50)
-        values = own.rewards @ share / share.sum()
-        assert lk.reacher(gamma).true_value == pytest.approx(
-            values.mean(), abs=4 * stats.sem(values)
-        )
+        discounts = gamma ** np.arange(HORIZON)
+        values = target_episodes.rewards @ discounts / discounts.sum()
+        tolerance = 4 * stats.sem(values)
+        assert lk.reacher(gamma).true_value == pytest.approx(values.mean(), abs=tolerance)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("gamma", [0, 0.5, 0.9, 1])
 def test_the_reference_reweights_held_out_rewards_to_the_true_value(gamma):
     task = lk.reacher(gamma)
@@ -64,75 +73,131 @@ def test_the_reference_reweights_held_out_rewards_to_the_true_value(gamma):
 
 
 @pytest.mark.parametrize(
-    ("gamma", "most"), {0.5: 0.2, 0.7: 0.28, 0.8: 0.33, 0.9: 0.43, 1: 0.68}.items()
+    ("gamma", "max_relative_error"), [(0.5, 0.2), (0.7, 0.28), (0.8, 0.33), (0.9, 0.43), (1, 0.68)]
 )
-def test_the_limit_is_sharp_and_gradientdice_reaches_it(gamma, most):
+def test_the_limit_is_accurate_and_gradientdice_reaches_it(gamma, max_relative_error):
     task = lk.reacher(gamma)
-    limit, runs = lk.solve(task), [lk.learn(task, method) for method in PAPER_METHODS]
-    assert limit.ratio_error <= most * task.naive_error
+    limit = lk.solve(task)
+    assert limit.ratio_error <= max_relative_error * task.naive_error
     assert limit.value == pytest.approx(task.true_value, rel=0.04)
-    assert np.median(runs[0].scores("final")) < limit.ratio_error + 0.08 * task.naive_error
-    assert np.median(runs[0].value_error[:, -1]) < 0.15
-    assert not any(run.diverged.any() for run in runs)
+
+    runs = {method: lk.learn(task, method) for method in PAPER_METHODS}
+    assert not any(run.diverged.any() for run in runs.values())
+    gradientdice = runs["gradientdice"]
+    assert np.median(gradientdice.scores("final")) < limit.ratio_error + 0.08 * task.naive_error
+    assert np.median(gradientdice.value_error[:, -1]) < 0.15
 
 
-def test_the_panels_curves_grow_into_learns_and_its_ends_are_too_slow_and_too_fast():
-    first, *_, last = frames = list(lk.ui.reacher_panel.__wrapped__(lr=1 / 64))
-    curves = [next((m for m in f.charts[0].marks if m.label == "GenDICE"), None) for f in frames]
-    assert curves[0] is None and [curve.x[-1] for curve in curves[1:]] == [2000, 4000, 6000]
+def gendice_curve(frame):
+    """Return GenDICE's error curve in this frame, or None if it has none yet."""
+    return next((mark for mark in frame.charts[0].marks if mark.label == "GenDICE"), None)
+
+
+def test_the_panels_curves_grow_into_learns():
+    frames = list(lk.ui.reacher_panel.__wrapped__(lr=1 / 64))
+    first_curve, *curves = map(gendice_curve, frames)
+    assert first_curve is None
+    assert [curve.x[-1] for curve in curves] == [2000, 4000, 6000]
+
     task = lk.reacher(0.8)
     run = lk.learn(task, "gendice", seeds=2, points=len(curves[-1].x))
     assert curves[-1].y == pytest.approx(run.ratio_error.mean(axis=0) / task.naive_error)
-    legend = dict(legend_of(last.charts))
-    assert (
-        "GenDICE, rate 1/1024" in legend and legend.keys() == dict(legend_of(first.charts)).keys()
-    )
-    assert min(figures(lk.ui.reacher_panel(lr=2**-13))[1:]) > 0.6
+
+    first_legend = dict(legend_of(frames[0].charts))
+    last_legend = dict(legend_of(frames[-1].charts))
+    assert "GenDICE: rate 1/1024" in last_legend
+    assert last_legend.keys() == first_legend.keys()
+
+
+def test_the_panels_lowest_rate_is_too_slow_and_its_highest_diverges():
+    _, *method_errors = figures(lk.ui.reacher_panel(lr=2**-13))
+    assert min(method_errors) > 0.6
     assert repr(lk.ui.reacher_panel(lr=2**-2)).count("2 of 2 diverged") >= 2
 
 
 def test_a_given_rate_is_the_critics_too():
-    rates = [lk.learn(lk.reacher(), "dualdice", steps=1, **g).settings for g in ({}, {"lr": 0.01})]
-    assert [(each["lr"], each["critic_lr"]) for each in rates] == [(2**-12, 1 / 4), (0.01, 0.01)]
+    default = lk.learn(lk.reacher(), "dualdice", steps=1).settings
+    assert default["lr"] == 2**-12
+    assert default["critic_lr"] == 1 / 4
+    given = lk.learn(lk.reacher(), "dualdice", steps=1, lr=0.01).settings
+    assert given["lr"] == given["critic_lr"] == 0.01
 
 
 def test_ratio_at_gives_the_limits_ratio_on_the_held_out_rows():
-    arrays, limit = load_dataset().arrays, lk.solve(lk.reacher(0.8))
-    pairs = [arrays[f"held_out_{name}"] for name in ("observations", "actions", "steps")]
-    assert limit.ratio_at(*pairs) == pytest.approx(limit.ratio, abs=1e-3)
-    for bad, words in [(pairs[:2], "steps must be given"), ([*pairs[:2], 50], "below 50")]:
-        with pytest.raises(ValueError, match=words):
-            limit.ratio_at(*bad)
+    arrays = load_dataset().arrays
+    observations = arrays["held_out_observations"]
+    actions = arrays["held_out_actions"]
+    steps = arrays["held_out_steps"]
+    limit = lk.solve(lk.reacher(0.8))
+    assert limit.ratio_at(observations, actions, steps) == pytest.approx(limit.ratio, abs=1e-3)
+    with pytest.raises(ValueError, match="steps must be given"):
+        limit.ratio_at(observations, actions)
+    with pytest.raises(ValueError, match="below 50"):
+        limit.ratio_at(observations, actions, steps=50)
     with pytest.raises(ValueError, match=r"observations must have a row .* \[n, 10\]"):
-        limit.ratio_at(pairs[0][:, :9], *pairs[1:])
+        limit.ratio_at(observations[:, :9], actions, steps)
 
 
 def test_the_episodes_are_a_copy_of_a_log_that_logged_task_takes():
-    task, rng = lk.reacher(0.9), np.random.default_rng(0)
-    task.episodes[0]["rewards"][:] = np.nan
-    own = lk.logged_task(task.episodes, lambda seen: task.policy(seen, rng), 0.9, horizon=50)
-    assert own.naive_value == pytest.approx(task.naive_value)
-    assert lk.solve(own).value == pytest.approx(task.true_value, rel=0.08)
+    task = lk.reacher(0.9)
+    task.episodes[0]["rewards"][:] = np.nan  # this must not reach the task's own data
+    rng = np.random.default_rng(0)
+    logged = lk.logged_task(task.episodes, lambda s: task.policy(s, rng), 0.9, horizon=HORIZON)
+    assert logged.naive_value == pytest.approx(task.naive_value)
+    assert lk.solve(logged).value == pytest.approx(task.true_value, rel=0.08)
 
 
-def test_a_readers_features_serve_every_call(tmp_path):
+def test_the_rows_are_those_that_logged_task_builds_from_the_episodes():
+    task = lk.reacher(0.9)
+    logged = lk.logged_task(task.episodes, task.policy, task.gamma, horizon=HORIZON)
+    n_rows = logged.dataset.n_rows
+    # Reacher's held-out rows come last, and have no part in the process.
+    assert task.dataset.held_out_rows.tolist() == list(range(n_rows, task.dataset.n_rows))
+
+    rows = np.arange(n_rows)
+    pairs = task.dataset.pairs(rows)
+    expected_pairs = logged.dataset.pairs(rows)
+    for name in ("observations", "steps", "from_policy"):
+        assert np.array_equal(getattr(pairs, name), getattr(expected_pairs, name)), name
+    for name in ("actions", "means"):  # a float32 network's rounding depends on its batch
+        actual = getattr(pairs, name)
+        np.testing.assert_allclose(actual, getattr(expected_pairs, name), rtol=0, atol=1e-5)
+
+    for name, expected in logged.dataset.steps._asdict().items():
+        assert np.array_equal(getattr(task.dataset.steps, name), expected), name
+    for name in ("sampling", "start", "rewards", "termination", "idle_steps"):
+        vector = getattr(task.mrp, name)
+        assert np.array_equal(vector[:n_rows], getattr(logged.mrp, name)), name
+        assert not vector[n_rows:].any(), name
+    for name in ("successors", "first_pairs"):
+        matrix = getattr(task.dataset, name).tocoo()
+        expected = getattr(logged.dataset, name).tocoo()
+        assert np.array_equal(matrix.coords, expected.coords), name
+        assert np.array_equal(matrix.data, expected.data), name
+
+
+def test_a_users_features_serve_every_call(tmp_path):
     task = lk.reacher(0.5)
 
     def mine(observations, actions, steps):
-        near = np.exp(-np.square(actions - task.policy.mean(observations)).sum(axis=1) / 0.0066)
-        return near[:, None] * (np.minimum(steps, 6)[:, None] == np.arange(7))
+        squared_distance = np.square(actions - task.policy.mean(observations)).sum(axis=1)
+        closeness = np.exp(-squared_distance / 0.0066)
+        one_hot_step = np.minimum(steps, 6)[:, None] == np.arange(7)
+        return closeness[:, None] * one_hot_step
 
     limit = lk.solve(task, features=mine)
     assert limit.ratio_error < 0.25 * task.naive_error
     assert lk.evaluate(task, features=mine).value == pytest.approx(limit.value, rel=1e-4)
+
     grid = lk.sweep(task, "gradientdice", [mine, "tailored"], lr=1 / 128, seeds=1, progress=False)
-    assert np.array_equal(lk.learn(task, **grid.runs[0].settings).ratio, grid.runs[0].ratio)
+    run = grid.runs[0]
+    assert np.array_equal(lk.learn(task, **run.settings).ratio, run.ratio)
     grid.save(tmp_path / "grid")
     assert lk.load(tmp_path / "grid").table()["features"] == ["mine (yours)", "tailored"]
 
 
 @pytest.mark.parametrize(
-    ("mine", "words"),
+    ("features", "message"),
     [
         (lambda s, a: s[:, 0], r"returned shape \(7,\) for 7 pairs"),
         (lambda s, a: s.T, r"returned shape \(10, 7\)"),
@@ -143,9 +208,9 @@ def test_a_readers_features_serve_every_call(tmp_path):
         (lambda s: s, "It may also take `steps`"),
     ],
 )
-def test_a_readers_bad_features_are_named(mine, words):
-    with pytest.raises((ValueError, TypeError), match=words):
-        lk.solve(lk.reacher(), features=mine)
+def test_a_users_bad_features_are_named(features, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        lk.solve(lk.reacher(), features=features)
 
 
 def test_a_run_saved_in_format_version_1_is_made_again_by_its_settings():
@@ -158,35 +223,54 @@ def test_the_data_is_small():
     assert sum(file.stat().st_size for file in files.bundled("data").iterdir()) <= 10**7
 
 
-def test_make_data_is_seeded_and_keeps_the_old_files_if_it_falls_short(tmp_path):
-    for folder in "ab":
-        build.build(tmp_path / folder, 5, TINY)
-    one, other = (files.read(tmp_path / f / "reacher.npz", "Reacher data", 1) for f in "ab")
-    assert one.keys() == load_dataset().arrays.keys()
-    assert all(np.array_equal(one[name], other[name]) for name in one)
-    before = {file: file.read_bytes() for file in (tmp_path / "a").iterdir()}
+def folder_contents(folder):
+    return {file: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_make_data_is_seeded_and_keeps_the_old_files_if_the_new_ones_are_poor(tmp_path):
+    def build_and_read(folder):
+        build.build(folder, 5, TINY_PLAN)
+        return files.read(folder / "reacher.npz", "Reacher data", 1)
+
+    folder = tmp_path / "first"
+    first = build_and_read(folder)
+    second = build_and_read(tmp_path / "second")
+    assert first.keys() == load_dataset().arrays.keys()
+    for name in first:
+        assert np.array_equal(first[name], second[name]), name
+
+    before = folder_contents(folder)
+    impossible_plan = replace(TINY_PLAN, worst_score=-1e9)
     with pytest.raises(RuntimeError, match="the reference scores"):
-        build.build(tmp_path / "a", 6, replace(TINY, worst_score=-1e9))
-    assert {file: file.read_bytes() for file in (tmp_path / "a").iterdir()} == before
+        build.build(folder, 6, impossible_plan)
+    assert folder_contents(folder) == before
 
 
 def test_the_drawn_arm_is_mujocos():
     env = gymnasium.make("Reacher-v5")
     env.reset(seed=0)
-    env.unwrapped.set_state(np.array([0.7, -1.9, 0.1, 0.1]), np.zeros(4))
-    drawn = joints(env.unwrapped._get_obs())
-    for point, body in zip(drawn[1:], ("body1", "fingertip"), strict=True):
-        assert point == pytest.approx(env.unwrapped.get_body_com(body)[:2], abs=1e-6)
+    simulator = env.unwrapped
+    simulator.set_state(qpos=np.array([0.7, -1.9, 0.1, 0.1]), qvel=np.zeros(4))
+    _, elbow, fingertip = joints(simulator._get_obs())
+    assert elbow == pytest.approx(simulator.get_body_com("body1")[:2], abs=1e-6)
+    assert fingertip == pytest.approx(simulator.get_body_com("fingertip")[:2], abs=1e-6)
 
 
 def test_importance_weights_are_likelihood_ratios_of_histories():
-    residuals = np.random.default_rng(0).normal(0, 0.1, (3, 4, 2))
-    target, *behaviours = (
-        stats.norm.pdf(residuals, 0, std).prod(axis=2).cumprod(axis=1) for std in (0.05, 0.1, 0.2)
-    )
-    found = baselines.history_weights(residuals, 0.05, (0.1, 0.2))
-    assert found == pytest.approx(target / np.mean(behaviours, axis=0))
-    weights, rewards = np.array([[1, 4], [1, 2]]), np.array([[3, 3], [3, 0]])
+    residuals = np.random.default_rng(0).normal(0, 0.1, (3, 4, 2))  # [episodes, steps, action]
+
+    def history_likelihood(std):
+        step_likelihood = stats.norm.pdf(residuals, 0, std).prod(axis=2)
+        return step_likelihood.cumprod(axis=1)
+
+    behaviour_likelihood = (history_likelihood(0.1) + history_likelihood(0.2)) / 2
+    weights = baselines.history_weights(residuals, 0.05, (0.1, 0.2))
+    assert weights == pytest.approx(history_likelihood(0.05) / behaviour_likelihood)
+
+
+def test_importance_sampling_on_two_short_episodes():
+    weights = np.array([[1, 4], [1, 2]])
+    rewards = np.array([[3, 3], [3, 0]])
     assert baselines.importance_sampling(weights, rewards, 0.5) == pytest.approx((4, 8 / 3))
 
 
@@ -197,42 +281,49 @@ def test_least_squares_q_is_exact_on_a_table(gamma):
 
 
 def test_reproduce_resumes_where_it_stopped(tmp_path, monkeypatch):
-    given = {"features": "neural", "steps": 2, "seeds": 1}
-    requests, trained = [(0.9, m, given) for m in ("gradientdice", "gendice", "dualdice")], []
+    short = {"features": "neural", "steps": 2, "seeds": 1}
+    requests = [(0.9, method, short) for method in ("gradientdice", "gendice", "dualdice")]
+    started = []
 
-    def learn(task, method, **given):
-        trained.append(method)
-        if len(trained) == 2:
+    def learn_but_interrupt_the_second_call(task, method, **settings):
+        started.append(method)
+        if len(started) == 2:
             raise KeyboardInterrupt
-        return lk.learn(task, method, **given)
+        return lk.learn(task, method, **settings)
 
-    monkeypatch.setattr(reproduce, "learn", learn)
+    monkeypatch.setattr(reproduce, "learn", learn_but_interrupt_the_second_call)
     path = tmp_path / "grid.npz"
     with pytest.raises(KeyboardInterrupt):
         reproduce.train_grid(path, requests)
     assert not path.exists()
+
     reproduce.train_grid(path, requests)
-    assert trained == ["gradientdice", "gendice", "gendice", "dualdice"]
-    assert len(lk.load(path)) == 3 and list(tmp_path.iterdir()) == [path]
+    assert started == ["gradientdice", "gendice", "gendice", "dualdice"]
+    assert len(lk.load(path)) == 3
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_the_stored_grid_is_what_the_code_gives_now():
     grid = reproduce.stored()
-    assert len(grid) == len(reproduce.grid()) and {len(run.ratio) for run in grid} == {30}
+    assert len(grid) == len(reproduce.grid())
+    assert {len(run.ratio) for run in grid} == {30}
     (run,) = grid.select(gamma=0.9, method="gradientdice", recipe="paper", lr=0.001, lam=1)
-    again = lk.learn(lk.reacher(0.9), **{**run.settings, "seeds": [7]})
+    one_seed = run.settings | {"seeds": [7]}
+    again = lk.learn(lk.reacher(0.9), **one_seed)
     assert again.value[0] == pytest.approx(run.value[7], abs=1e-3)
 
 
 @pytest.mark.parametrize("gamma", reproduce.GAMMAS)
 @pytest.mark.parametrize("method", [*PAPER_METHODS, "bestdice"])
-def test_the_stored_grid_has_todays_default_recipe(method, gamma):
-    """If this fails, run `make reproduce`. Later points drift apart between processors."""
-    (run,) = reproduce.stored().select(gamma=gamma, method=method, recipe="default")
-    task, given = lk.reacher(gamma), {"features": "neural", "seeds": reproduce.SEEDS}
-    assert run.settings == make_settings(task, method, given).arguments()
-    _, (begun,) = itertools.islice(
-        stream(task, [make_settings(task, method, given | {"seeds": 1})]), 2
-    )
-    assert begun.ratio_error[0] == pytest.approx(run.ratio_error[0, :2], rel=0.01)
-    assert begun.value[0] == pytest.approx(run.value[0, :2], rel=0.02)
+def test_the_stored_grid_has_the_current_default_recipe(method, gamma):
+    """If this fails, run `make reproduce`."""
+    (stored,) = reproduce.stored().select(gamma=gamma, method=method, recipe="default")
+    task = lk.reacher(gamma)
+    settings = make_settings(task, method, {"features": "neural", "seeds": reproduce.SEEDS})
+    assert stored.settings == settings.arguments()
+
+    # Only the first two checkpoints are compared, because later ones differ between processors.
+    stages = jobs.stream(task, [replace(settings, seeds=(0,))])
+    _, (run,) = itertools.islice(stages, 2)
+    assert run.ratio_error[0] == pytest.approx(stored.ratio_error[0, :2], rel=0.01)
+    assert run.value[0] == pytest.approx(stored.value[0, :2], rel=0.02)

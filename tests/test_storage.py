@@ -1,3 +1,5 @@
+"""Saving and loading results."""
+
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +7,10 @@ import pytest
 
 import labkit as lk
 from labkit._util import files
+from tests.helpers import same_curves
 from tests.reference import hats
-from tests.test_sweeps import same
+
+pytestmark = pytest.mark.quick
 
 CHAIN = lk.boyan_chain(0.5)
 
@@ -18,26 +22,29 @@ def grid():
 
 def test_runs_and_sweeps_come_back_whole(grid, tmp_path):
     grid.save(tmp_path / "résultats")
-    back = lk.load(str(tmp_path / "résultats"))
-    assert repr(back) == repr(grid)
-    assert all(same(*pair) for pair in zip(grid, back, strict=True))
-    back.runs[2].save(tmp_path / "run.npz")
+    loaded = lk.load(str(tmp_path / "résultats"))
+    assert repr(loaded) == repr(grid)
+    for original, copy in zip(grid, loaded, strict=True):
+        assert same_curves(original, copy)
+
+    loaded.runs[2].save(tmp_path / "run.npz")
     run = lk.load(tmp_path / "run.npz")
-    assert same(lk.learn(CHAIN, **run.settings), run)
+    assert same_curves(lk.learn(CHAIN, **run.settings), run)
     assert run.truth.ratio.tolist() == CHAIN.true_ratio.tolist()
 
 
 def test_a_file_of_format_version_1_opens():
     grid = lk.load(Path(__file__).with_name("sweep_version_1.npz"))
-    assert [(run.method, run.settings["lr"], run.diverged.all()) for run in grid] == [
-        ("gradientdice", 0.05, False),
-        ("gradientdice", 8, True),
-    ]
+    assert [run.method for run in grid] == ["gradientdice", "gradientdice"]
+    assert [run.settings["lr"] for run in grid] == [0.05, 8]
+    assert [run.diverged.all() for run in grid] == [False, True]
+
     best = grid.best()
     assert best.truth.action_names == list(CHAIN.action_names)
     assert best.steps.tolist() == [0, 100, 200]
     assert np.array_equal(best.settings["features"], hats())
-    assert best.ratio_error[:, -1] == pytest.approx(((best.ratio - CHAIN.true_ratio) ** 2).mean(1))
+    squared_errors = (best.ratio - CHAIN.true_ratio) ** 2
+    assert best.ratio_error[:, -1] == pytest.approx(squared_errors.mean(axis=1))
 
 
 def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
@@ -52,7 +59,8 @@ def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
     monkeypatch.setattr(np, "savez_compressed", full_disk)
     with pytest.raises(OSError, match="no space"):
         grid.runs[0].save(path)
-    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_other_files_are_refused_by_name(tmp_path):

@@ -10,7 +10,9 @@ import labkit as lk
 from labkit import theory
 from labkit.solvers.settings import make_settings
 from tests import reference
-from tests.reference import hats, matrices, mdps, quick
+from tests.reference import few_examples, hats, matrices, mdps
+
+pytestmark = pytest.mark.quick
 
 CONTINUING = lk.boyan_chain(1)
 
@@ -20,7 +22,7 @@ def max_real_part(G):
     return linalg.eigvals(G).real.max()
 
 
-@quick
+@few_examples
 @given(mdps)
 def test_theorem_1_the_true_ratio_is_the_only_minimum(task):
     P, start, d = matrices(task)
@@ -47,7 +49,7 @@ def test_theorem_1_at_gamma_one_only_the_penalty_depends_on_the_scale():
     assert penalty_term == pytest.approx([2, 0.5, 0, 2])
 
 
-@quick
+@few_examples
 @given(mdps, st.floats(0.1, 4), st.floats(0.001, 1))
 def test_theorem_2_G_is_stable_and_the_block_and_kkt_forms_agree(task, lam, ridge):
     n_pairs = task.policy.size

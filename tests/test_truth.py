@@ -1,9 +1,13 @@
+"""The true ratio and the true value of a finite task, against independent calculations."""
+
 import numpy as np
 import pytest
 from hypothesis import given
 
 import labkit as lk
-from tests.reference import hats, matrices, mdps, quick, random_mdp
+from tests.reference import few_examples, hats, matrices, mdps, random_mdp
+
+pytestmark = pytest.mark.quick
 
 # γ: τ*[0], τ*[1], τ*[25], value, naive error, linear limit's error, least linear error.
 # Derived apart from this package, with dense linear algebra.
@@ -20,18 +24,18 @@ TABLE = {
 @pytest.mark.parametrize("gamma", TABLE)
 def test_the_chain_matches_the_reference_table(gamma):
     task = lk.boyan_chain(gamma)
-    best = lk.theory.best_projection(task, "linear")
-    found = [*task.true_ratio[[0, 1, 25]], task.true_value, task.naive_error]
-    found += [lk.solve(task, "linear").ratio_error, np.mean((best - task.true_ratio) ** 2)]
-    assert found == pytest.approx(TABLE[gamma], abs=6e-5)
+    limit_error = lk.solve(task, "linear").ratio_error
+    projection = lk.theory.best_projection(task, "linear")
+    least_error = np.mean((projection - task.true_ratio) ** 2)
+    ratios = task.true_ratio[[0, 1, 25]]
+    row = [*ratios, task.true_value, task.naive_error, limit_error, least_error]
+    assert row == pytest.approx(TABLE[gamma], abs=6e-5)
 
 
 def test_boyans_published_state_values():
     chain = lk.boyan_chain(0.9, p_short=0.5)
-    for state in range(13):
-        task = lk.finite_task(
-            chain.transitions, chain.rewards, chain.policy, np.eye(13)[state], 1 - 1e-7
-        )
+    for state, start in enumerate(np.eye(13)):
+        task = lk.finite_task(chain.transitions, chain.rewards, chain.policy, start, gamma=1 - 1e-7)
         assert task.true_return == pytest.approx(-2 * state, abs=1e-3)
 
 
@@ -40,25 +44,39 @@ def test_the_chains_linear_features_are_the_hats():
     assert lk.solve(task, "linear").weights == pytest.approx(lk.solve(task, hats()).weights)
 
 
+def simulate_occupancy(task, n_episodes=40_000):
+    """Return the share of its discounted time that the target policy spends on each pair."""
+    rng = np.random.default_rng(0)
+
+    def sample(probabilities):
+        thresholds = probabilities.cumsum(axis=1)[:, :-1]
+        return (thresholds < rng.random((n_episodes, 1))).sum(axis=1)
+
+    if task.gamma == 1:  # the first 30 steps let the chain reach its stationary distribution
+        step_weights = np.concatenate([np.zeros(30), np.ones(30)])
+    else:
+        step_weights = float(task.gamma) ** np.arange(25)
+    occupancy = np.zeros(task.policy.shape)
+    states = sample(task.start[None])
+    for weight in step_weights / step_weights.sum():
+        actions = sample(task.policy[states])
+        np.add.at(occupancy, (states, actions), weight / n_episodes)
+        states = sample(task.transitions[states, actions])
+    return occupancy
+
+
 @pytest.mark.parametrize("gamma", [0, 0.6, 1])
-@pytest.mark.parametrize("make", [lk.boyan_chain, lambda gamma: random_mdp(3, gamma)])
-def test_the_truth_matches_simulation(make, gamma):
-    task, rng, walkers = make(gamma), np.random.default_rng(0), 40_000
-
-    def pick(chances):
-        return (chances.cumsum(axis=1)[:, :-1] < rng.random((walkers, 1))).sum(axis=1)
-
-    shares = np.r_[np.zeros(30), np.ones(30)] if gamma == 1 else float(gamma) ** np.arange(25)
-    state, visits = pick(task.start[None]), np.zeros(task.policy.shape)
-    for share in shares / shares.sum():
-        action = pick(task.policy[state])
-        np.add.at(visits, (state, action), share / walkers)
-        state = pick(task.transitions[state, action])
-    assert (task.true_ratio * task.sampling.ravel()) == pytest.approx(visits.ravel(), abs=0.006)
-    assert task.true_value == pytest.approx(np.sum(visits * task.rewards), abs=0.015)
+@pytest.mark.parametrize(
+    "make_task", [lk.boyan_chain, lambda gamma: random_mdp(3, gamma)], ids=["chain", "random"]
+)
+def test_the_truth_matches_simulation(make_task, gamma):
+    task = make_task(gamma)
+    occupancy = simulate_occupancy(task)
+    assert task.true_ratio * task.sampling.ravel() == pytest.approx(occupancy.ravel(), abs=0.006)
+    assert task.true_value == pytest.approx(np.sum(occupancy * task.rewards), abs=0.015)
 
 
-@quick
+@few_examples
 @given(mdps)
 def test_the_true_ratio_solves_the_flow_equation_and_solve_finds_it(task):
     P, start, d = matrices(task)
@@ -72,13 +90,26 @@ def test_the_true_ratio_solves_the_flow_equation_and_solve_finds_it(task):
 
 
 def test_a_periodic_chain_and_a_transient_state_at_gamma_one():
-    moves = np.eye(3)[[[1], [2], [1]]]
-    task = lk.finite_task(moves, [[5], [1], [3]], np.ones((3, 1)), [1, 0, 0], 1)
+    next_states = [[1], [2], [1]]
+    task = lk.finite_task(
+        transitions=np.eye(3)[next_states],
+        rewards=[[5], [1], [3]],
+        policy=np.ones((3, 1)),
+        start=[1, 0, 0],
+        gamma=1,
+    )
     assert task.true_ratio == pytest.approx([0, 1.5, 1.5])
     assert task.true_value == pytest.approx(2)
 
 
-def test_a_pair_that_nobody_visits_has_ratio_zero():
-    task = lk.finite_task([[[1], [1]]], [[1, 9]], [[1, 0]], [1], 0.5, [[1, 0]])
+def test_a_pair_that_neither_policy_visits_has_ratio_zero():
+    task = lk.finite_task(
+        transitions=[[[1], [1]]],
+        rewards=[[1, 9]],
+        policy=[[1, 0]],
+        start=[1],
+        gamma=0.5,
+        sampling=[[1, 0]],
+    )
     assert task.true_ratio.tolist() == pytest.approx([1, 0])
     assert lk.solve(task).value == pytest.approx(1)
