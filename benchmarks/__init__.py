@@ -1,1 +1,1 @@
-"""The targets, each measured against a baseline in the same run. See docs/performance.md."""
+"""The benchmarks of speed, memory and accuracy. docs/performance.md has their results."""

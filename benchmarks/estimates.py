@@ -1,86 +1,147 @@
-"""`evaluate` on control problems, against rollouts. Each case's line goes to stderr."""
+"""The accuracy of `evaluate` on control problems, against rollouts. Each case goes to stderr."""
 
 import itertools
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 import labkit as lk
 from benchmarks import control
-from benchmarks.measure import row
-from labkit.results import Ranking
+from benchmarks.measure import print_row
+from labkit.ope.report import Ranking
 
-FRESH = {"tuned": (21, 22, 23), "unseen": (21, 22)}  # the logs' seeds
+# No default was chosen on the logs with these seeds.
+TUNED_SEEDS = (21, 22, 23)
+UNSEEN_SEEDS = (21, 22)
+CLEAR_DIFFERENCE = 0.05  # true returns that are closer may be in the wrong order by sampling error
+
+# In per cent, and for the tuned problems only.
+TARGETS = {
+    "mean error": 5,
+    "largest error": 15,
+    "intervals that miss with no warning": 100 / 12,
+    "median half-width of the intervals": 12,
+    "cases with a warning": 50,
+    "pairs of policies in the wrong order": 0,
+}
 
 
 class Case(NamedTuple):
-    error: float  # as shares of the truth
+    """One policy, evaluated on one log. The error and half-width are shares of the true return."""
+
+    problem: str
+    error: float
     half_width: float
-    missed: bool
+    missed: bool  # the interval does not contain the true return
     warned: bool
 
 
-def cases(name: str, ranking: Ranking) -> list[Case]:
-    found = []
+def cases_of(name: str, ranking: Ranking) -> list[Case]:
+    """Return a case for each policy in a ranking of the named problem."""
+    cases = []
     for noise, report in ranking.reports.items():
-        truth, (low, high) = control.true_return(name, noise), report.interval
-        error, width = abs(report.expected_return / truth - 1), (high - low) / 2 / abs(truth)
-        found.append(Case(error, width, not low <= truth <= high, bool(report.warnings)))
-        said = f"{report.expected_return:.1f} ({low:.1f} to {high:.1f}), {report.features}"
-        print(f"{name} {noise}: true {truth:.1f}, {said}", *report.warnings, file=sys.stderr)
-    return found
-
-
-def in_order(name: str, ranking: Ranking) -> list[bool]:
-    """For each pair whose true returns differ by over 5%, whether the ranking agrees."""
-    truths = [control.true_return(name, noise) for noise in ranking.order]
-    return [a > b for a, b in itertools.combinations(truths, 2) if abs(a / b - 1) > 0.05]
-
-
-def judge(title: str, problems: dict[str, control.Problem], seeds: Any, targets: bool) -> None:
-    learned, linear, orders, by_name = [], [], [], []
-    for name, problem in problems.items():
-        mine = []
-        for seed in seeds:
-            log, policies = problem.log(seed), {n: problem.policy(n) for n in problem.noises}
-            ranking = lk.compare(log, policies, control.GAMMA, progress=False)
-            mine += cases(name, ranking)
-            orders += in_order(name, ranking)
-            linear += cases(name, lk.compare(log, policies, control.GAMMA, features="linear"))
-        learned += mine
-        by_name.append(f"{name} {100 * np.mean([case.error for case in mine]):.1f}%")
-    ours, quick = (Case(*map(np.array, zip(*each, strict=True))) for each in (learned, linear))
-    silent = ours.missed & ~ours.warned
-    for what, value, most, behind in [
-        ("mean error", ours.error.mean(), 5, ", ".join(by_name)),
-        ("worst error", ours.error.max(), 15, f"{len(learned)} cases"),
-        (
-            "intervals that miss in silence",
-            silent.mean(),
-            100 / 12,
-            f"{ours.missed.sum()} miss in all",
-        ),
-        ("median half-width", np.median(ours.half_width), 12, ""),
-        ("cases with a warning", ours.warned.mean(), 50, ""),
-        ("clear pairs in the wrong order", 1 - np.mean(orders), 0, f"of {len(orders)}"),
-    ]:
-        row(
-            f"{title}: {what}",
-            round(100 * value, 6),
-            "%",
-            most=most if targets else None,
-            behind=behind,
+        truth = control.true_return(name, noise)
+        low, high = report.interval
+        case = Case(
+            problem=name,
+            error=abs(report.expected_return / truth - 1),
+            half_width=(high - low) / 2 / abs(truth),
+            missed=not low <= truth <= high,
+            warned=bool(report.warnings),
         )
-    behind = f"worst {quick.error.max():.0%}; {quick.missed.sum()} intervals miss"
-    row(
-        f'{title}: mean error with `features="linear"`',
-        100 * quick.error.mean(),
-        "%",
-        behind=behind,
+        cases.append(case)
+        estimate = f"{report.expected_return:.1f} ({low:.1f} to {high:.1f}), {report.features}"
+        print(f"{name} {noise}: true {truth:.1f}, {estimate}", *report.warnings, file=sys.stderr)
+    return cases
+
+
+def pairs_in_order(name: str, ranking: Ranking) -> list[bool]:
+    """Return whether the ranking is right, for each pair whose true returns clearly differ."""
+    truths = [control.true_return(name, noise) for noise in ranking.order]
+    in_order = []
+    for ranked_higher, ranked_lower in itertools.combinations(truths, 2):
+        if abs(ranked_higher / ranked_lower - 1) > CLEAR_DIFFERENCE:
+            in_order.append(ranked_higher > ranked_lower)
+    return in_order
+
+
+def describe_mean_errors(cases: list[Case]) -> str:
+    """Return each problem's mean error, as text."""
+    errors: dict[str, list[float]] = {}
+    for case in cases:
+        errors.setdefault(case.problem, []).append(case.error)
+    return ", ".join(f"{name} {np.mean(values):.1%}" for name, values in errors.items())
+
+
+def print_default_rows(
+    title: str, cases: list[Case], in_order: list[bool], targets: dict[str, float]
+) -> None:
+    """Print the accuracy of the default estimate."""
+
+    def print_share(measure: str, share: float, details: str = "") -> None:
+        percent = round(100 * share, 6)  # so that rounding error cannot miss a target
+        target = targets.get(measure)
+        print_row(f"{title}: {measure}", percent, "%", at_most=target, details=details)
+
+    errors = [case.error for case in cases]
+    print_share("mean error", np.mean(errors), f"by problem: {describe_mean_errors(cases)}")
+    print_share("largest error", np.max(errors), f"of {len(cases)} cases")
+    n_missed = sum(case.missed for case in cases)
+    print_share(
+        "intervals that miss with no warning",
+        np.mean([case.missed and not case.warned for case in cases]),
+        f"with or without a warning, {n_missed} of {len(cases)} intervals miss the true return",
+    )
+    print_share(
+        "median half-width of the intervals",
+        np.median([case.half_width for case in cases]),
+        "as a share of the true return",
+    )
+    print_share("cases with a warning", np.mean([case.warned for case in cases]))
+    print_share(
+        "pairs of policies in the wrong order",
+        1 - np.mean(in_order),
+        f"of {len(in_order)} pairs whose true returns differ by more than {CLEAR_DIFFERENCE:.0%}",
     )
 
 
+def print_linear_row(title: str, cases: list[Case]) -> None:
+    """Print the accuracy with random Fourier features."""
+    errors = [case.error for case in cases]
+    n_missed = sum(case.missed for case in cases)
+    print_row(
+        f'{title}: mean error with `features="linear"`',
+        100 * np.mean(errors),
+        "%",
+        details=f"largest error {np.max(errors):.0%}; {n_missed} of {len(cases)} intervals miss",
+    )
+
+
+def measure_problems(
+    title: str,
+    problems: dict[str, control.Problem],
+    seeds: Sequence[int],
+    targets: dict[str, float],
+) -> None:
+    """Rank each problem's policies on a log for each seed, and print the accuracy."""
+    default_cases = []
+    linear_cases = []
+    in_order = []
+    for name, problem in problems.items():
+        for seed in seeds:
+            log = problem.log(seed)
+            policies = {noise: problem.policy(noise) for noise in problem.noises}
+            ranking = lk.compare(log, policies, control.GAMMA, progress=False)
+            default_cases += cases_of(name, ranking)
+            in_order += pairs_in_order(name, ranking)
+            linear_ranking = lk.compare(log, policies, control.GAMMA, features="linear")
+            linear_cases += cases_of(name, linear_ranking)
+    print_default_rows(title, default_cases, in_order, targets)
+    print_linear_row(title, linear_cases)
+
+
 def main() -> None:
-    judge("the four", control.TUNED, FRESH["tuned"], targets=True)
-    judge("unseen", control.UNSEEN, FRESH["unseen"], targets=False)
+    measure_problems("tuned problems", control.TUNED, TUNED_SEEDS, TARGETS)
+    measure_problems("unseen problems", control.UNSEEN, UNSEEN_SEEDS, targets={})

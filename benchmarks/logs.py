@@ -1,105 +1,204 @@
-"""`evaluate` on logs: coverage, error beside importance sampling, and a million transitions."""
+"""`evaluate` on logs: its intervals, its error beside importance sampling, and its cost."""
 
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 import labkit as lk
 from benchmarks import control, worlds
-from benchmarks.measure import in_a_new_process, peak_megabytes, row
+from benchmarks.measure import MEGABYTE, in_a_new_process, peak_megabytes, print_row
 
-DATASETS, GAMMA = 200, 0.9
+GAMMA = 0.9
+N_LOGS = 200
+EPISODES = 1000
+FEW_EPISODES = 200  # too few of a random policy to cover FrozenLake
+TIME_LIMIT = 100
+EXACT_HORIZON = 300  # the discount is below 10⁻¹³ by this step
+
+PENDULUM_EPISODES = 200  # of 200 steps each
+LINEAR_SYSTEM_STEPS = 100_000
+LINEAR_SYSTEM_EPISODE_LENGTH = 50
+LINEAR_SYSTEM_STATE_SIZE = 10
+
 Problem = tuple[worlds.World, np.ndarray, np.ndarray]  # with the behaviour and the target policy
+
+
+class Accuracy(NamedTuple):
+    """Results over many logs. Each error is a root mean square."""
+
+    percent_covered: float  # of intervals that contain the exact return
+    percent_warned: float
+    error: float
+    per_episode_error: float  # of weighted importance sampling, as is the next
+    per_decision_error: float
+
+
+class Cost(NamedTuple):
+    """The time and memory of one call."""
+
+    seconds: float
+    megabytes: float
 
 
 def weighted_importance_sampling(
     episodes: list[worlds.Episode], behaviour: np.ndarray, target: np.ndarray
 ) -> tuple[float, float]:
-    """With one weight for each episode, and per decision."""
-    ratios = np.ones((len(episodes), max(len(each["rewards"]) for each in episodes)))
-    rewards = 0 * ratios
-    for i, each in enumerate(episodes):
-        pairs, n = (each["observations"][:-1], each["actions"]), len(each["rewards"])
-        ratios[i, :n], rewards[i, :n] = target[pairs] / behaviour[pairs], each["rewards"]
-    weights, rewards = ratios.cumprod(axis=1), rewards * GAMMA ** np.arange(rewards.shape[1])
-    whole = np.average(rewards.sum(axis=1), weights=weights[:, -1])
-    return whole, np.average(rewards, 0, weights).sum()
+    """Return two estimates of the return: with a weight for each episode, and for each decision."""
+    longest = max(len(episode["rewards"]) for episode in episodes)
+    ratios = np.ones((len(episodes), longest))
+    rewards = np.zeros((len(episodes), longest))
+    for i, episode in enumerate(episodes):
+        states = episode["observations"][:-1]
+        actions = episode["actions"]
+        ratios[i, : len(actions)] = target[states, actions] / behaviour[states, actions]
+        rewards[i, : len(actions)] = episode["rewards"]
+    weights = ratios.cumprod(axis=1)
+    discounted_rewards = rewards * GAMMA ** np.arange(longest)
+    per_episode = np.average(discounted_rewards.sum(axis=1), weights=weights[:, -1])
+    per_decision = np.average(discounted_rewards, axis=0, weights=weights).sum()
+    return per_episode, per_decision
 
 
-def trials(problems: Iterable[Problem], episodes: int) -> tuple[float, float, np.ndarray]:
-    """The percentages covered and warned, and the root mean square errors: ours, then theirs."""
-    found = []
+def accuracy_on(problems: Iterable[Problem], episodes: int) -> Accuracy:
+    """Return the accuracy over one log of each problem."""
+    covered = []
+    warned = []
+    errors = []
     for seed, (world, behaviour, target) in enumerate(problems):
-        log, truth = world.log(behaviour, episodes, 100, [seed, 1]), world.exact(target, GAMMA, 300)
+        log = world.log(behaviour, episodes, limit=TIME_LIMIT, seed=[seed, 1])
+        truth = world.exact(target, GAMMA, EXACT_HORIZON)
         report = lk.evaluate(lk.logged_task(log, target, GAMMA))
-        estimates = [report.expected_return, *weighted_importance_sampling(log, behaviour, target)]
-        held = report.interval[0] <= truth <= report.interval[1]
-        found.append([held, bool(report.warnings), *(np.array(estimates) - truth) ** 2])
-    held, warned, *squares = np.mean(found, axis=0)
-    return 100 * held, 100 * warned, np.sqrt(squares)
+        low, high = report.interval
+        covered.append(low <= truth <= high)
+        warned.append(bool(report.warnings))
+        per_episode, per_decision = weighted_importance_sampling(log, behaviour, target)
+        errors.append(np.array([report.expected_return, per_episode, per_decision]) - truth)
+    root_mean_squares = np.sqrt(np.mean(np.square(errors), axis=0))
+    return Accuracy(100 * np.mean(covered), 100 * np.mean(warned), *root_mean_squares)
 
 
-def continuous(transitions: int) -> tuple[float, float, float]:
-    """Seconds, megabytes beyond the data, and the error as a share of the truth."""
-    arrays, rng = worlds.drifting(transitions // 50, 50, 10, 0.5, 0.6), np.random.default_rng(1)
-    before, began = psutil.Process().memory_info().rss / 1e6, time.perf_counter()
-    task = lk.logged_task(arrays, lambda s: 0.3 * rng.normal(size=len(s)) - s[:, 0], GAMMA)
-    error = (
-        lk.evaluate(task, features="linear").expected_return / worlds.drifting_return(1, 0.3, GAMMA)
-        - 1
+def lake_problems(behaviour_epsilon: float) -> list[Problem]:
+    """Return the same FrozenLake problem once for each log."""
+    behaviour = worlds.lake_policy(behaviour_epsilon)
+    target = worlds.lake_policy(0.2)
+    return [(worlds.frozen_lake(), behaviour, target)] * N_LOGS
+
+
+def measure_accuracy(name: str, problems: Iterable[Problem]) -> None:
+    """Print the intervals' coverage, and the error beside that of importance sampling."""
+    accuracy = accuracy_on(problems, EPISODES)
+    print_row(
+        f"{name}: intervals that contain the exact return",
+        accuracy.percent_covered,
+        "%",
+        at_least=90,
+        at_most=99,
+        details=(
+            f"{N_LOGS} logs of {EPISODES:,} episodes; {accuracy.percent_warned:g}% had a warning"
+        ),
     )
-    return time.perf_counter() - began, peak_megabytes() - before, abs(error)
+    baseline_error = min(accuracy.per_episode_error, accuracy.per_decision_error)
+    print_row(
+        f"{name}: error of `evaluate` ÷ error of the better weighted importance sampling",
+        accuracy.error / baseline_error,
+        at_most=1,
+        details=(
+            f"errors: `evaluate` {accuracy.error:.2g}, "
+            f"per-episode weights {accuracy.per_episode_error:.2g}, "
+            f"per-decision weights {accuracy.per_decision_error:.2g}"
+        ),
+    )
 
 
-def learned(episodes: int) -> tuple[float, float]:
-    """Seconds from the episodes to the report, with torch still to import, and peak megabytes."""
+def measure_warnings() -> None:
+    """Print how often a log that covers the target policy poorly gets a warning."""
+    accuracy = accuracy_on(lake_problems(behaviour_epsilon=1), FEW_EPISODES)
+    print_row(
+        f"FrozenLake, {FEW_EPISODES} episodes of random actions: logs that get a warning",
+        accuracy.percent_warned,
+        "%",
+        at_least=100,
+        details=f"{accuracy.percent_covered:g}% of the intervals contain the exact return",
+    )
+
+
+def evaluate_pendulum(episodes: int) -> Cost:
+    """Return the time from the log to the report, with torch's import, and the peak memory."""
     pendulum = control.TUNED["Pendulum"]
-    log, began = pendulum.log(11, episodes), time.perf_counter()
-    lk.evaluate(lk.logged_task(log, pendulum.policy(0.6), control.GAMMA), progress=False)
-    return time.perf_counter() - began, peak_megabytes()
+    log = pendulum.log(seed=11, count=episodes)
+    start = time.perf_counter()
+    task = lk.logged_task(log, pendulum.policy(0.6), control.GAMMA)
+    lk.evaluate(task, progress=False)
+    return Cost(time.perf_counter() - start, peak_megabytes())
+
+
+def measure_learned_features() -> None:
+    """Print the cost of the default estimate, on a usual log and on one ten times as large."""
+    small = in_a_new_process(evaluate_pendulum, PENDULUM_EPISODES)
+    large = in_a_new_process(evaluate_pendulum, 10 * PENDULUM_EPISODES)
+    steps = PENDULUM_EPISODES * control.LOGGED_STEPS
+    measure = f"learned features: time to evaluate one policy on {steps:,} steps"
+    print_row(measure, small.seconds, " s", at_most=20)
+    print_row(
+        f"learned features: time on {10 * steps:,} steps ÷ time on {steps:,}",
+        large.seconds / small.seconds,
+        at_most=10,
+        details=f"{large.seconds:.0f} s on {10 * steps:,} steps",
+    )
+    measure = f"learned features: peak memory on {10 * steps:,} steps"
+    print_row(measure, large.megabytes, " MB", at_most=1500)
+
+
+def evaluate_linear_system(steps: int) -> tuple[Cost, float]:
+    """Return the time and the memory beyond the log's own, and the relative error."""
+    log = worlds.drifting(
+        episodes=steps // LINEAR_SYSTEM_EPISODE_LENGTH,
+        length=LINEAR_SYSTEM_EPISODE_LENGTH,
+        size=LINEAR_SYSTEM_STATE_SIZE,
+        gain=0.5,
+        noise=0.6,
+    )
+    target_noise = 0.3
+    truth = worlds.drifting_return(gain=1, noise=target_noise, gamma=GAMMA)
+    rng = np.random.default_rng(1)
+
+    def target_policy(states: np.ndarray) -> np.ndarray:
+        return target_noise * rng.normal(size=len(states)) - states[:, 0]
+
+    megabytes_before = psutil.Process().memory_info().rss / MEGABYTE
+    start = time.perf_counter()
+    report = lk.evaluate(lk.logged_task(log, target_policy, GAMMA), features="linear")
+    cost = Cost(time.perf_counter() - start, peak_megabytes() - megabytes_before)
+    return cost, abs(report.expected_return / truth - 1)
+
+
+def measure_linear_features() -> None:
+    """Print the cost and the error with random Fourier features, on a very large log."""
+    steps = LINEAR_SYSTEM_STEPS
+    small, _ = in_a_new_process(evaluate_linear_system, steps)
+    large, error = in_a_new_process(evaluate_linear_system, 10 * steps)
+    name = '`features="linear"`'
+    print_row(
+        f"{name}: time on {10 * steps:,} steps ÷ time on {steps:,}",
+        large.seconds / small.seconds,
+        at_most=12,
+        details=(
+            f"{large.seconds:.1f} s and {small.seconds:.1f} s; "
+            f"a state has {LINEAR_SYSTEM_STATE_SIZE} numbers"
+        ),
+    )
+    measure = f"{name}: memory on {10 * steps:,} steps, not counting the log"
+    print_row(measure, large.megabytes, " MB", at_most=1000)
+    measure = f"{name}: error on {10 * steps:,} steps"
+    print_row(measure, 100 * error, "%", details="this error is the bias of the features")
 
 
 def main() -> None:
-    usual, tenfold = (in_a_new_process(learned, episodes) for episodes in (200, 2000))
-    row("learned features: one policy on 40,000 steps", usual[0], " s", most=20)
-    row("ten times the data, in time", tenfold[0] / usual[0], most=10, behind=f"{tenfold[0]:.0f} s")
-    row("its peak memory", tenfold[1], " MB", most=1500)
-
-    lake, policy = worlds.frozen_lake(), worlds.lake_policy
-    for name, problems in {
-        "FrozenLake": [(lake, policy(0.5), policy(0.2))] * DATASETS,
-        "random MDPs": map(worlds.random_world, range(DATASETS)),
-    }.items():
-        held, warned, (ours, *theirs) = trials(problems, 1000)
-        behind = f"200 datasets of 1,000 episodes; {warned:g}% warned"
-        row(
-            f"{name}: the interval holds the exact return",
-            held,
-            "%",
-            least=90,
-            most=99,
-            behind=behind,
-        )
-        behind = f"{ours:.2g}; by episode {theirs[0]:.2g}, per decision {theirs[1]:.2g}"
-        row(
-            f"{name}: error ÷ the better weighted importance sampler's",
-            ours / min(theirs),
-            most=1,
-            behind=behind,
-        )
-    held, warned, _ = trials([(lake, policy(1), policy(0.2))] * DATASETS, 200)
-    behind = f"the interval held {held:g}%"
-    row("200 random FrozenLake episodes: a warning fires", warned, "%", least=100, behind=behind)
-
-    small, large = (in_a_new_process(continuous, size) for size in (100_000, 1_000_000))
-    behind = f"{large[0]:.1f} s against {small[0]:.1f} s, with 10 numbers to a state"
-    row(
-        '`features="linear"`: a million transitions ÷ 100,000, in time',
-        large[0] / small[0],
-        most=12,
-        behind=behind,
-    )
-    row("its memory beyond the data", large[1], " MB", most=1000)
-    row("its error, which is the features' bias", 100 * large[2], "%")
+    measure_learned_features()
+    measure_accuracy("FrozenLake", lake_problems(behaviour_epsilon=0.5))
+    measure_accuracy("random MDPs", map(worlds.random_world, range(N_LOGS)))
+    measure_warnings()
+    measure_linear_features()

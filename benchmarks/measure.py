@@ -1,4 +1,4 @@
-"""Timing, memory, and the rows that the benchmarks print."""
+"""Measuring time and memory, and printing the results as a Markdown table."""
 
 import multiprocessing
 import statistics
@@ -10,44 +10,72 @@ from typing import Any
 
 from labkit._util.display import format_value
 
+MEGABYTE = 1e6
 
-def seconds(work: Callable[[], Any], repeats: int = 5) -> float:
-    """The median time, after one call that compiles and warms up."""
+
+def median_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
+    """Return the median time of `work()`, after one call that compiles and warms up."""
     work()
     times = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        start = time.perf_counter()
         work()
-        times.append(time.perf_counter() - began)
+        times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 def peak_megabytes(process: int | str = "self") -> float:
-    """Linux's own count. `getrusage` would report the parent's peak, if that was higher."""
+    """Return the most memory that a process has held, as Linux counts it."""
+    # `getrusage` would report the parent's peak, if that was higher.
     status = Path(f"/proc/{process}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    _, _, after_label = status.partition("VmHWM:")
+    kibibytes = int(after_label.split()[0])
+    return kibibytes * 1024 / MEGABYTE
 
 
 def in_a_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Return `work(*arguments)` from a new process, which has its own imports and peak memory."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(max_workers=1, mp_context=context) as pool:
         return pool.submit(work, *arguments).result()
 
 
-def row(
-    what: str,
+def print_cells(measure: str, result: str, target: str, details: str) -> None:
+    """Print one line of the table."""
+    print(f"| {measure} | {result} | {target} | {details} |", flush=True)
+
+
+def print_header(part: str) -> None:
+    """Print a part's heading, and the first two lines of its table."""
+    print(f"\n### {part}\n")
+    print_cells("measure", "result", "target", "details")
+    print_cells("---", "---", "---", "---")
+
+
+def _format_figure(value: float, unit: str) -> str:
+    rounded = float(format_value(float(value)))
+    return f"{rounded:,g}{unit}"
+
+
+def print_row(
+    measure: str,
     value: float,
     unit: str = "×",
     *,
-    least: float | None = None,
-    most: float | None = None,
-    behind: str = "",
+    at_least: float | None = None,
+    at_most: float | None = None,
+    details: str = "",
 ) -> None:
-    bounds = [
-        f"{s} {float(format_value(float(b))):,g}{unit}"
-        for s, b in (("≥", least), ("≤", most))
-        if b is not None
-    ]
-    met = (least is None or value >= least) and (most is None or value <= most)
-    verdict = "" if not bounds else "met" if met else "**missed**"
-    measured = f"{float(format_value(float(value))):,g}{unit}"
-    print(f"| {what} | {measured} | {', '.join(bounds)} | {verdict} | {behind} |", flush=True)
+    """Print one result beside its target. A result outside the target says so, as does NaN."""
+    bounds = []
+    meets_target = True
+    if at_least is not None:
+        bounds.append(f"≥ {_format_figure(at_least, unit)}")
+        meets_target = value >= at_least
+    if at_most is not None:
+        bounds.append(f"≤ {_format_figure(at_most, unit)}")
+        meets_target = meets_target and value <= at_most
+    result = _format_figure(value, unit)
+    if not meets_target:
+        result += " (misses the target)"
+    print_cells(measure, result, ", ".join(bounds), details)

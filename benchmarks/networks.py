@@ -1,83 +1,140 @@
-"""Networks on Reacher: their accuracy, and batched seeds against a plain PyTorch loop."""
+"""Networks on Reacher: their accuracy, and their speed against a plain PyTorch loop."""
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import labkit as lk
-from benchmarks.measure import in_a_new_process, peak_megabytes, row, seconds
+from benchmarks.measure import in_a_new_process, median_seconds, peak_megabytes, print_row
+from benchmarks.reacher import final_errors
 from labkit import methods
 from labkit._util.threads import cores
 from labkit.solvers import sampling
 
-STEPS = 300
+METHODS = (*methods.PAPER_METHODS, "bestdice")
+MAX_RATIO_ERROR = {0.9: 0.45, 1: 0.7}  # by γ, as a share of the naive error
+MAX_VALUE_ERROR = {0.9: 5, 1: 10}  # by γ, in per cent
+
+TIMED_GAMMA = 0.9
+TIMED_SEEDS = 10
+PLAIN_STEPS = 300
+BATCHED_STEPS = 3000  # more than the plain loop's, since each step is quicker
+BATCH_SIZE = 128
+WIDTH = 64
+ADAM_BETAS = (0.0, 0.999)
 
 
-def plain_loop(seeds: int, threads: int) -> None:
-    """The same networks, inputs, samples and objective, one seed after another."""
-    torch.set_num_threads(threads)
-    task = lk.reacher(0.9)
-    inputs = torch.from_numpy(task.network_inputs(raw=False))
-    sampler = sampling.make_sampler(task.mrp, 0.9)
-    for seed in range(seeds):
-        ratio, critic = (
-            torch.nn.Sequential(
-                *(torch.nn.Linear(inputs.shape[1], 64), torch.nn.ReLU()),
-                *(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)),
-            )
-            for _ in range(2)
+class Training(NamedTuple):
+    """The errors and the cost of one call of `learn`."""
+
+    ratio_error: float  # as a share of the naive error
+    value_error: float  # in per cent
+    seconds: float
+    megabytes: float
+
+
+def train(method: str, gamma: float) -> Training:
+    """Return the errors and the cost of training networks with the default settings."""
+    task = lk.reacher(gamma)
+    start = time.perf_counter()
+    run = lk.learn(task, method, "neural")
+    ratio_error, value_error = final_errors(run)
+    return Training(ratio_error, value_error, time.perf_counter() - start, peak_megabytes())
+
+
+def measure_default_training() -> None:
+    """Print GradientDICE's errors, and the largest cost of any method."""
+    trainings = {}
+    for method in METHODS:
+        for gamma in MAX_RATIO_ERROR:
+            trainings[method, gamma] = in_a_new_process(train, method, gamma)
+
+    details = "median of seeds 0–4"
+    for gamma in MAX_RATIO_ERROR:
+        training = trainings["gradientdice", gamma]
+        print_row(
+            f"γ = {gamma}: GradientDICE's ratio error ÷ naive error",
+            training.ratio_error,
+            "",
+            at_most=MAX_RATIO_ERROR[gamma],
+            details=details,
         )
-        eta, words = torch.zeros(1, requires_grad=True), sampling.state_of(sampling.stream(seed))
-        down = torch.optim.Adam(ratio.parameters(), 2e-3, (0.0, 0.999))
-        up = torch.optim.Adam([*critic.parameters(), eta], 4e-3, (0.0, 0.999), maximize=True)
-        for _ in range(STEPS):
-            x = inputs[sampling.draw(*sampler, words, 128).T.astype(np.int64)]
-            sample = methods.Sample(ratio(x[0]), *critic(x), eta, 0.9, 1.0)
+        print_row(
+            f"γ = {gamma}: GradientDICE's value error",
+            training.value_error,
+            "%",
+            at_most=MAX_VALUE_ERROR[gamma],
+            details=details,
+        )
+
+    seconds = max(training.seconds for training in trainings.values())
+    megabytes = max(training.megabytes for training in trainings.values())
+    details = f"the largest of {len(METHODS)} methods at {len(MAX_RATIO_ERROR)} values of γ"
+    print_row("time to train five seeds", seconds, " s", at_most=90, details=details)
+    print_row("peak memory to train five seeds", megabytes, " MB", at_most=1500, details=details)
+
+
+def make_network(n_inputs: int) -> torch.nn.Module:
+    """Return a network of the shape that `learn` trains."""
+    return torch.nn.Sequential(
+        torch.nn.Linear(n_inputs, WIDTH),
+        torch.nn.ReLU(),
+        torch.nn.Linear(WIDTH, WIDTH),
+        torch.nn.ReLU(),
+        torch.nn.Linear(WIDTH, 1),
+    )
+
+
+def plain_loop(threads: int) -> None:
+    """Train with the networks, inputs, samples and objective of `learn`, one seed after another."""
+    torch.set_num_threads(threads)
+    task = lk.reacher(TIMED_GAMMA)
+    inputs = torch.from_numpy(task.network_inputs(raw=False))
+    sampler = sampling.make_sampler(task.mrp, TIMED_GAMMA)
+    for seed in range(TIMED_SEEDS):
+        ratio = make_network(inputs.shape[1])
+        critic = make_network(inputs.shape[1])
+        eta = torch.zeros(1, requires_grad=True)
+        rng_state = sampling.state_of(sampling.make_rng(seed))
+        descent = torch.optim.Adam(ratio.parameters(), lr=2e-3, betas=ADAM_BETAS)
+        ascent = torch.optim.Adam(
+            [*critic.parameters(), eta], lr=4e-3, betas=ADAM_BETAS, maximize=True
+        )
+        for _ in range(PLAIN_STEPS):
+            rows = sampler.draw(rng_state, BATCH_SIZE).T.astype(np.int64)
+            x = inputs[rows]  # the logged pairs, their successors, and first pairs
+            tau = ratio(x[0])
+            f, f_next, f_first = critic(x)
+            sample = methods.Sample(tau, f, f_next, f_first, eta=eta, gamma=TIMED_GAMMA, lam=1.0)
             methods.gradientdice_objective(sample).mean().backward()
-            for optimiser in (down, up):
+            for optimiser in (descent, ascent):
                 optimiser.step()
                 optimiser.zero_grad()
 
 
-def trained(method: str, gamma: float) -> tuple[float, float, float, float]:
-    task, began = lk.reacher(gamma), time.perf_counter()
-    run = lk.learn(task, method, "neural")
-    ratio, value = np.median([run.scores("final"), run.value_error[:, -1]], axis=1)
-    return ratio / task.naive_error, 100 * value, time.perf_counter() - began, peak_megabytes()
+def measure_speed() -> None:
+    """Print the speed of `learn`, which trains its seeds together, against the plain loop."""
+    task = lk.reacher(TIMED_GAMMA)
+
+    def train_together() -> None:
+        lk.learn(task, "gradientdice", "neural", seeds=TIMED_SEEDS, steps=BATCHED_STEPS, points=2)
+
+    batched_seconds = median_seconds(train_together, repeats=3)
+    one_thread_seconds = median_seconds(partial(plain_loop, threads=1), repeats=1)
+    all_threads_seconds = median_seconds(partial(plain_loop, threads=cores()), repeats=1)
+    batched_speed = TIMED_SEEDS * BATCHED_STEPS / batched_seconds
+    plain_speed = TIMED_SEEDS * PLAIN_STEPS / min(one_thread_seconds, all_threads_seconds)
+    print_row(
+        f"speed of `learn` with {TIMED_SEEDS} seeds ÷ speed of a plain PyTorch loop",
+        batched_speed / plain_speed,
+        at_least=4,
+        details=f"updates per second: `learn` {batched_speed:,.0f}, the loop {plain_speed:,.0f}",
+    )
 
 
 def main() -> None:
-    results = {
-        (method, gamma): in_a_new_process(trained, method, gamma)
-        for method in (*methods.PAPER_METHODS, "bestdice")
-        for gamma in (0.9, 1)
-    }
-    for gamma, most_ratio, most_value in ((0.9, 0.45, 5), (1, 0.7, 10)):
-        (ratio, value, *_), what = results["gradientdice", gamma], f"GradientDICE at γ = {gamma}"
-        row(
-            f"{what}, ratio error ÷ naive", ratio, "", most=most_ratio, behind="median of seeds 0–4"
-        )
-        row(f"{what}, value error", value, "%", most=most_value)
-    *_, slowest, largest = np.max(list(results.values()), axis=0)
-    row("five seeds, the slowest of four methods at two γ", slowest, " s", most=90)
-    row("peak memory, the largest of them", largest, " MB", most=1500)
-
-    batched_against_plain()
-
-
-def batched_against_plain() -> None:
-    task, steps = lk.reacher(0.9), 10 * STEPS
-    together = seconds(
-        lambda: lk.learn(task, "gradientdice", "neural", seeds=10, steps=steps, points=2), 3
-    )
-    apart = min(seconds(partial(plain_loop, 10, threads), 1) for threads in (1, cores()))
-    ours, plain = 10 * steps / together, 10 * STEPS / apart
-    behind = f"{ours:,.0f} against {plain:,.0f}"
-    row(
-        "10 seeds together ÷ a plain loop, in updates per second",
-        ours / plain,
-        least=4,
-        behind=behind,
-    )
+    measure_default_training()
+    measure_speed()

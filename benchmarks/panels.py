@@ -1,35 +1,49 @@
-"""Key press to new picture, in JupyterLab and Chromium, against `ipywidgets.interact`."""
+"""The time from a key press to a new picture in JupyterLab, against `ipywidgets.interact`."""
 
 import itertools
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.measure import row
+from benchmarks.measure import print_row
 from labkit.ui.panels.comparison import STAGES
 from tests.jupyterlab import Lab, jupyterlab
 
-ROUNDS, PRESSES = 3, 15  # the panels and the baseline take turns, as a machine's pace drifts
+ROUNDS = 3  # the panels and the baseline take turns, because a machine's speed drifts
+PRESSES = 15
 KEYS = ["ArrowLeft"] * 4 + ["ArrowRight"] * 3
-QUIET = 0.6  # seconds after a press in which Playwright asks nothing, as it would take a core
-TARGETS = {  # by panel and slider: what, which picture, and the most that it may take
-    ("boyan_panel", "γ"): [("chain panel, final picture", 0, 0.2)],
+IDLE_SECONDS = 0.6  # Playwright asks nothing for this long after a press, as it would take a core
+SECONDS_BETWEEN_PRESSES = 0.2
+
+
+class Target(NamedTuple):
+    """A limit on the time until one of the pictures that follow a key press."""
+
+    name: str
+    picture: int  # counted from 0
+    at_most: float  # as a share of the baseline's time
+
+
+# By the panel, and a part of the slider's label.
+TARGETS = {
+    ("boyan_panel", "γ"): [Target("chain panel, final picture", picture=0, at_most=0.2)],
     ("reacher_panel", "γ"): [
-        ("Reacher panel, first result", 0, 0.3),
-        ("Reacher panel, final picture", STAGES, 1),
+        Target("Reacher panel, first picture", picture=0, at_most=0.3),
+        Target("Reacher panel, final picture", picture=STAGES, at_most=1),
     ],
     ("reacher_panel", "rate"): [
-        ("Reacher panel on its rate slider, first result", 0, 0.3),
-        ("Reacher panel on its rate slider, final picture", STAGES, 1),
+        Target("Reacher panel, learning rate slider, first picture", picture=0, at_most=0.3),
+        Target("Reacher panel, learning rate slider, final picture", picture=STAGES, at_most=1),
     ],
-    ("map_panel", "γ"): [("12 × 8 map at 10 seeds", 0, 1)],
-    ("neural_panel", "γ"): [("neural panel, the new run's first picture", 0, 1)],
+    ("map_panel", "γ"): [Target("map panel, 12 × 8 settings with 10 seeds", picture=0, at_most=1)],
+    ("neural_panel", "γ"): [Target("neural panel, first picture", picture=0, at_most=1)],
 }
 
-INTERACT = """
+BASELINE_CELL = """
 import matplotlib.pyplot as plt, numpy as np
 from ipywidgets import FloatSlider, interact
 
@@ -49,45 +63,69 @@ def draw(gamma):
     plt.show()
 """
 
-# The page's own clock, so that Playwright's round trips are not counted.
-WATCH = """() => {
-    addEventListener("keydown", () => { pressed = performance.now(); loads = []; }, true);
+# This uses the page's own clock, so that Playwright's round trips are not counted.
+RECORD_LOAD_TIMES = """() => {
+    addEventListener("keydown", () => {
+        window.pressTime = performance.now();
+        window.loadTimes = [];
+    }, true);
     document.addEventListener("load", event => {
-        if (event.target.tagName === "IMG") window.loads?.push(performance.now() - pressed);
+        if (event.target.tagName === "IMG") {
+            window.loadTimes?.push(performance.now() - window.pressTime);
+        }
     }, true);
 }"""
 
 
-def latencies(lab: Lab, name: str, cell: str, slider: str, pictures: int) -> np.ndarray:
-    """The milliseconds from each press on the slider to each picture that follows it."""
+def latencies(lab: Lab, name: str, cell: str, slider: str, n_pictures: int) -> list[list[float]]:
+    """Return the milliseconds from each key press on the slider to each picture that follows."""
     lab.run(f"{name}.ipynb", cell)
     lab.page.locator(".jp-OutputArea img").first.wait_for()
-    lab.page.evaluate(WATCH)
+    lab.page.evaluate(RECORD_LOAD_TIMES)
     lab.slider(slider).focus()
-    found = []
+    times = []
     for key in itertools.islice(itertools.cycle(KEYS), PRESSES + 1):
         lab.page.keyboard.press(key)
-        time.sleep(QUIET)
-        lab.page.wait_for_function(f"loads.length >= {pictures}", polling=100)
-        found.append(lab.page.evaluate("loads")[:pictures])
-        time.sleep(0.2)
+        time.sleep(IDLE_SECONDS)
+        lab.page.wait_for_function(f"loadTimes.length >= {n_pictures}", polling=100)
+        times.append(lab.page.evaluate("loadTimes")[:n_pictures])
+        time.sleep(SECONDS_BETWEEN_PRESSES)
     lab.shut_down_kernels()
-    return np.array(found[1:])
+    return times[1:]  # the first press is a warm-up
+
+
+def print_target(target: Target, times: list[list[float]], baseline: float) -> None:
+    """Print the median time to the target's picture, as a share of the baseline's."""
+    picture_times = [press[target.picture] for press in times]
+    low, median, high = np.quantile(picture_times, [0.25, 0.5, 0.75])
+    print_row(
+        f"{target.name}: time ÷ time of `interact`",
+        median / baseline,
+        at_most=target.at_most,
+        details=f"median {median:.0f} ms; half of the key presses took {low:.0f} to {high:.0f} ms",
+    )
 
 
 def main() -> None:
-    times: dict[object, list[np.ndarray]] = defaultdict(list)
+    baseline_times = []
+    panel_times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
         for turn in range(ROUNDS):
-            times["interact"].extend(latencies(lab, f"interact_{turn}", INTERACT, "γ", 1))
+            name = f"interact_{turn}"
+            baseline_times += latencies(lab, name, BASELINE_CELL, slider="γ", n_pictures=1)
             for (panel, slider), targets in TARGETS.items():
+                name = f"{panel}_{slider}_{turn}"
                 cell = f"import labkit as lk\nlk.ui.{panel}()"
-                name, pictures = f"{panel}_{slider}_{turn}", targets[-1][1] + 1
-                times[panel, slider].extend(latencies(lab, name, cell, slider, pictures))
-    baseline = float(np.median(times["interact"]))
-    row("`interact` drawing a plain two-axes figure, with nothing to compute", baseline, " ms")
-    for panel, targets in TARGETS.items():
-        for what, picture, most in targets:
-            low, middle, high = np.quantile(times[panel], [0.25, 0.5, 0.75], axis=0)[:, picture]
-            behind = f"{middle:.0f} ms; half the presses took {low:.0f} to {high:.0f}"
-            row(what, middle / baseline, most=most, behind=behind)
+                n_pictures = targets[-1].picture + 1
+                panel_times[panel, slider] += latencies(lab, name, cell, slider, n_pictures)
+
+    baseline = float(np.median(baseline_times))
+    print_row(
+        "time of `interact` to draw a plain figure",
+        baseline,
+        " ms",
+        details="the baseline: two plots, with nothing to compute",
+    )
+    for panel_and_slider, targets in TARGETS.items():
+        for target in targets:
+            print_target(target, panel_times[panel_and_slider], baseline)

@@ -1,7 +1,8 @@
-"""d3rlpy's fitted Q evaluation beside `evaluate`, on the same logs.
+"""`evaluate` against d3rlpy's fitted Q evaluation (FQE), on the same logs.
 
-d3rlpy pins another Gymnasium, so it lives in an environment of its own, whose Python is given in
-PEER_PYTHON. It needs MuJoCo too. That Python runs `d3rlpy_fqe`, and never imports labkit.
+d3rlpy needs another version of Gymnasium, so it has an environment of its own, with MuJoCo too.
+PEER_PYTHON names that environment's Python, which runs this file as a script. Neither environment
+has the other's packages, so they are imported inside the functions.
 """
 
 import os
@@ -11,75 +12,143 @@ import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import control
 
-SEED, STEPS = 11, 10_000
-# Its defaults, a rate of 10⁻⁴ and a new target every 100 steps, are meant for far longer runs.
-SETTINGS = {"learning_rate": 1e-3, "batch_size": 256, "target_update_interval": 20}
+LOG_SEED = 11
+FQE_STEPS = 10_000
+# d3rlpy's defaults, a rate of 10⁻⁴ and a new target every 100 steps, are for far longer runs.
+FQE_SETTINGS = {"learning_rate": 1e-3, "batch_size": 256, "target_update_interval": 20}
+FIRST_ACTION_DRAWS = 8  # at each first state, to average over the policy's noise
 
 
-def d3rlpy_fqe(path: str, name: str, noise: str) -> None:
-    """Print the estimate and its processor time, given a file of the log's flat arrays."""
+class Result(NamedTuple):
+    """One estimate's error, in per cent of the true return, and its processor time."""
+
+    error: float
+    seconds: float
+
+
+def print_fqe_estimate(path: str, name: str, noise: str) -> None:
+    """Print d3rlpy's estimate and its processor time, given a file of `flat_arrays`."""
     import d3rlpy
     import torch
 
     torch.set_num_threads(1)
     d3rlpy.seed(0)
-    arrays, policy = dict(np.load(path)), control.TUNED[name].policy(float(noise))
-    firsts, discrete = arrays.pop("firsts"), arrays["actions"].ndim == 1
-    began, scaler = time.process_time(), d3rlpy.preprocessing.StandardObservationScaler()
+    arrays = dict(np.load(path))
+    first_observations = arrays.pop("first_observations")
+    policy = control.TUNED[name].policy(float(noise))
+    is_discrete = arrays["actions"].ndim == 1
+    action_type = torch.int64 if is_discrete else torch.float32
+    fqe_class = d3rlpy.ope.DiscreteFQE if is_discrete else d3rlpy.ope.FQE
 
-    def act(scaled: torch.Tensor) -> torch.Tensor:
-        actions = policy(scaler.reverse_transform(scaled).numpy())
-        return torch.as_tensor(actions, dtype=torch.int64 if discrete else torch.float32)
+    start = time.process_time()
+    scaler = d3rlpy.preprocessing.StandardObservationScaler()
 
-    config = d3rlpy.ope.FQEConfig(gamma=control.GAMMA, observation_scaler=scaler, **SETTINGS)
-    target = SimpleNamespace(impl=SimpleNamespace(predict_best_action=act))
-    fqe = (d3rlpy.ope.DiscreteFQE if discrete else d3rlpy.ope.FQE)(target, config, device="cpu:0")
-    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
-    fqe.fit(d3rlpy.dataset.MDPDataset(**arrays), STEPS, STEPS, **quiet)
-    firsts = firsts.repeat(8, axis=0)
-    print(fqe.predict_value(firsts, policy(firsts)).mean(), time.process_time() - began)
+    def act(scaled_observations: torch.Tensor) -> torch.Tensor:
+        observations = scaler.reverse_transform(scaled_observations).numpy()
+        return torch.as_tensor(policy(observations), dtype=action_type)
+
+    # FQE expects one of d3rlpy's own algorithms, but calls only this method of it.
+    algorithm = SimpleNamespace(impl=SimpleNamespace(predict_best_action=act))
+    config = d3rlpy.ope.FQEConfig(gamma=control.GAMMA, observation_scaler=scaler, **FQE_SETTINGS)
+    fqe = fqe_class(algorithm, config, device="cpu:0")
+    fqe.fit(
+        d3rlpy.dataset.MDPDataset(**arrays),
+        n_steps=FQE_STEPS,
+        n_steps_per_epoch=FQE_STEPS,
+        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+        show_progress=False,
+    )
+    observations = first_observations.repeat(FIRST_ACTION_DRAWS, axis=0)
+    estimate = fqe.predict_value(observations, policy(observations)).mean()
+    print(estimate, time.process_time() - start)
+
+
+def flat_arrays(log: list[control.Episode]) -> dict[str, np.ndarray]:
+    """Return the log as the arguments of d3rlpy's `MDPDataset`, and its first observations."""
+
+    def column(name: str) -> np.ndarray:
+        return np.concatenate([episode[name] for episode in log])
+
+    observations = [episode["observations"][:-1] for episode in log]
+    return {
+        "observations": np.vstack(observations, dtype=np.float32),
+        "actions": column("actions"),
+        "rewards": column("rewards"),
+        "terminals": column("terminations"),
+        "timeouts": column("truncations") & ~column("terminations"),
+        "first_observations": np.array([episode["observations"][0] for episode in log]),
+    }
+
+
+def percent_error(estimate: float, name: str, noise: float) -> float:
+    """Return an estimate's error, in per cent of the true return."""
+    return 100 * abs(estimate / control.true_return(name, noise) - 1)
+
+
+def run_d3rlpy(python: str, log: list[control.Episode], name: str, noise: float) -> Result:
+    """Return d3rlpy's result, from a process of this Python."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.npz")
+        np.savez(path, **flat_arrays(log))
+        command = [python, "-m", __name__, str(path), name, str(noise)]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    estimate, seconds = output.split()[-2:]  # d3rlpy's own messages come first
+    return Result(percent_error(float(estimate), name, noise), float(seconds))
+
+
+def run_labkit(log: list[control.Episode], name: str, noise: float) -> Result:
+    """Return the result of `evaluate`."""
+    import labkit as lk
+
+    start = time.process_time()
+    task = lk.logged_task(log, control.TUNED[name].policy(noise), control.GAMMA)
+    report = lk.evaluate(task, progress=False)
+    seconds = time.process_time() - start
+    return Result(percent_error(report.expected_return, name, noise), seconds)
 
 
 def main() -> None:
-    import labkit as lk
-    from benchmarks.measure import row
+    from benchmarks.measure import print_cells, print_row
 
-    if not (python := os.environ.get("PEER_PYTHON")):
-        return print("| set PEER_PYTHON to the Python of an environment with d3rlpy | | | | |")
-    found = []
+    python = os.environ.get("PEER_PYTHON")
+    if not python:
+        remedy = "set PEER_PYTHON to the Python of an environment with d3rlpy"
+        print_cells("comparison with d3rlpy", "not measured", "", remedy)
+        return
+
+    ours = []
+    theirs = []
     for name, problem in control.TUNED.items():
-        log, keys = problem.log(SEED), ("actions", "rewards", "terminations", "truncations")
-        actions, rewards, ended, cut = (np.concatenate([each[k] for each in log]) for k in keys)
-        seen = np.vstack([each["observations"][:-1] for each in log], dtype=np.float32)
-        arrays = {"observations": seen, "actions": actions, "rewards": rewards, "terminals": ended}
-        arrays |= {"timeouts": cut & ~ended, "firsts": [each["observations"][0] for each in log]}
-        noise = problem.noises[0]  # the steadiest policy, which is furthest from the log
-        with tempfile.TemporaryDirectory() as folder:
-            np.savez(path := Path(folder, "log.npz"), **arrays)
-            command = [python, "-m", __name__, path, name, str(noise)]
-            said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        (theirs, their_time), began = map(float, said.split()[-2:]), time.process_time()
-        ours = lk.evaluate(
-            lk.logged_task(log, problem.policy(noise), control.GAMMA), progress=False
-        )
-        errors = abs(
-            np.array([ours.expected_return, theirs]) / control.true_return(name, noise) - 1
-        )
-        found.append([*(100 * errors), time.process_time() - began, their_time])
-        print(name, noise, np.round(found[-1], 1), file=sys.stderr)
-    means, worst = np.mean(found, axis=0), np.max(found, axis=0)
-    behind = (
-        f"{means[0]:.1f}% against {means[1]:.1f}%; worst {worst[0]:.0f}% against {worst[1]:.0f}%"
+        log = problem.log(LOG_SEED)
+        noise = problem.noises[0]  # the least noisy policy, which is furthest from the log
+        theirs.append(run_d3rlpy(python, log, name, noise))
+        ours.append(run_labkit(log, name, noise))
+        print(f"{name} {noise}: evaluate {ours[-1]}, d3rlpy {theirs[-1]}", file=sys.stderr)
+
+    our_error, our_seconds = np.mean(ours, axis=0)
+    their_error, their_seconds = np.mean(theirs, axis=0)
+    our_largest_error = max(result.error for result in ours)
+    their_largest_error = max(result.error for result in theirs)
+    print_row(
+        "mean error of `evaluate` ÷ mean error of d3rlpy",
+        our_error / their_error,
+        details=(
+            f"`evaluate`: mean {our_error:.1f}%, largest {our_largest_error:.0f}%; "
+            f"d3rlpy: mean {their_error:.1f}%, largest {their_largest_error:.0f}%"
+        ),
     )
-    row("mean error ÷ d3rlpy's", means[0] / means[1], behind=behind)
-    behind = f"{means[2]:.0f} s against {means[3]:.0f} s a policy"
-    return row("processor time ÷ d3rlpy's", means[2] / means[3], behind=behind)
+    print_row(
+        "processor time of `evaluate` ÷ processor time of d3rlpy",
+        our_seconds / their_seconds,
+        details=f"for one policy: `evaluate` {our_seconds:.0f} s, d3rlpy {their_seconds:.0f} s",
+    )
 
 
 if __name__ == "__main__":
-    d3rlpy_fqe(*sys.argv[1:])
+    print_fqe_estimate(*sys.argv[1:])

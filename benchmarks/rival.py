@@ -1,58 +1,59 @@
 """Reacher's stored networks against a larger set of linear features, given the same samples."""
 
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from labkit.features.arm import CORRECTION_WIDTHS, FLOOR
-from labkit.tasks.designs import WHITENED
-
 import labkit as lk
-from benchmarks.measure import row
-from labkit.features import basis
-from labkit.features.maps import Family, Pairs, whitened
+from benchmarks.measure import print_row
+from benchmarks.reacher import final_errors, limit_errors
+from labkit.features.tailored import tailored_features
 
-PEAKS, RESIDUAL_WIDTHS = (0, 1, 2, 4, 8, 14, 24, 49), np.array([1, 1.4, 3])
-
-
-def products(pairs: Pairs) -> np.ndarray:
-    """Every product of a hat over the step, a bump in the policy's mean and one in the residual."""
-    when = np.column_stack([np.interp(pairs.steps, PEAKS, hat) for hat in np.eye(len(PEAKS))])
-    calm = basis.bumps(pairs.means, CORRECTION_WIDTHS) * (pairs.steps > 0)[:, None]
-    near = basis.bumps((pairs.actions - pairs.means) / lk.reacher().policy.std, RESIDUAL_WIDTHS)
-    near[pairs.drawn] = RESIDUAL_WIDTHS**2 / (RESIDUAL_WIDTHS**2 + 1)
-    return basis.crossed(basis.crossed(when, np.c_[np.ones(len(calm)), calm]), near)
+GAMMAS = (0.9, 1)
+STEP_PEAKS = (0, 1, 2, 4, 8, 14, 24, 49)
+RESIDUAL_WIDTHS = (1, 1.4, 3)
+LEARNING_RATES = [1 / 16, 1 / 32, 1 / 64, 1 / 128, 1 / 256]
 
 
-def figures(run: Any) -> tuple[float, float]:
-    ratio, value = np.median([run.scores("final"), run.value_error[:, -1]], axis=1)
-    return ratio / run.truth.naive_error, 100 * value
+def compare_at(gamma: float) -> None:
+    """Print the networks' errors. The targets are the linear features' errors at the best rate."""
+    task = lk.reacher(gamma)
+    features = tailored_features(
+        task.dataset.sample,
+        task.policy.std,
+        step_peaks=STEP_PEAKS,
+        residual_widths=RESIDUAL_WIDTHS,
+    )
+    stored = lk.reproduce.stored()
+    (network_run,) = stored.select(gamma=gamma, method="gradientdice", recipe="default")
+    linear_runs = lk.sweep(
+        task,
+        "gradientdice",
+        features,
+        lr=LEARNING_RATES,
+        steps=network_run.settings["steps"],
+        batch_size=network_run.settings["batch_size"],
+        seeds=network_run.settings["seeds"],
+        points=2,
+        progress=False,
+    )
+    networks = final_errors(network_run)
+    linear = final_errors(linear_runs.best("final"))
+    limit = limit_errors(task, lk.solve(task, features))
+
+    rival = f"a linear model with {features.description}"
+    print_row(
+        f"γ = {gamma}: the networks' ratio error ÷ naive error",
+        networks.ratio,
+        "",
+        at_most=linear.ratio,
+        details=f"{rival}: {linear.ratio:.3g} after learning, {limit.ratio:.3g} at the limit",
+    )
+    print_row(
+        f"γ = {gamma}: the networks' value error",
+        networks.value,
+        "%",
+        at_most=linear.value,
+        details=f"{rival}: {linear.value:.3g}% after learning, {limit.value:.3g}% at the limit",
+    )
 
 
 def main() -> None:
-    designs = lk.reacher().designs
-    features = whitened(products, designs.rows.sample, "linear", FLOOR)
-    designs = replace(designs, families={"linear": Family(lambda: features, WHITENED)}, _kept={})
-    for gamma in (0.9, 1):
-        task = lk.reacher(gamma)
-        task.designs = designs
-        (networks,) = lk.reproduce.stored().select(
-            gamma=gamma, method="gradientdice", recipe="default"
-        )
-        same = {name: networks.settings[name] for name in ("steps", "batch_size", "seeds")}
-        rates = [2.0**-power for power in range(4, 9)]
-        sampled = lk.sweep(
-            task, "gradientdice", "linear", lr=rates, points=2, progress=False, **same
-        )
-        limit = lk.solve(task, "linear")
-        at_limit = (
-            limit.ratio_error / task.naive_error,
-            100 * abs(limit.value / task.true_value - 1),
-        )
-        columns = figures(networks), figures(sampled.best("final")), at_limit
-        names = (("ratio error ÷ naive", ""), ("value error", "%"))
-        for (what, unit), ours, learned, solved in zip(names, *columns, strict=True):
-            behind = (
-                f"{features.words}: learned {learned:.3g}{unit}, closed form {solved:.3g}{unit}"
-            )
-            row(f"γ = {gamma}: the networks' {what}", ours, unit, most=learned, behind=behind)
+    for gamma in GAMMAS:
+        compare_at(gamma)

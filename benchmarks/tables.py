@@ -1,38 +1,57 @@
-"""`evaluate` on large tables: models and discrete logs."""
+"""The time of `evaluate` on large tabular problems, given as models or as logs."""
 
 import numpy as np
 
 import labkit as lk
-from benchmarks.measure import row, seconds
+from benchmarks.measure import median_seconds, print_row
+
+GAMMA = 0.99
+SUCCESSORS = 30  # are drawn for each state-action pair
+LOG_STEPS = 200_000
+TERMINATION_PROBABILITY = 0.1
+
+# The targets in seconds, by the numbers of states and actions.
+MODEL_TARGETS = {(716, 25): 2, (5000, 4): 10}
+LOG_TARGETS = {(716, 13): 2, (5000, 4): 10}
 
 
 def random_model(states: int, actions: int) -> list[np.ndarray]:
-    """The arguments of `finite_task` before γ. Each pair leads to about 30 states."""
-    rng, moves = np.random.default_rng(0), np.zeros((states, actions, states))
-    np.put_along_axis(moves, rng.integers(states, size=(states, actions, 30)), 1, axis=2)
-    moves /= moves.sum(axis=2, keepdims=True)
+    """Return the transitions, rewards, policy and start distribution that `finite_task` takes."""
+    rng = np.random.default_rng(0)
+    successors = rng.integers(states, size=(states, actions, SUCCESSORS))
+    transitions = np.zeros((states, actions, states))
+    np.put_along_axis(transitions, successors, 1, axis=2)
+    transitions /= transitions.sum(axis=2, keepdims=True)
     policy = rng.dirichlet(np.ones(actions), states)
-    return [moves, rng.random((states, actions)), policy, np.full(states, 1 / states)]
+    rewards = rng.random((states, actions))
+    start = np.full(states, 1 / states)
+    return [transitions, rewards, policy, start]
 
 
 def model_seconds(states: int, actions: int) -> float:
+    """Return the time from a random model's arrays to its report."""
     model = random_model(states, actions)
-    return seconds(lambda: lk.evaluate(lk.finite_task(*model, 0.99)), repeats=1)
+    return median_seconds(lambda: lk.evaluate(lk.finite_task(*model, GAMMA)), repeats=1)
 
 
-def log_seconds(states: int, actions: int, steps: int = 200_000) -> float:
-    rng, policy = np.random.default_rng(0), np.full((states, actions), 1 / actions)
+def log_seconds(states: int, actions: int) -> float:
+    """Return the time from a random log's arrays to its report."""
+    rng = np.random.default_rng(0)
+    policy = np.full((states, actions), 1 / actions)
     log = {
-        "observations": rng.integers(states, size=steps),
-        "actions": rng.integers(actions, size=steps),
-        "rewards": rng.random(steps),
-        "terminals": rng.random(steps) < 0.1,
+        "observations": rng.integers(states, size=LOG_STEPS),
+        "actions": rng.integers(actions, size=LOG_STEPS),
+        "rewards": rng.random(LOG_STEPS),
+        "terminals": rng.random(LOG_STEPS) < TERMINATION_PROBABILITY,
     }
-    return seconds(lambda: lk.evaluate(lk.logged_task(log, policy, 0.99)), repeats=1)
+    return median_seconds(lambda: lk.evaluate(lk.logged_task(log, policy, GAMMA)), repeats=1)
 
 
 def main() -> None:
-    row("a model of 716 states × 25 actions", model_seconds(716, 25), " s", most=2)
-    row("a model of 5,000 states × 4 actions", model_seconds(5000, 4), " s", most=10)
-    row("200,000 steps over 716 states × 13 actions", log_seconds(716, 13), " s", most=2)
-    row("200,000 steps over 5,000 states × 4 actions", log_seconds(5000, 4), " s", most=10)
+    for (states, actions), target in MODEL_TARGETS.items():
+        measure = f"time to evaluate a model with {states:,} states and {actions} actions"
+        print_row(measure, model_seconds(states, actions), " s", at_most=target)
+    for (states, actions), target in LOG_TARGETS.items():
+        size = f"{states:,} states and {actions} actions"
+        measure = f"time to evaluate a log of {LOG_STEPS:,} steps with {size}"
+        print_row(measure, log_seconds(states, actions), " s", at_most=target)

@@ -1,74 +1,159 @@
-"""The compiled solvers against a PyTorch loop, how they scale, and the closed form."""
+"""The speed of the compiled solver against a PyTorch loop, how it scales, and `solve`'s speed."""
 
 import tracemalloc
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 
 import labkit as lk
-from benchmarks.measure import row, seconds
+from benchmarks import worlds
+from benchmarks.measure import median_seconds, print_row
 from labkit import methods
 from labkit.paper import LEARNING_RATES
 
-CHAIN = lk.boyan_chain(0.5)
+GAMMA = 0.5
+CHAIN = lk.boyan_chain(GAMMA)
+N_PAIRS = 26
+
+# The defaults of `learn` on the chain.
+SEEDS = 30
+STEPS = 30_000
+LEARNING_RATE = 1 / 32
+
+PROTOCOL_RUNS = 9720  # over all the settings and seeds of `lk.paper.protocol`
+PYTORCH_STEPS = 2000
+SHORT_CALL_REPEATS = 15  # the time of a short call varies more
 
 
-def autograd_loop(steps: int) -> None:
-    """GradientDICE one sample at a time, as it is usually run: linear layers and optimisers."""
-    flow, rng, one_hot = CHAIN.mrp, np.random.default_rng(0), torch.eye(26)
-    onward, eta = flow.successors.toarray(), torch.zeros(1, requires_grad=True)
-    ratio, critic = (torch.nn.Linear(26, 1, bias=False) for _ in range(2))
-    down = torch.optim.SGD(ratio.parameters(), 1 / 32)
-    up = torch.optim.SGD([*critic.parameters(), eta], 1 / 32, maximize=True)
-    for _ in range(steps):
-        pair = rng.integers(26)
-        pairs = (pair, rng.choice(26, p=onward[pair]), rng.choice(26, p=flow.start))
-        critics = (critic(one_hot[each]) for each in pairs)
-        sample = methods.Sample(ratio(one_hot[pair]), *critics, eta, 0.5, 1.0)
+def pytorch_loop() -> None:
+    """Run GradientDICE in the usual way: one sample at a time, with autograd and optimisers."""
+    rng = np.random.default_rng(0)
+    one_hot = torch.eye(N_PAIRS)
+    successors = CHAIN.mrp.successors.toarray()
+    start = CHAIN.mrp.start
+    ratio = torch.nn.Linear(N_PAIRS, 1, bias=False)
+    critic = torch.nn.Linear(N_PAIRS, 1, bias=False)
+    eta = torch.zeros(1, requires_grad=True)
+    descent = torch.optim.SGD(ratio.parameters(), LEARNING_RATE)
+    ascent = torch.optim.SGD([*critic.parameters(), eta], LEARNING_RATE, maximize=True)
+    for _ in range(PYTORCH_STEPS):
+        pair = rng.integers(N_PAIRS)
+        next_pair = rng.choice(N_PAIRS, p=successors[pair])
+        first_pair = rng.choice(N_PAIRS, p=start)
+        sample = methods.Sample(
+            ratio=ratio(one_hot[pair]),
+            f=critic(one_hot[pair]),
+            f_next=critic(one_hot[next_pair]),
+            f_first=critic(one_hot[first_pair]),
+            eta=eta,
+            gamma=GAMMA,
+            lam=1.0,
+        )
         methods.gradientdice_objective(sample).backward()
-        for optimiser in (down, up):
+        for optimiser in (descent, ascent):
             optimiser.step()
             optimiser.zero_grad()
 
 
-@lk.method
-def mine(s: methods.Sample) -> lk.Slopes:
-    ratio, eta = s.gamma * s.f_next - s.f + s.lam * s.eta, s.lam * (s.ratio - 1 - s.eta)
-    return lk.Slopes(ratio, -s.ratio - s.f, s.gamma * s.ratio, 1 - s.gamma, eta)
+def learn_paper_methods() -> None:
+    """Run each of the paper's three methods on the chain, with the defaults."""
+    for method in methods.PAPER_METHODS:
+        lk.learn(CHAIN, method)
 
 
-def traced_peak(**given: Any) -> int:
+def measure_update_speed() -> None:
+    """Print the updates per second of `learn` and of the protocol, against the PyTorch loop."""
+    pytorch_update = median_seconds(pytorch_loop) / PYTORCH_STEPS
+
+    learn_seconds = median_seconds(learn_paper_methods, SHORT_CALL_REPEATS)
+    learn_update = learn_seconds / (len(methods.PAPER_METHODS) * SEEDS * STEPS)
+    print_row(
+        "speed of `learn` on the chain ÷ speed of a PyTorch loop",
+        pytorch_update / learn_update,
+        at_least=20_000,
+        details=(
+            f"time per update: `learn` {learn_update * 1e9:.1f} ns, "
+            f"the loop {pytorch_update * 1e6:.0f} µs"
+        ),
+    )
+
+    protocol_seconds = median_seconds(lk.paper.protocol, repeats=3)
+    protocol_update = protocol_seconds / (PROTOCOL_RUNS * STEPS)
+    print_row(
+        "speed of the paper's protocol ÷ speed of a PyTorch loop",
+        pytorch_update / protocol_update,
+        at_least=60_000,
+        details=f"{protocol_seconds:.1f} s in total, or {protocol_update * 1e9:.1f} ns per update",
+    )
+
+
+def sweep_rates(method: Any = "gradientdice", **settings: Any) -> None:
+    """Run a method on the chain at each of the paper's learning rates."""
+    lk.sweep(CHAIN, method, lr=LEARNING_RATES, progress=False, **settings)
+
+
+def peak_allocation(steps: int) -> int:
+    """Return the most bytes that a small sweep of this many steps allocates at one time."""
     tracemalloc.start()
-    lk.sweep(CHAIN, "gradientdice", lr=[0.01, 0.02], seeds=1, progress=False, **given)
-    peak = tracemalloc.get_traced_memory()[1]
+    lk.sweep(CHAIN, "gradientdice", lr=[0.01, 0.02], seeds=1, steps=steps, progress=False)
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return peak
 
 
+def measure_scaling() -> None:
+    """Print how a sweep's time and memory grow with its size."""
+    default_seconds = median_seconds(sweep_rates, SHORT_CALL_REPEATS)
+    for name, default in (("seeds", SEEDS), ("steps", STEPS)):
+        larger = {name: 10 * default}
+        seconds = median_seconds(partial(sweep_rates, **larger))
+        measure = f"time of a sweep with {10 * default:,} {name} ÷ time with {default:,}"
+        print_row(measure, seconds / default_seconds, at_most=12)
+
+    steps = 10 * STEPS
+    growth = peak_allocation(10 * steps) / peak_allocation(steps)
+    measure = f"peak allocated memory of a sweep with {10 * steps:,} steps ÷ memory with {steps:,}"
+    print_row(measure, growth, at_most=1.1)
+
+
+@lk.method
+def own_gradientdice(s: methods.Sample) -> lk.Slopes:
+    """Return GradientDICE's slopes, as a student would write them."""
+    return lk.Slopes(
+        ratio=s.gamma * s.f_next - s.f + s.lam * s.eta,
+        f=-s.ratio - s.f,
+        f_next=s.gamma * s.ratio,
+        f_first=1 - s.gamma,
+        eta=s.lam * (s.ratio - 1 - s.eta),
+    )
+
+
+def measure_own_method() -> None:
+    """Print the time of a method from `lk.method`, against the same method built in."""
+    calls = {"learn": partial(lk.learn, CHAIN), "sweep": sweep_rates}
+    for name, call in calls.items():
+        own = median_seconds(partial(call, own_gradientdice), SHORT_CALL_REPEATS)
+        built_in = median_seconds(partial(call, "gradientdice"), SHORT_CALL_REPEATS)
+        measure = f"time of your own method in `{name}` ÷ time of the built-in method"
+        print_row(measure, own / built_in, at_most=2)
+
+
+def measure_taxi() -> None:
+    """Print the time to read Gymnasium's Taxi and solve it."""
+    taxi = worlds.newest_version("Taxi")
+    uniform_policy = np.full((500, 6), 1 / 6)
+
+    def read_and_solve() -> None:
+        lk.solve(lk.from_gymnasium(taxi, uniform_policy, 0.9))
+
+    seconds = median_seconds(read_and_solve, repeats=1)
+    print_row("time of `from_gymnasium` and `solve` on Taxi", seconds, " s", at_most=10)
+
+
 def main() -> None:
-    loop = seconds(lambda: autograd_loop(2000)) / 2000
-    each = seconds(lambda: [lk.learn(CHAIN, m) for m in methods.PAPER_METHODS], 15) / 90 / 30_000
-    behind = f"{each * 1e9:.1f} ns against {loop * 1e6:.0f} µs an update"
-    row("chain updates per second ÷ the PyTorch loop's", loop / each, least=20_000, behind=behind)
-    whole = seconds(lk.paper.protocol, 3)
-    each = whole / 9720 / 30_000
-    behind = f"{whole:.1f} s, or {each * 1e9:.1f} ns an update"
-    row("the same for the paper's protocol", loop / each, least=60_000, behind=behind)
-
-    sweep = partial(lk.sweep, CHAIN, lr=LEARNING_RATES, progress=False)
-    base = seconds(lambda: sweep("gradientdice"), 15)
-    for name, more in (("seeds", 300), ("steps", 300_000)):
-        took = seconds(partial(sweep, "gradientdice", **{name: more}))
-        row(f"a sweep's time with ten times the {name}", took / base, most=12)
-    growth = traced_peak(steps=3_000_000) / traced_peak(steps=300_000)
-    row("a sweep's peak allocation with ten times the steps", growth, most=1.1)
-    for name, run in (("learn", partial(lk.learn, CHAIN)), ("sweep", sweep)):
-        own, built_in = (seconds(partial(run, m), 15) for m in (mine, "gradientdice"))
-        row(f"a reader's method in `{name}` ÷ the built-in one's time", own / built_in, most=2)
-
-    taxi = gymnasium.make(max(name for name in gymnasium.registry if name.startswith("Taxi")))
-    took = seconds(lambda: lk.solve(lk.from_gymnasium(taxi, np.full((500, 6), 1 / 6), 0.9)), 1)
-    row("Taxi, `from_gymnasium` and `solve`", took, " s", most=10)
+    measure_update_speed()
+    measure_scaling()
+    measure_own_method()
+    measure_taxi()
