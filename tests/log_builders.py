@@ -80,7 +80,7 @@ def feedback_policy(gain=1.0, noise=0.3, seed=1):
 
 
 def terminating_episodes(n_episodes):
-    """Return episodes of `worlds.drifting` that terminate once |s| > 1.2, or are cut at 12 steps."""
+    """Return episodes of `worlds.drifting` that terminate at |s| > 1.2, or are cut at 12 steps."""
     time_limit = 12
     log = worlds.drifting(n_episodes, time_limit, size=1, gain=0.1, noise=1.0)
     episodes = []

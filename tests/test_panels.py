@@ -10,8 +10,8 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import labkit as lk
+from labkit.defaults import RECIPES
 from labkit.plots.charts import figure, legend_of
-from labkit.solvers.neural import recipes
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD
@@ -70,9 +70,9 @@ def results_in_status(name, runs, status):
 
 @pytest.fixture
 def short_training(monkeypatch):
-    for name, recipe in recipes.RECIPES.items():
+    for name, recipe in RECIPES.items():
         brief = replace(recipe, defaults={**recipe.defaults, "steps": 4, "batch_size": 8})
-        monkeypatch.setitem(recipes.RECIPES, name, brief)
+        monkeypatch.setitem(RECIPES, name, brief)
 
 
 @pytest.mark.parametrize("name", PANELS)
