@@ -5,13 +5,15 @@ We want a target policy's mean reward, but the data came from other policies. Th
 policy, divided by its probability in the data. The policy's value is then E[τ r] over the data.
 DICE, in the methods' names, stands for distribution correction estimation.
 
-With d the data's distribution, μ₀ that of first pairs and P the transitions, the true τ satisfies:
+Let the diagonal matrix D hold the data's distribution. Under the target policy, let μ₀ be the
+distribution of an episode's first pair, and P the transition matrix. The true τ satisfies:
 
-- the Bellman flow equation, dτ = (1 − γ) μ₀ + γ Pᵀ dτ;
+- the Bellman flow equation, Dτ = (1 − γ) μ₀ + γ Pᵀ Dτ;
 - normalisation, E[τ] = 1.
 
-A squared error in either cannot be estimated from one sample. So, as Gradient-TD does, the methods
-use u²/2 = max over y of (u y − y²/2), and learn the y too:
+Call the error in either equation u. One sample gives an unbiased estimate of u, but not of u²: this
+is the double sampling problem. So, as Gradient-TD does, the methods use u²/2 = max over y of
+(u y − y²/2), and learn the y too:
 
 - The critic f(s, a) is the y of the flow equation. It is not a value function.
 - The scalar η, a "dual variable", is the y of normalisation. λ is that penalty's weight, and has
@@ -52,7 +54,8 @@ class Sample(NamedTuple):
     gamma: Any  # the discount γ
     lam: Any  # λ, the weight of the normalisation penalty
     # This sample's weight in the constraint E[τ] = 1. It is 1, unless the episode terminates here.
-    # Then it also counts the time in the absorbing state: 1 + γ + γ² + … = 1/(1 − γ).
+    # The visitation probabilities sum to 1 only with the absorbing state, which the data never
+    # shows. So a last step also counts the time spent there: 1 + γ + γ² + … = 1/(1 − γ).
     mass: Any = 1.0
     reward: Any = 0.0  # r
 
@@ -115,7 +118,7 @@ def gendice_slopes(s: Sample) -> Slopes:
 def dualdice_objective(s: Sample) -> Any:
     """Return J of DualDICE, which has no normalisation penalty.
 
-    It holds the flow equation as a constraint, and adds a convex function of τ. Its authors chose
+    It treats the flow equation as a constraint, and adds a convex function of τ. Its authors chose
     the cube.
     """
     return flow_residual(s) + abs(s.ratio) ** 3 / 3
@@ -135,7 +138,8 @@ def dualdice_slopes(s: Sample) -> Slopes:
 def bestdice_objective(s: Sample) -> Any:
     """Return J of BestDICE (Yang et al., 2020).
 
-    It is negated to fit the others: f is their −Q, and η is their Lagrange multiplier.
+    We negate their objective, so that τ minimises it. Our f is their −Q, and η is their Lagrange
+    multiplier.
     """
     constraint = s.lam * s.eta * (s.mass * s.ratio - 1)
     return flow_residual(s) - s.ratio * s.reward + s.ratio**2 / 2 + constraint
@@ -183,7 +187,7 @@ class Nonlinearity(NamedTuple):
 
     apply: Callable[[Any], tuple[Any, Any]]  # returns τ and dτ/dz
     inverse: Callable[[float], float]  # returns the z that gives this τ
-    supports_simd: bool  # it is plain arithmetic, which the compiled solver does eight at a time
+    supports_simd: bool  # it is plain arithmetic, so several settings can be computed at once
 
 
 NONLINEARITIES = {
@@ -203,11 +207,12 @@ class Method:
     slopes: Callable[[Sample], Slopes] = field(repr=False)
     objective: Callable[[Sample], Any] | None = field(default=None, repr=False)
     nonlinearity: str = "none"  # the default, as a key of NONLINEARITIES
-    projected: bool = False  # the weights are kept within a ball, and averaged over the steps
+    projected: bool = False  # the weights' length is limited, and they are averaged over the steps
     supports_simd: bool = True  # `slopes` has no branches, and calls nothing but abs
     why_not_compiled: str = ""  # set if `slopes` is being debugged, and can only run as Python
 
 
+# docs/contributing.md lists the steps that add a method here.
 METHODS = {
     method.name: method
     for method in (

@@ -262,7 +262,8 @@ def test_03_gendice_minimises_a_chi_square_divergence():
 def is_convex(label, side, nonlinearity="square", eta=-0.5):
     """Return whether the convexity panel's headline calls this method convex in this chart."""
     headline = repr(ui.convexity_panel(nonlinearity, eta))
-    sentence = re.search(rf"{label} is (?P<left>.+?) on the left and (?P<right>.+?) on", headline)
+    pattern = rf"{label}'s objective is (?P<left>.+?), and its loss is (?P<right>.+?)\."
+    sentence = re.search(pattern, headline)
     return sentence[side] == "convex"
 
 

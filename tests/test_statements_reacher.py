@@ -132,7 +132,7 @@ def test_07_the_training_loop():
 
 def test_07_the_default_recipe():
     (error,) = ends(lk.ui.neural_panel(), ["GradientDICE"])
-    says_07("first settings,** the ratio error falls below half the naive one", error < 0.5)
+    says_07("default settings,** the ratio error falls below half the naive one", error < 0.5)
 
 
 def test_07_the_authors_recipe():

@@ -28,8 +28,8 @@ SAMPLING_NOTE = (
     "cover the bias of the features, or anything that the data lacks."
 )
 MISSING_PAIRS_NOTE = (
-    "The interval comes from resampling whole episodes. It is widened by what the pairs that were "
-    "never logged could be worth, if their rewards lie within the logged ones."
+    "The interval comes from resampling whole episodes. It is widened to allow for the pairs that "
+    "were never logged, assuming that their rewards lie in the range of the logged ones."
 )
 MEDIAN_NOTE = (
     "The estimate is the median of several estimators on learned features. The interval covers "

@@ -51,8 +51,8 @@ def sample_size_warnings(task: DatasetTask, ratio: np.ndarray) -> list[str]:
         )
     elif np.ptp(rewards) == 0 and not steps.terminated.any():
         warnings.append(
-            "Every logged step pays the same and no episode terminates, so every policy gets this "
-            "return. If one can reach a goal or fail, the log does not show it."
+            "Every logged step pays the same reward and no episode terminates, so every policy "
+            "gets this estimate. The log cannot show whether a policy can reach a goal or fail."
         )
     elif n_rewarded < MIN_REWARDED_STEPS <= n_effective:
         warnings.append(
@@ -139,7 +139,7 @@ def table_warnings(table: DiscreteLog, ratio: np.ndarray, missing: MissingPairs)
             f"The policy goes where the data does not: in about {min(missing.probability, 1):.1%} "
             "of its episodes it reaches a state-action pair that was never logged. The estimate "
             "uses that state's logged actions in its place, if there are any, and may be biased. "
-            "The interval covers what such pairs could be worth."
+            "The interval allows for any return that such pairs could give."
         )
     is_rare = table.visits[table.pair_of_step] < MIN_VISITS
     share = ratio @ is_rare / ratio.sum()

@@ -20,8 +20,8 @@ from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 from labkit.tasks.finite import FiniteTask, look_up_ratio
 
 UNCHECKED_WARNING = (
-    "Nothing has checked this estimate: fixed features can put it far outside its interval. The "
-    "default features are checked, though on a continuous log they need PyTorch."
+    "Nothing has checked this estimate: fixed features can put it far outside its interval. With "
+    "the default features, estimators check each other. A continuous log needs PyTorch for that."
 )
 
 

@@ -23,6 +23,7 @@ from labkit.solvers.settings import Settings, make_settings, rate_decay
 from labkit.tasks.base import Task, check_task
 
 FEATURE_VALUES_PER_CHUNK = 2**14  # features are looked up for a chunk of samples at a time
+BYTES_PER_TRIPLE = 3 * (4 + 8)  # `samples` draws three 32-bit numbers, and copies them to 64 bits
 
 
 class SampleFeatures(NamedTuple):
@@ -38,7 +39,7 @@ class SampleFeatures(NamedTuple):
 def iterates(
     theta: np.ndarray, data: Iterator[SampleFeatures], gamma: float, settings: Settings
 ) -> Iterator[np.ndarray]:
-    """Yield θ = (κ, w, η) before the first step, and after each step."""
+    """Yield all the parameters, θ = (κ, w, η), before the first step and after each step."""
     # `py_func` is a user's method as they wrote it, before it was compiled.
     slopes_of = getattr(settings.method.slopes, "py_func", settings.method.slopes)
     nonlinearity = NONLINEARITIES[settings.nonlinearity].apply
@@ -77,7 +78,7 @@ def iterates(
         grad_eta /= settings.batch_size
 
         # The ratio descends, with `ridge` as an L2 penalty on w. The critic and η ascend.
-        rate_scale = rate_decay(t, settings.decay)
+        rate_scale = rate_decay(t, settings.decay)  # 1 at first, and it falls as t ** -decay
         w = w - rate_scale * settings.lr * (grad_w + settings.ridge * w)
         kappa = kappa + rate_scale * settings.critic_lr * grad_kappa
         eta = eta + rate_scale * settings.critic_lr * grad_eta
@@ -139,6 +140,7 @@ class PlainSolver(LinearSolver):
     def paths(
         self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> np.ndarray:
+        """Return the history of θ for each seed and setting."""
         return np.array(
             [[self._theta_history(settings, seed, stop) for settings in group] for seed in seeds]
         )
@@ -163,7 +165,7 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> RunR
     """
     count = checks.count("count", count)
     features = check_task(task).check_features(features)
-    checks.memory(f"{count:,} samples", 36 * count, "Ask for fewer.")
+    checks.memory(f"{count:,} samples", BYTES_PER_TRIPLE * count, "Ask for fewer.")
     settings = make_settings(task, "gradientdice", {"features": features, "seeds": [seed]})
     solver = PlainSolver(task, features)
     rng = make_rng(settings.seeds[0])

@@ -21,7 +21,7 @@ LONG = 1
 def boyan_chain(gamma: float = 0.9, p_short: float = 0.1) -> FiniteTask:
     """Return the task of evaluating a policy that takes the short step with probability `p_short`.
 
-    The solvers sample the 26 state-action pairs uniformly. There is no behaviour policy.
+    The data is off-policy: it holds the 26 state-action pairs equally often, whatever the policy.
 
     If γ < 1, the task is the discounted return, and state 0 is absorbing. γ = 1 means the average
     reward of a continuing task, so there state 0 leads to a state drawn uniformly.
@@ -53,7 +53,7 @@ def _build_chain(p_short: float, continuing: bool) -> FiniteTask:
     # Any γ will do here, because `boyan_chain` then sets its own.
     task = finite_task(transitions, rewards, policy, start=uniform, gamma=0)
     kind = "continuing" if continuing else "episodic"
-    # Each linear feature is a triangle: 1 at its peak state, and 0 at four states from there.
+    # Four linear features for each action. Each is a triangle: 1 at its peak, 0 four states away.
     linear_features = hat_functions(N_STATES, N_ACTIONS, peaks=(12, 8, 4, 0), half_width=4)
     return dataclasses.replace(
         task,

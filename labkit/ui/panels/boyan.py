@@ -73,6 +73,7 @@ def boyan_panel(
     runs = train(task, methods, rates, critic_speed, settings).runs
 
     # 2. Draw: a chart is plain data, which the panel turns into a picture.
+    # `task.truth` holds the true ratio and the true value.
     error_chart = figures.error_chart(task.truth, runs, STEPS, limit)
     ratio_chart = figures.ratio_chart(task.truth, figures.final_ratios(runs))
 
@@ -136,10 +137,10 @@ def describe_rates(runs: Sequence[Run]) -> str:
 
 
 def rates_by_series(runs: Sequence[Run]) -> dict[str, dict[str, float]]:
-    """Return the learning rate behind each series in the charts. It may not be the slider's."""
+    """Return the learning rate of each curve, by its label. It may not be the slider's rate."""
     rates = {}
     for run in runs:
         rate = {"lr": run.settings["lr"]}
         rates[run.label] = rate
-        rates[figures.divergence_label(run)] = rate
+        rates[figures.divergence_label(run)] = rate  # the crosses that mark diverged seeds
     return rates

@@ -114,8 +114,8 @@ def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
         objective_curves.append(_method_curve(method, z, objective))
         loss_curves.append(_method_curve(method, z, loss))
         sentences.append(
-            f"{METHODS[method].label} is {_describe_convexity(objective)} on the left "
-            f"and {_describe_convexity(loss)} on the right."
+            f"{METHODS[method].label}'s objective is {_describe_convexity(objective)}, "
+            f"and its loss is {_describe_convexity(loss)}."
         )
 
     # GenDICE's dashes are drawn last, or GradientDICE's line would hide them where both are equal.
