@@ -30,6 +30,13 @@ def test_shapes_and_what_the_curves_mean():
     assert not run.diverged.any()
 
 
+@on_the_chain_and_reacher
+def test_a_tasks_defaults_are_arguments_of_learn(make_task):
+    task = make_task()
+    explicit = lk.learn(task, "gradientdice", **task.defaults)
+    assert np.array_equal(explicit.ratio_error, lk.learn(task, "gradientdice").ratio_error)
+
+
 @pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice", "bestdice", "projected"])
 def test_every_method_learns(method):
     task = lk.boyan_chain(0.3)

@@ -99,9 +99,11 @@ class Task(Summarised, ABC):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        """The default features, and the settings that go with them."""
+        """The default features and the settings that go with them, as arguments for `learn`."""
         features = self.feature_names[0]
-        return {"features": features, **self.default_settings(features)._asdict()}
+        row = self.default_settings(features)
+        names = ("lr", "lam", "ridge", "steps", "batch_size", "seeds")
+        return {"features": features} | {name: getattr(row, name) for name in names}
 
     def check_features(self, features: Any, allow_neural: bool = False) -> Any:
         """Return a call's `features` argument, checked. None means the default."""
