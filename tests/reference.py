@@ -37,12 +37,12 @@ def matrices(task):
     return P, start, task.sampling.ravel()
 
 
-def hats():
+def triangular_features():
     """Return the linear features of Boyan's chain: four triangular functions for each action."""
     X = np.zeros((26, 8))
-    for state, action, hat in np.ndindex(13, 2, 4):
-        peak = 12 - 4 * hat
-        X[2 * state + action, 2 * hat + action] = max(0, 1 - abs(state - peak) / 4)
+    for state, action, triangle in np.ndindex(13, 2, 4):
+        peak = 12 - 4 * triangle
+        X[2 * state + action, 2 * triangle + action] = max(0, 1 - abs(state - peak) / 4)
     return X
 
 

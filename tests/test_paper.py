@@ -93,7 +93,7 @@ def reference_training(method, X, tasks, settings):
 @pytest.mark.parametrize("features", ["tabular", "linear"])
 @pytest.mark.parametrize("method", ["gradientdice", "gendice", "dualdice"])
 def test_the_protocols_best_runs_agree_with_an_independent_loop(protocol, method, features):
-    X = reference.hats() if features == "linear" else np.eye(N_PAIRS)
+    X = reference.triangular_features() if features == "linear" else np.eye(N_PAIRS)
     grid = protocol.select(features=features, method=method)
     best_runs = [grid.select(gamma=gamma).best("final") for gamma in paper.GAMMAS]
     tasks = [lk.boyan_chain(gamma) for gamma in paper.GAMMAS]

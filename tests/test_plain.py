@@ -11,7 +11,7 @@ from benchmarks import worlds
 from labkit.methods import METHODS
 from tests.helpers import CURVE_NAMES
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD, feedback_policy, terminating_episodes
-from tests.reference import hats, random_mdp
+from tests.reference import random_mdp, triangular_features
 
 CHAIN = lk.boyan_chain(0.7)
 SETTINGS = {
@@ -60,8 +60,10 @@ def run_both_solvers(task, method, features=None, **settings):
     ("make_task", "features"),
     [
         pytest.param(lambda: CHAIN, None, id="table", marks=pytest.mark.quick),
-        pytest.param(lambda: CHAIN.at(1), "linear", id="hats"),
-        pytest.param(lambda: random_mdp(0, 0.5, states=13), hats() + 0.1, id="array"),
+        pytest.param(lambda: CHAIN.at(1), "linear", id="linear"),
+        pytest.param(
+            lambda: random_mdp(0, 0.5, states=13), triangular_features() + 0.1, id="array"
+        ),
         pytest.param(discrete_log_task, None, id="discrete log"),
         pytest.param(terminating_log_task, None, id="terminating log"),
         pytest.param(continuous_log_task, state_and_action, id="own features"),

@@ -166,7 +166,7 @@ def final_errors(features, gamma):
 
 def best_projection_error(gamma):
     """Return the least ratio error of the linear features. The chain's data is uniform."""
-    X = reference.hats()
+    X = reference.triangular_features()
     true_ratio = lk.boyan_chain(gamma).true_ratio
     weights = np.linalg.lstsq(X, true_ratio)[0]
     return np.mean((X @ weights - true_ratio) ** 2)

@@ -8,7 +8,7 @@ import pytest
 import labkit as lk
 from labkit._util import files
 from tests.helpers import same_curves
-from tests.reference import hats
+from tests.reference import triangular_features
 
 pytestmark = pytest.mark.quick
 
@@ -17,7 +17,9 @@ CHAIN = lk.boyan_chain(0.5)
 
 @pytest.fixture
 def grid():
-    return lk.sweep([CHAIN, CHAIN.at(1)], "gendice", ["tabular", hats()], lr=[0.01, 3], steps=300)
+    return lk.sweep(
+        [CHAIN, CHAIN.at(1)], "gendice", ["tabular", triangular_features()], lr=[0.01, 3], steps=300
+    )
 
 
 def test_runs_and_sweeps_come_back_whole(grid, tmp_path):
@@ -42,7 +44,7 @@ def test_a_file_of_format_version_1_opens():
     best = grid.best()
     assert best.truth.action_names == list(CHAIN.action_names)
     assert best.steps.tolist() == [0, 100, 200]
-    assert np.array_equal(best.settings["features"], hats())
+    assert np.array_equal(best.settings["features"], triangular_features())
     squared_errors = (best.ratio - CHAIN.true_ratio) ** 2
     assert best.ratio_error[:, -1] == pytest.approx(squared_errors.mean(axis=1))
 

@@ -10,7 +10,7 @@ import labkit as lk
 from labkit import theory
 from labkit.solvers.settings import make_settings
 from tests import reference
-from tests.reference import few_examples, hats, matrices, mdps
+from tests.reference import few_examples, matrices, mdps, triangular_features
 
 pytestmark = pytest.mark.quick
 
@@ -91,7 +91,7 @@ def test_theorem_2_at_gamma_one_stability_needs_the_penalty_but_no_ridge():
 
 
 def test_theorem_2_a_repeated_feature_gives_a_zero_eigenvalue():
-    X = np.column_stack([hats(), hats()[:, -1]])
+    X = np.column_stack([triangular_features(), triangular_features()[:, -1]])
     G, _ = theory.expected_update(lk.boyan_chain(0.5), X)
     assert max_real_part(G) == pytest.approx(0, abs=1e-12)
 
@@ -115,7 +115,7 @@ def test_the_duality_gap_matches_a_general_optimiser(ridge):
     task = lk.boyan_chain(0.5)
     lam = 0.8
     radius = 2
-    A, C, v, x0 = reference.moments(task, hats())
+    A, C, v, x0 = reference.moments(task, triangular_features())
 
     def objective(w, y):
         kappa = y[:-1]

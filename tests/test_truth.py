@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 import labkit as lk
-from tests.reference import few_examples, hats, matrices, mdps, random_mdp
+from tests.reference import few_examples, matrices, mdps, random_mdp, triangular_features
 
 pytestmark = pytest.mark.quick
 
@@ -39,9 +39,11 @@ def test_boyans_published_state_values():
         assert task.true_return == pytest.approx(-2 * state, abs=1e-3)
 
 
-def test_the_chains_linear_features_are_the_hats():
+def test_the_chains_linear_features_are_triangular():
     task = lk.boyan_chain()
-    assert lk.solve(task, "linear").weights == pytest.approx(lk.solve(task, hats()).weights)
+    assert lk.solve(task, "linear").weights == pytest.approx(
+        lk.solve(task, triangular_features()).weights
+    )
 
 
 def simulate_occupancy(task, n_episodes=40_000):

@@ -15,7 +15,7 @@ from labkit.solvers import sampling
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.settings import make_settings
 from tests import reference
-from tests.reference import few_examples, hats, matrices, mdps, random_mdp
+from tests.reference import few_examples, matrices, mdps, random_mdp, triangular_features
 
 METHOD_NAMES = ["gradientdice", "gendice", "dualdice", "bestdice"]
 NONLINEARITIES = {
@@ -94,7 +94,11 @@ def autograd_final_theta(task, settings, X, batch, initial_theta):
 def test_the_kernel_follows_an_autograd_loop(name, nonlinearity, features):
     task = lk.boyan_chain(0.7)
     rng = np.random.default_rng(0)
-    X = {"linear": hats(), "tabular": np.eye(26), "dense": rng.normal(size=(26, 5)) / 2}[features]
+    X = {
+        "linear": triangular_features(),
+        "tabular": np.eye(26),
+        "dense": rng.normal(size=(26, 5)) / 2,
+    }[features]
     arguments = {
         "features": X if features == "dense" else features,
         "nonlinearity": nonlinearity,
@@ -176,7 +180,7 @@ def test_the_mean_over_seeds_follows_the_expected_update(task, features, decay):
     initial_mean = thetas[:, 0].mean(axis=0)
     final_thetas = thetas[:, -1]
 
-    X = hats() if features == "linear" else np.eye(task.policy.size)
+    X = triangular_features() if features == "linear" else np.eye(task.policy.size)
     k = X.shape[1]
     A, C, v, x0 = reference.moments(task, X)
     kappa, w, eta = np.split(initial_mean, [k, 2 * k])
