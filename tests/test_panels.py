@@ -2,7 +2,6 @@
 
 import csv
 import threading
-from dataclasses import replace
 
 import ipywidgets as widgets
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import labkit as lk
-from labkit.defaults import RECIPES
+from labkit.defaults import LEARN
 from labkit.plots.charts import figure, legend_of
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
@@ -70,9 +69,9 @@ def results_in_status(name, runs, status):
 
 @pytest.fixture
 def short_training(monkeypatch):
-    for name, recipe in RECIPES.items():
-        brief = replace(recipe, defaults={**recipe.defaults, "steps": 4, "batch_size": 8})
-        monkeypatch.setitem(RECIPES, name, brief)
+    for name, row in LEARN.items():
+        if name.startswith("networks"):
+            monkeypatch.setitem(LEARN, name, row._replace(steps=4, batch_size=8))
 
 
 @pytest.mark.parametrize("name", PANELS)
