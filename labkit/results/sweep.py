@@ -142,6 +142,9 @@ class Sweep(Summarised):
                     f"{name} = {format_value(settings.get(name, 'none'))}" for name in varied
                 )
                 figures[f"best by {by}"] = f"{best.format_mean(best.scores(by))}  ({setting})"
+        for run in self.runs:
+            if run.truth.is_unchecked:
+                figures |= run.truth.summary_row()
         return title, figures
 
     def plot(self, by: str = "auc") -> "Figure":
