@@ -34,10 +34,10 @@ REMEDY = (
 HORIZON = 50
 N_LAYERS = 3  # of each network in the file
 RESIDUAL_WIDTHS = (1, 2, 4)  # for "linear", in units of the policy's standard deviation
-DEFAULTS_BY_FEATURES = {
-    "tailored": defaults.LEARN["Reacher, tailored features"],
-    "linear": defaults.LEARN["Reacher, random Fourier features"],
-    "neural": defaults.LEARN["networks on Reacher"],
+DEFAULTS_ROW_BY_FEATURES = {
+    "tailored": "Reacher, tailored features",
+    "linear": "Reacher, random Fourier features",
+    "neural": "networks on Reacher",
 }
 
 Layers = tuple[tuple[np.ndarray, np.ndarray], ...]  # a weight matrix and a bias for each layer
@@ -223,7 +223,7 @@ class Reacher(DatasetTask):
     def default_settings(self, features: Any) -> defaults.Defaults:
         if callable(features):
             return defaults.LEARN["continuous log, or a feature function"]
-        return DEFAULTS_BY_FEATURES[features]
+        return defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
 
     def feature_matrix(self, features: Any) -> FeatureMatrix:
         matrix = super().feature_matrix(features)
