@@ -1,5 +1,6 @@
 """Helpers for tests that use a panel without a browser."""
 
+import threading
 import time
 
 TIMEOUT = 120  # seconds; long enough to compile the solvers on a busy machine
@@ -20,6 +21,10 @@ def toolbar_text(panel):
 def picture(panel):
     """Return the panel's PNG, once it matches the controls."""
     return bytes(panel.wait().picture.value)
+
+
+def background_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("labkit")]
 
 
 def wait_until(condition):

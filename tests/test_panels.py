@@ -1,7 +1,6 @@
 """Every panel follows its controls, and its code and saved files match its picture."""
 
 import csv
-import threading
 
 import ipywidgets as widgets
 import numpy as np
@@ -14,7 +13,7 @@ from labkit.plots.charts import figure, legend_of
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD
-from tests.panel_helpers import picture, press, wait_until
+from tests.panel_helpers import background_threads, picture, press, wait_until
 from tests.reference import random_mdp
 
 TASKS = {  # for `lk.ui.panel`, which takes any task
@@ -29,10 +28,6 @@ def open_panel(name):
     if name in TASKS:
         return lk.ui.panel(TASKS[name])
     return getattr(lk.ui, name)()
-
-
-def background_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("labkit")]
 
 
 def extreme_values(control):

@@ -13,7 +13,7 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.scheduler import Scheduler
-from tests.panel_helpers import press, toolbar_text, wait_until
+from tests.panel_helpers import background_threads, press, toolbar_text, wait_until
 from tests.statements import series
 
 EMPTY_CHARTS = [Chart("", Axis("", 0, 1), Axis("", 0, 1), marks=[])]
@@ -92,6 +92,7 @@ def test_the_scheduler_survives_any_exception():
         scheduler.restart()
         scheduler.wait()
     assert events == [KeyError, SystemExit, "worked"]
+    wait_until(lambda: not background_threads())  # their errors belong to this test
 
 
 @pytest.mark.quick

@@ -45,7 +45,7 @@ def test_04_the_stability_of_the_mean_and_of_sampled_runs(seeds):
     says("stable up to a learning rate of 2.08", mean_threshold == 2.08)
     diverged_fractions = series(default, 1, "sampled runs")
     first_fraction = diverged_fractions[diverged_fractions > 0][0]
-    says("at 0.5 every sampled run already", sampled_threshold == 0.5 and first_fraction == 1)
+    says("0.5 every sampled run already diverges", sampled_threshold == 0.5 and first_fraction == 1)
 
     max_real_part_at_half = figures(ui.stability_panel(gamma=0.5))[0]
     says("much closer to zero than at γ = 0.5", max_real_part_at_half < 5 * max_real_part < 0)
