@@ -1,7 +1,6 @@
 """Right answers pass, and wrong answers get the hint that fits them."""
 
 import re
-from functools import partial
 
 import nbformat
 import numpy as np
@@ -10,11 +9,11 @@ import pytest
 import labkit as lk
 from labkit._util import files
 from labkit.exercises import EXERCISES, check
-from labkit.exercises.kinds import FunctionExercise, OpenExercise
+from labkit.exercises.kinds import Judged
 
 NOTEBOOKS = files.bundled("notebooks")
 WITH_LISTED_MISTAKES = [
-    name for name, exercise in EXERCISES.items() if not isinstance(exercise, OpenExercise)
+    name for name, exercise in EXERCISES.items() if not isinstance(exercise, Judged)
 ]
 
 
@@ -57,11 +56,7 @@ def test_each_notebook_has_its_exercises_in_order_and_unfinished(number):
 def test_each_listed_mistake_gets_its_own_hint(name):
     exercise = EXERCISES[name]
     for mistake, hint in exercise.hints.items():
-        if isinstance(exercise, FunctionExercise):
-            answer = partial(exercise.solution, mistake=mistake)
-        else:
-            answer = mistake
-        feedback = check(name, answer)
+        feedback = check(name, mistake)
         assert feedback.status == "wrong"
         assert feedback.message == hint
 

@@ -23,7 +23,12 @@ def _real(name: str, value: Any, allowed: str) -> Any:
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
     """Return the value as a finite float from `low` to `high`."""
-    allowed = f"a finite number ≥ {low:g}" if high == math.inf else f"in [{low:g}, {high:g}]"
+    if high < math.inf:
+        allowed = f"in [{low:g}, {high:g}]"
+    elif low > -math.inf:
+        allowed = f"a finite number ≥ {low:g}"
+    else:
+        allowed = "a finite number"
     value = float(_real(name, value, allowed))
     if not (low <= value <= high and math.isfinite(value)):
         raise ValueError(f"{name} must be {allowed}, not {spell_nan(value)}")

@@ -1,30 +1,55 @@
-"""The notebooks' exercises: `check` an answer, or ask for the worked `solution`.
+"""Exercises: `define` one, `check` an answer, or ask for the worked `solution`.
 
-The questions are in the notebooks, and the worked solutions are in notebooks/solutions.md. The
-checks and hints are in chain.py for notebooks 01 to 05, and in reacher.py for 06 and 07.
+The lab's own questions are in the notebooks, and their worked solutions are in
+notebooks/solutions.md. They are defined in chain.py for notebooks 01 to 05, and in reacher.py for
+06 and 07.
 """
 
+import inspect
 from dataclasses import dataclass
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 from labkit._util import checks
 from labkit._util.display import Printable
 from labkit._util.tracebacks import describe_error
-from labkit.exercises import chain, reacher
-from labkit.exercises.kinds import Feedback, MalformedAnswer, UnfinishedAnswer, wrong
+from labkit.exercises import chain, reacher, record  # noqa: F401  (the first two call `define`)
+from labkit.exercises.answers import (
+    Feedback,
+    MalformedAnswer,
+    UnfinishedAnswer,
+    as_function,
+    as_number,
+    as_vector,
+    code_has_blank,
+    has_blank,
+    right,
+    wrong,
+)
+from labkit.exercises.definitions import EXERCISES, define
+from labkit.exercises.kinds import DefinitionError
 
-__all__ = ["check", "solution"]
+__all__ = [
+    "MalformedAnswer",
+    "as_function",
+    "as_number",
+    "as_vector",
+    "check",
+    "define",
+    "right",
+    "solution",
+]
 
-EXERCISES = chain.EXERCISES | reacher.EXERCISES
 SOLUTIONS_FILE = "solutions.md"
 
 
-def _has_blank(answer: Any) -> bool:
-    """Return whether the answer is a function whose code still has a `...` in it."""
-    code = getattr(answer, "__code__", None)
-    constants = getattr(code, "co_consts", ())
-    return ... in constants
+def _find(exercise: str) -> str:
+    """Return the exercise's name as it was defined."""
+    try:
+        return checks.choice("exercise", exercise, EXERCISES)
+    except ValueError as error:
+        raise ValueError(f"{error}. For another, first run the code that defines it.") from None
 
 
 def _unfinished(exercise: str) -> Feedback:
@@ -35,24 +60,54 @@ def _unfinished(exercise: str) -> Feedback:
     )
 
 
-def check(exercise: str, answer: Any) -> Feedback:
-    """Return feedback on an answer to an exercise such as "1a".
+def _students_traceback(error: Exception, answer: Any) -> TracebackType | None:
+    """Return the error's traceback from the student's function down, if it passed through it."""
+    answers_code = getattr(answer, "__code__", None)
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_frame.f_code is not answers_code:
+        traceback = traceback.tb_next
+    return traceback
 
-    Its `status` is "right", "wrong" or "unfinished". A wrong answer never raises an error.
-    """
-    name = checks.choice("exercise", exercise, EXERCISES)
-    if answer is ... or answer is None:
+
+def _feedback_on_error(error: Exception, answer: Any) -> Feedback:
+    traceback = _students_traceback(error, answer)
+    # No answer can make the judge's own code use an unknown name.
+    is_plain_answer = inspect.isfunction(answer) or not callable(answer)
+    if isinstance(error, NameError | ImportError) and traceback is None and is_plain_answer:
+        raise DefinitionError(
+            f"the exercise's judge failed, so the answer was not checked. {describe_error(error)}"
+        ) from error
+    # Only the student's own line is shown, as a line of the judge could show the answer.
+    return wrong(f"Your answer caused an error. {describe_error(error.with_traceback(traceback))}")
+
+
+def _feedback(name: str, answer: Any) -> Feedback:
+    if answer is None or has_blank(answer):
         return _unfinished(name)
     try:
         return EXERCISES[name].check(answer)
+    except DefinitionError:
+        raise
     except MalformedAnswer as error:
         return wrong(str(error))
     except (UnfinishedAnswer, NotImplementedError):
         return _unfinished(name)
     except Exception as error:
-        if _has_blank(answer):
+        if code_has_blank(answer):
             return _unfinished(name)
-        return wrong(f"Your answer caused an error. {describe_error(error)}")
+        return _feedback_on_error(error, answer)
+
+
+def check(exercise: str, answer: Any) -> Feedback:
+    """Return feedback on an answer to an exercise such as "1a".
+
+    Its `status` is "right", "wrong" or "unfinished". A wrong answer never raises an error.
+    """
+    name = _find(exercise)
+    record.add(record.Entry(name, record.STARTED))
+    feedback = _feedback(name, answer)
+    record.add(record.Entry(name, feedback.status, feedback.message))
+    return feedback
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,12 +125,12 @@ class Solution(Printable):
 
 def solution(exercise: str) -> Solution:
     """Return an exercise's worked solution, from solutions.md in the working folder."""
-    name = checks.choice("exercise", exercise, EXERCISES)
+    name = _find(exercise)
     path = Path(SOLUTIONS_FILE)
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    _introduction, *sections = text.split("\n## ")
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+    _introduction, *sections = f"\n{text}".split("\n## ")
     for section in sections:
-        if section.startswith(f"{name}."):
+        if section.lower().startswith(f"{name.lower()}."):
             return Solution(f"#### {section.strip()}")
     return Solution(
         f"This folder has no {SOLUTIONS_FILE} with exercise {name}. "

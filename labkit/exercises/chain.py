@@ -1,30 +1,21 @@
-"""The checks and hints for notebooks 01 to 05, which use Boyan's Chain, in the notebooks' order."""
+"""The exercises of notebooks 01 to 05, which use Boyan's Chain, in the notebooks' order.
+
+A solution's argument `mistake` makes one common mistake on purpose, for the hint that goes with it.
+"""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from labkit import theory
-from labkit.exercises.kinds import (
-    Exercise,
-    Feedback,
-    FunctionExercise,
-    MalformedAnswer,
-    MultipleChoice,
-    OpenExercise,
-    as_function,
-    as_number,
-    as_vector,
-    right,
-    wrong,
-)
+from labkit.exercises.answers import MalformedAnswer, as_function, as_number, as_vector
+from labkit.exercises.definitions import define
 from labkit.lessons import pitfalls
 from labkit.methods import Sample, gendice_slopes, gradientdice_slopes
 from labkit.solvers.learning import learn
 from labkit.tasks.boyan import boyan_chain
-
-EXERCISES: dict[str, Exercise] = {}
 
 SEEDS = 30  # as in the panels, so that a check sees the runs that the student saw
 SLIDER_RATES = 2 ** np.arange(-12, 0.25, 0.5)  # the positions of the learning rate's slider
@@ -45,7 +36,9 @@ def _exact_slider_rate(lr: float) -> float:
 
 # 1a. How the ratio at state 12 changes with γ
 
-EXERCISES["1a"] = MultipleChoice(
+define(
+    "1a",
+    choices=["rises", "falls", "stays"],
     answer="falls",
     hints={
         "rises": (
@@ -85,22 +78,31 @@ def _reweighted_value_input(rng: np.random.Generator) -> tuple:
     return d, ratio, rewards
 
 
-EXERCISES["1b"] = FunctionExercise(
+define(
+    "1b",
     solution=_reweighted_value,
-    draw_input=_reweighted_value_input,
+    inputs=_reweighted_value_input,
     hints={
-        "no d": (
+        partial(_reweighted_value, mistake="no d"): (
             "That is a sum over the pairs, not a mean over the data. "
             "How often does each pair appear in the data?"
         ),
-        "uniform d": (
+        partial(_reweighted_value, mistake="uniform d"): (
             "That is right only if every pair appears equally often in the data. "
             "In the test inputs, d is not uniform."
         ),
-        "averaged twice": "The product is right, but you have averaged twice: d already sums to 1.",
-        "normalised ratio": "That treats all pairs as equally common in the data. Use d too.",
-        "no ratio": "That is the mean reward of the data, with no reweighting. Use the ratio too.",
-        "divided by the ratio": "A pair with a large ratio should get more weight, not less.",
+        partial(_reweighted_value, mistake="averaged twice"): (
+            "The product is right, but you have averaged twice: d already sums to 1."
+        ),
+        partial(_reweighted_value, mistake="normalised ratio"): (
+            "That treats all pairs as equally common in the data. Use d too."
+        ),
+        partial(_reweighted_value, mistake="no ratio"): (
+            "That is the mean reward of the data, with no reweighting. Use the ratio too."
+        ),
+        partial(_reweighted_value, mistake="divided by the ratio"): (
+            "A pair with a large ratio should get more weight, not less."
+        ),
     },
     general_hint="Which product gives the policy's occupancy of a pair?",
 )
@@ -147,30 +149,33 @@ TRANSPOSE_HINT = (
     "P[i, j] is the probability of going from pair i to pair j. "
     "At each pair, do you add up what flows in, or out?"
 )
-EXERCISES["1c"] = FunctionExercise(
+define(
+    "1c",
     solution=_occupancy,
-    draw_input=_occupancy_input,
+    inputs=_occupancy_input,
     hints={
-        "no transpose": TRANSPOSE_HINT,
-        "no 1 − γ": (
+        partial(_occupancy, mistake="no transpose"): TRANSPOSE_HINT,
+        partial(_occupancy, mistake="no 1 − γ"): (
             f"The proportions are right, but your result does not sum to 1. {START_WEIGHT_HINT}"
         ),
-        "no transpose and no 1 − γ": (
+        partial(_occupancy, mistake="no transpose and no 1 − γ"): (
             f"Your result does not sum to 1, and there is a second mistake. {TRANSPOSE_HINT}"
         ),
-        "γ and 1 − γ swapped": (
+        partial(_occupancy, mistake="γ and 1 − γ swapped"): (
             "γ is the weight of the next pairs, and 1 − γ is the weight of the first pairs."
         ),
-        "elementwise inverse": (
+        partial(_occupancy, mistake="elementwise inverse"): (
             "For a matrix M, 1 / M divides entry by entry. It is not the inverse. "
             "Use np.linalg.solve."
         ),
-        "ones for the identity": (
+        partial(_occupancy, mistake="ones for the identity"): (
             "For a matrix M, 1 - M subtracts every entry from 1. "
             "You need the identity matrix, np.eye(n)."
         ),
-        "wrong sign": "Check the sign of the term that you moved to the other side.",
-        "one iteration": (
+        partial(_occupancy, mistake="wrong sign"): (
+            "Check the sign of the term that you moved to the other side."
+        ),
+        partial(_occupancy, mistake="one iteration"): (
             "That applies the equation only once. "
             "The occupancy appears on both sides, so you must solve for it."
         ),
@@ -181,7 +186,9 @@ EXERCISES["1c"] = FunctionExercise(
 
 # 2a. The best method at γ = 0.1
 
-EXERCISES["2a"] = MultipleChoice(
+define(
+    "2a",
+    choices=["gradientdice", "gendice", "dualdice"],
     answer="dualdice",
     hints={
         "gradientdice": (
@@ -273,7 +280,7 @@ def _describe_wrong_change(index: int, change: float) -> str:
     return "moves by the wrong amount. Compare it with its slope in the function by_hand"
 
 
-def _check_update(answer: Any) -> Feedback:
+def _judge_update(answer: Any) -> str:
     changes = _actual_changes(answer, DISTINCT_PAIRS)
     expected = _expected_changes(DISTINCT_PAIRS)
     hints = []
@@ -281,26 +288,26 @@ def _check_update(answer: Any) -> Feedback:
         if not np.isclose(changes[index], expected[index]):
             hints.append(f"{name} {_describe_wrong_change(index, changes[index])}.")
     if hints:
-        return wrong(" ".join(hints))
+        return " ".join(hints)
     if not np.allclose(changes, expected):
-        return wrong("In tau, only the entry tau[i] should change.")
+        return "In tau, only the entry tau[i] should change."
 
     for pairs in itertools.product(range(len(TAU)), repeat=3):
         if not np.allclose(_actual_changes(answer, pairs), _expected_changes(pairs)):
-            return wrong(
+            return (
                 "Your update is right when i, j and first all differ, but they may be the same "
                 "pair. Read the old values first, and add each step with +=."
             )
-    return right()
+    return ""
 
 
-EXERCISES["2b"] = OpenExercise(_check_update)
+define("2b", judge=_judge_update)
 
 
 # 2c. A setting at which GenDICE diverges and GradientDICE does not
 
 
-def _check_only_gendice_diverges(answer: Any) -> Feedback:
+def _judge_only_gendice_diverges(answer: Any) -> str:
     if not isinstance(answer, dict) or set(answer) != {"gamma", "lr"}:
         raise MalformedAnswer('Answer in the form {"gamma": 0.3, "lr": 0.01}.')
     gamma, lr = as_vector([answer["gamma"], answer["lr"]])
@@ -309,20 +316,20 @@ def _check_only_gendice_diverges(answer: Any) -> Feedback:
 
     run = learn(task, "gradientdice", features="linear", lr=lr, seeds=SEEDS)
     if run.diverged.any():
-        return wrong(
+        return (
             f"GradientDICE also diverges, on {run.diverged.sum()} of its {SEEDS} seeds. "
             "Try a smaller learning rate."
         )
     run = learn(task, "gendice", features="linear", lr=lr, seeds=SEEDS)
     if run.diverged.sum() < SEEDS / 2:
-        return wrong(
+        return (
             f"GenDICE diverges on {run.diverged.sum()} of its {SEEDS} seeds, which is less than "
             "half. Try a larger learning rate."
         )
-    return right()
+    return ""
 
 
-EXERCISES["2c"] = OpenExercise(_check_only_gendice_diverges)
+define("2c", judge=_judge_only_gendice_diverges)
 
 
 # 3a. A negative KL divergence
@@ -332,24 +339,26 @@ KL_TO_BEAT = -0.35  # the panel's slider reaches −0.349, and the minimum is �
 FULL_MASS = 0.999  # a sum of 1, with room for rounding
 
 
-def _check_negative_kl(answer: Any) -> Feedback:
+def _judge_negative_kl(answer: Any) -> str:
     p = as_vector(answer)
     if len(p) != len(Q) or not (p > 0).all():
-        return wrong("p must be four positive numbers.")
+        return "p must be four positive numbers."
     kl = pitfalls.kl(p, Q)
     if kl < KL_TO_BEAT:
-        return right()
+        return ""
     if p.sum() > FULL_MASS:
-        return wrong(f"KL is {kl:.3f}. It cannot be negative while p sums to 1 or more.")
-    return wrong(f"KL is {kl:.3f}. Each term p log(p/q) has its own minimum. At which p is it?")
+        return f"KL is {kl:.3f}. It cannot be negative while p sums to 1 or more."
+    return f"KL is {kl:.3f}. Each term p log(p/q) has its own minimum. At which p is it?"
 
 
-EXERCISES["3a"] = OpenExercise(_check_negative_kl)
+define("3a", judge=_judge_negative_kl)
 
 
 # 3b. GenDICE from the start z = (0.5, 0)
 
-EXERCISES["3b"] = MultipleChoice(
+define(
+    "3b",
+    choices=[0, 1, 2],
     answer="0",
     hints={
         "1": (
@@ -394,17 +403,30 @@ def _slope_in_z_input(rng: np.random.Generator) -> tuple:
     return z, f, f_next, eta, gamma, lam
 
 
-EXERCISES["3c"] = FunctionExercise(
+define(
+    "3c",
     solution=_slope_in_z,
-    draw_input=_slope_in_z_input,
+    inputs=_slope_in_z_input,
     hints={
-        "no chain rule": "That is the derivative with respect to τ. You also need dτ/dz.",
-        "no 2": "Your result is too small by a constant factor. Differentiate z² again.",
-        "no f²/4": "That is right for GradientDICE's J. Which other term of GenDICE's J has τ?",
-        "f²/2 for f²/4": "One term is twice too large. In τf²/4, the variable is τ, not f.",
-        "no λη": "The λ term also contains τ.",
-        "extra τ": "J is linear in τ, so its derivative with respect to τ contains no τ.",
-        "wrong sign": "That is the direction of gradient descent. Return the derivative itself.",
+        partial(_slope_in_z, mistake="no chain rule"): (
+            "That is the derivative with respect to τ. You also need dτ/dz."
+        ),
+        partial(_slope_in_z, mistake="no 2"): (
+            "Your result is too small by a constant factor. Differentiate z² again."
+        ),
+        partial(_slope_in_z, mistake="no f²/4"): (
+            "That is right for GradientDICE's J. Which other term of GenDICE's J has τ?"
+        ),
+        partial(_slope_in_z, mistake="f²/2 for f²/4"): (
+            "One term is twice too large. In τf²/4, the variable is τ, not f."
+        ),
+        partial(_slope_in_z, mistake="no λη"): "The λ term also contains τ.",
+        partial(_slope_in_z, mistake="extra τ"): (
+            "J is linear in τ, so its derivative with respect to τ contains no τ."
+        ),
+        partial(_slope_in_z, mistake="wrong sign"): (
+            "That is the direction of gradient descent. Return the derivative itself."
+        ),
     },
     general_hint="List the terms of J that contain τ. Then apply the chain rule.",
 )
@@ -412,7 +434,9 @@ EXERCISES["3c"] = FunctionExercise(
 
 # 4a. The limit with a ridge penalty and λ = 0
 
-EXERCISES["4a"] = MultipleChoice(
+define(
+    "4a",
+    choices=["the true ratio", "zero", "not unique"],
     answer="zero",
     hints={
         "the true ratio": "With λ = 0, does any term of the loss require the mean of τ to be 1?",
@@ -427,24 +451,24 @@ EXERCISES["4a"] = MultipleChoice(
 # 4b. A learning rate at which the mean update is stable and every sampled run diverges
 
 
-def _check_only_the_mean_is_stable(answer: Any) -> Feedback:
+def _judge_only_the_mean_is_stable(answer: Any) -> str:
     lr = _exact_slider_rate(as_number(answer))
     task = boyan_chain(gamma=0.9)
     lam = 4
     G, _ = theory.expected_update(task, lam=lam)
     if lr >= theory.largest_stable_rate(G):
-        return wrong("At that learning rate the mean is unstable too. Try a smaller one.")
+        return "At that learning rate the mean is unstable too. Try a smaller one."
     run = learn(task, "gradientdice", lr=lr, lam=lam, seeds=SEEDS)
     if not run.diverged.all():
         stable_runs = SEEDS - run.diverged.sum()
-        return wrong(
+        return (
             f"The mean is stable, but {stable_runs} of {SEEDS} sampled runs do not diverge. "
             "Try a larger learning rate."
         )
-    return right()
+    return ""
 
 
-EXERCISES["4b"] = OpenExercise(_check_only_the_mean_is_stable)
+define("4b", judge=_judge_only_the_mean_is_stable)
 
 
 # 4c. The limit of linear GradientDICE
@@ -491,21 +515,28 @@ def _limit_input(rng: np.random.Generator) -> tuple:
     return A, C, v, x0, gamma, lam
 
 
-EXERCISES["4c"] = FunctionExercise(
+define(
+    "4c",
     solution=_limit,
-    draw_input=_limit_input,
+    inputs=_limit_input,
     hints={
-        "no transpose": (
+        partial(_limit, mistake="no transpose"): (
             "The matrix that multiplies w should be symmetric, and yours is not. "
             "Remember that Aᵀ differs from A."
         ),
-        "no 1 − γ": f"The matrix that multiplies w is right. {START_WEIGHT_HINT}",
-        "no C": "Your answer does not use C. Solve the first row of Gθ + g = 0 for κ.",
-        "C not inverted": "Solve the first row of Gθ + g = 0 for κ again. Do you need C, or C⁻¹?",
-        "inner product": (
+        partial(
+            _limit, mistake="no 1 − γ"
+        ): f"The matrix that multiplies w is right. {START_WEIGHT_HINT}",
+        partial(_limit, mistake="no C"): (
+            "Your answer does not use C. Solve the first row of Gθ + g = 0 for κ."
+        ),
+        partial(_limit, mistake="C not inverted"): (
+            "Solve the first row of Gθ + g = 0 for κ again. Do you need C, or C⁻¹?"
+        ),
+        partial(_limit, mistake="inner product"): (
             "For a NumPy vector, v @ v.T is a single number. You need the matrix vvᵀ."
         ),
-        "no λv": "η is vᵀw − 1, not vᵀw. Where does the − 1 go?",
+        partial(_limit, mistake="no λv"): "η is vᵀw − 1, not vᵀw. Where does the − 1 go?",
     },
     general_hint=(
         "Solve the first row of Gθ + g = 0 for κ, and the last row for η. "
@@ -516,7 +547,9 @@ EXERCISES["4c"] = FunctionExercise(
 
 # 5a. The best learning rate by final error
 
-EXERCISES["5a"] = MultipleChoice(
+define(
+    "5a",
+    choices=["smaller", "larger", "the same"],
     answer="smaller",
     hints={
         "larger": (
@@ -561,18 +594,25 @@ def _resampled_ratios_input(rng: np.random.Generator) -> tuple:
     return ours, theirs, picks
 
 
-EXERCISES["5b"] = FunctionExercise(
+define(
+    "5b",
     solution=_resampled_ratios,
-    draw_input=_resampled_ratios_input,
+    inputs=_resampled_ratios_input,
     hints={
-        "inverted": "A result below 1 should mean that our error is the smaller one.",
-        "mean of ratios": "A mean of ratios is not a ratio of means. Take each mean, then divide.",
-        "difference": "Divide the two means. Do not subtract them.",
-        "wrong axis": (
+        partial(_resampled_ratios, mistake="inverted"): (
+            "A result below 1 should mean that our error is the smaller one."
+        ),
+        partial(_resampled_ratios, mistake="mean of ratios"): (
+            "A mean of ratios is not a ratio of means. Take each mean, then divide."
+        ),
+        partial(_resampled_ratios, mistake="difference"): (
+            "Divide the two means. Do not subtract them."
+        ),
+        partial(_resampled_ratios, mistake="wrong axis"): (
             "You have one number for each seed, but you need one for each resample. "
             "A resample is a row of picks."
         ),
-        "theirs not resampled": (
+        partial(_resampled_ratios, mistake="theirs not resampled"): (
             "The other method's mean is uncertain too. Resample it with the same picks."
         ),
     },

@@ -1,171 +1,226 @@
-"""The three kinds of exercise, and the feedback that they give.
+"""The four kinds of exercise.
 
-- `MultipleChoice`: the student picks one of a few answers.
-- `FunctionExercise`: the student writes a function, which is compared with the solution.
-- `OpenExercise`: many answers are right, so the student's answer is tested directly.
+- `Choice`: the student answers with a word or a phrase.
+- `Number`: the student answers with a number, which may be a little off.
+- `Function`: the student writes a function, which is compared with the solution.
+- `Judged`: many answers are right, so a function of the teacher's tests the answer directly.
 """
 
 import copy
-import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from labkit._util.display import Printable
+from labkit._util.tracebacks import describe_error
+from labkit.exercises.answers import (
+    Feedback,
+    UnfinishedAnswer,
+    as_function,
+    as_number,
+    code_has_blank,
+    require_result,
+    right,
+    wrong,
+)
 
 TEST_INPUT_COUNT = 6  # enough random inputs that a wrong formula cannot match them all by chance
-ABSOLUTE_TOLERANCE = 1e-7  # allows for the rounding of another correct formula
-
-_HEADINGS = {"right": "✓ Right.", "wrong": "✗ Not yet.", "unfinished": "○ Not done yet."}
-_COLOURS = {"right": "#009E73", "wrong": "#D55E00", "unfinished": "#9a9a9a"}
-
-
-@dataclass(frozen=True, repr=False)
-class Feedback(Printable):
-    """The result of checking an answer. As a condition, it is true if the answer is right."""
-
-    status: str  # "right", "wrong" or "unfinished"
-    message: str
-
-    def __bool__(self) -> bool:
-        return self.status == "right"
-
-    def __repr__(self) -> str:
-        return f"{_HEADINGS[self.status]} {self.message}".strip()
-
-    def _repr_html_(self) -> str:
-        style = f"border-left:4px solid {_COLOURS[self.status]};padding-left:8px"
-        heading = _HEADINGS[self.status]
-        message = html.escape(self.message)
-        return f'<p role="status" style="{style}"><b>{heading}</b> {message}</p>'
+# With no tolerance given, these allow for the rounding of another correct formula.
+RELATIVE_ROUNDING = 1e-5
+ABSOLUTE_ROUNDING = 1e-7
+FLOAT_ROUNDING = 1e-12  # so that 0.4 is within 0.1 of 0.3, although the floats' gap is larger
 
 
-def right(message: str = "") -> Feedback:
-    """Return the feedback on a right answer."""
-    return Feedback("right", message)
+class DefinitionError(ValueError):
+    """A mistake in an exercise itself. It is raised, and never counted against the student."""
 
 
-def wrong(hint: str) -> Feedback:
-    """Return the feedback on a wrong answer."""
-    return Feedback("wrong", hint)
+def are_close(values: Any, expected: Any, tolerance: float | None) -> bool:
+    """Return whether each value is within the tolerance of the expected one."""
+    if tolerance is None:
+        return np.allclose(values, expected, RELATIVE_ROUNDING, ABSOLUTE_ROUNDING, equal_nan=True)
+    return np.allclose(values, expected, FLOAT_ROUNDING, tolerance, equal_nan=True)
 
 
-class UnfinishedAnswer(Exception):
-    """The student has not filled in every blank."""
+def spelling(choice: Any) -> str:
+    """Return a choice in a form that ignores letter case and spacing. 0.0 is the choice "0"."""
+    words = str(choice).casefold().split()
+    return " ".join(words).removesuffix(".0")
 
 
-class MalformedAnswer(Exception):
-    """The answer does not have the form that was asked for. The message names that form."""
-
-
-def as_function(answer: Any) -> Callable[..., Any]:
-    """Return the answer, if it is a function."""
-    if not callable(answer):
-        raise MalformedAnswer("Pass the function itself, with no parentheses after its name.")
-    return answer
-
-
-def as_vector(result: Any) -> np.ndarray:
-    """Return a number, an array, or a tuple or list of these, as one flat vector."""
-    if result is None:
-        raise MalformedAnswer("Your function returned nothing. Is its `return` missing?")
-    parts = result if isinstance(result, tuple | list) else [result]
-    if any(part is ... for part in parts):
-        raise UnfinishedAnswer
-    flat_parts = [np.asarray(part, dtype=float).ravel() for part in parts]
-    return np.concatenate(flat_parts)
-
-
-def as_number(answer: Any) -> float:
-    """Return the answer, if it is a single number."""
-    vector = as_vector(answer)
-    if len(vector) != 1:
-        raise MalformedAnswer("Answer with one number.")
-    return float(vector[0])
+def _named_hint(hints: Mapping[Any, str], answer: Any) -> str | None:
+    """Return the hint for the wrong answer that is spelled like this one, if there is one."""
+    for wrong_answer, hint in hints.items():
+        if spelling(wrong_answer) == spelling(answer):
+            return hint
+    return None
 
 
 @dataclass(frozen=True)
-class MultipleChoice:
-    """A question with one right choice. Choices are written in lower case."""
+class Choice:
+    """A question with one right choice."""
 
-    answer: str
-    hints: Mapping[str, str]  # for each wrong choice
+    answer: str | bool
+    choices: Sequence[Any]  # shown to a student who answers with none of them. It may be empty
+    hints: Mapping[Any, str]  # for wrong choices
+    general_hint: str
 
     def check(self, answer: Any) -> Feedback:
-        choice = str(answer).strip().lower()
-        choice = choice.removesuffix(".0")  # 0.0 is the choice "0"
-        if choice == self.answer:
+        if spelling(answer) == spelling(self.answer):
             return right()
-        if choice in self.hints:
-            return wrong(self.hints[choice])
-        choices = sorted([self.answer, *self.hints])
-        listed = ", ".join(map(repr, choices))
-        return wrong(f"Answer with one of {listed}.")
-
-
-def _outputs(function: Callable[..., Any], inputs: list[tuple], **options: str) -> list[np.ndarray]:
-    """Return the function's output on each test input."""
-    copies = copy.deepcopy(inputs)  # a student's function may change its arguments
-    return [as_vector(function(*arguments, **options)) for arguments in copies]
-
-
-def _count_matches(outputs: list[np.ndarray], expected_outputs: list[np.ndarray]) -> int:
-    count = 0
-    for output, expected in zip(outputs, expected_outputs, strict=True):
-        same_shape = output.shape == expected.shape
-        if same_shape and np.allclose(output, expected, atol=ABSOLUTE_TOLERANCE):
-            count += 1
-    return count
+        if self.choices and spelling(answer) not in map(spelling, self.choices):
+            listed = ", ".join(map(repr, self.choices))
+            return wrong(f"Answer with one of {listed}.")
+        return wrong(_named_hint(self.hints, answer) or self.general_hint)
 
 
 @dataclass(frozen=True)
-class FunctionExercise:
-    """A function to write, which must agree with `solution` on random test inputs.
+class Number:
+    """A question whose answer is one number."""
 
-    `solution(..., mistake=name)` makes one common mistake on purpose. An answer that agrees with
-    that gets the hint for the mistake.
-    """
+    answer: float
+    tolerance: float
+    hints: Mapping[float, str]  # for wrong numbers, which have the same tolerance
+    general_hint: str
+
+    def check(self, answer: Any) -> Feedback:
+        number = as_number(answer)
+        if are_close(number, self.answer, self.tolerance):
+            return right()
+        for wrong_number, hint in self.hints.items():
+            if are_close(number, wrong_number, self.tolerance):
+                return wrong(hint)
+        return wrong(self.general_hint)
+
+
+def _flat_parts(result: Any) -> Iterator[np.ndarray]:
+    """Yield the contents of a function's result as flat arrays, however it is nested."""
+    if isinstance(result, Mapping):
+        result = sorted(result.items(), key=lambda item: str(item[0]))
+    if isinstance(result, tuple | list):
+        for part in result:
+            yield from _flat_parts(part)
+        return
+    flat = np.ravel(result)
+    if flat.dtype == object and flat.size > 1:  # such as a table with both text and numbers
+        yield from _flat_parts(flat.tolist())
+    else:
+        yield flat
+
+
+class _Output:
+    """What a function returned: its numbers in one vector, and any other values, such as text."""
+
+    def __init__(self, result: Any) -> None:
+        require_result(result)
+        self.others: list[Any] = []
+        vectors = [np.empty(0)]
+        for part in _flat_parts(result):
+            if part.dtype.kind in "biufc":
+                vectors.append(part)
+            else:
+                self.others += part.tolist()
+        self.numbers = np.concatenate(vectors)
+
+    def matches(self, expected: "_Output", tolerance: float | None) -> bool:
+        if self.others != expected.others or self.numbers.size != expected.numbers.size:
+            return False
+        return are_close(self.numbers, expected.numbers, tolerance)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function to write, which must agree with `solution` on seeded random inputs."""
 
     solution: Callable[..., Any]
-    draw_input: Callable[[np.random.Generator], tuple]  # returns the arguments of one call
-    hints: Mapping[str, str]  # for each common mistake, by name
-    general_hint: str  # for any other mistake
+    inputs: Callable[[np.random.Generator], Any]  # returns the arguments of one call
+    tolerance: float | None
+    hints: Mapping[Callable[..., Any], str]  # for functions that each make one common mistake
+    general_hint: str
 
     def check(self, answer: Any) -> Feedback:
-        rng = np.random.default_rng(0)
-        inputs = [self.draw_input(rng) for _ in range(TEST_INPUT_COUNT)]
-        with np.errstate(all="ignore"):
-            outputs = _outputs(as_function(answer), inputs)
-
-        expected = _outputs(self.solution, inputs)
-        matches = _count_matches(outputs, expected)
+        expected = self._teachers_outputs(self.solution)
+        if self._count_matches(self._teachers_outputs(self.solution), expected) < TEST_INPUT_COUNT:
+            raise DefinitionError(
+                "the exercise's solution gave two different results, so the answer was not "
+                "checked. `inputs(rng)` must take all its random numbers from `rng`."
+            )
+        outputs = self._outputs(as_function(answer))
+        matches = self._count_matches(outputs, expected)
         if matches == TEST_INPUT_COUNT:
             return right()
 
-        for mistake, hint in self.hints.items():
-            mistaken = _outputs(self.solution, inputs, mistake=mistake)
-            if _count_matches(outputs, mistaken) == TEST_INPUT_COUNT:
+        for mistaken_function, hint in self.hints.items():
+            mistaken = self._teachers_outputs(mistaken_function)
+            if self._count_matches(outputs, mistaken) == TEST_INPUT_COUNT:
                 return wrong(hint)
 
-        if outputs[0].size != expected[0].size:
+        size = outputs[0].numbers.size
+        expected_size = expected[0].numbers.size
+        if size != expected_size:
             return wrong(
-                f"On the first test input, the check expected {expected[0].size} number(s), "
-                f"but your function returned {outputs[0].size}."
+                f"On the first test input, the check expected {expected_size} number(s), "
+                f"but your function returned {size}."
             )
         if matches:
             summary = f"It matches the solution on {matches} of the {TEST_INPUT_COUNT} test inputs."
         else:
-            summary = "Your numbers differ from the solution's."
-        return wrong(f"{summary} {self.general_hint}")
+            summary = "Your results differ from the solution's."
+        return wrong(f"{summary} {self.general_hint}".strip())
+
+    def _outputs(self, function: Callable[..., Any]) -> list[_Output]:
+        """Return the function's output on each test input."""
+        rng = np.random.default_rng(0)
+        outputs = []
+        for _ in range(TEST_INPUT_COUNT):
+            drawn = copy.deepcopy(self.inputs(rng))  # a function may change its arguments
+            arguments = drawn if isinstance(drawn, tuple) else (drawn,)
+            with np.errstate(all="ignore"):
+                outputs.append(_Output(function(*arguments)))
+        return outputs
+
+    def _teachers_outputs(self, function: Callable[..., Any]) -> list[_Output]:
+        try:
+            return self._outputs(function)
+        except Exception as error:
+            raise DefinitionError(
+                "the exercise's own inputs, solution or hints failed, so the answer was not "
+                f"checked. {describe_error(error)}"
+            ) from error
+
+    def _count_matches(self, outputs: list[_Output], expected: list[_Output]) -> int:
+        pairs = zip(outputs, expected, strict=True)
+        return sum(output.matches(other, self.tolerance) for output, other in pairs)
 
 
 @dataclass(frozen=True)
-class OpenExercise:
+class Judged:
     """An exercise with its own checking function, such as a search for a setting or an example."""
 
-    check: Callable[[Any], Feedback]
+    judge: Callable[[Any], Any]
+    hints: Mapping[Any, str]  # for particular answers that the judge finds wrong
+    general_hint: str
+
+    def check(self, answer: Any) -> Feedback:
+        feedback = self._feedback(self.judge(answer))
+        if feedback:
+            return feedback
+        if code_has_blank(answer):
+            raise UnfinishedAnswer
+        return wrong(_named_hint(self.hints, answer) or feedback.message)
+
+    def _feedback(self, verdict: Any) -> Feedback:
+        if isinstance(verdict, Feedback):
+            return verdict
+        if isinstance(verdict, str):
+            return wrong(verdict) if verdict else right()
+        if isinstance(verdict, bool | np.bool_):
+            return right() if verdict else wrong(self.general_hint)
+        raise DefinitionError(
+            f'the exercise\'s judge returned {verdict!r}. It must return "" or True for a right '
+            "answer, and a hint or False for a wrong one."
+        )
 
 
-Exercise = MultipleChoice | FunctionExercise | OpenExercise
+Exercise = Choice | Number | Function | Judged

@@ -1,31 +1,21 @@
-"""The checks and hints for notebooks 06 and 07, which use Reacher, in the notebooks' order."""
+"""The exercises of notebooks 06 and 07, which use Reacher, in the notebooks' order."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from labkit.exercises.kinds import (
-    TEST_INPUT_COUNT,
-    Exercise,
-    Feedback,
-    FunctionExercise,
-    MultipleChoice,
-    OpenExercise,
-    as_function,
-    as_number,
-    as_vector,
-    right,
-    wrong,
-)
+from labkit.exercises.answers import Feedback, as_function, as_number, as_vector, right
+from labkit.exercises.definitions import define
+from labkit.exercises.kinds import TEST_INPUT_COUNT
 from labkit.solvers.exact import solve
 from labkit.tasks.reacher import reacher
 
-EXERCISES: dict[str, Exercise] = {}
-
-
 # 6a. The weight of the first ten steps
 
-EXERCISES["6a"] = MultipleChoice(
+define(
+    "6a",
+    choices=["a fifth", "two thirds", "nearly all"],
     answer="two thirds",
     hints={
         "a fifth": (
@@ -43,20 +33,20 @@ EXERCISES["6a"] = MultipleChoice(
 # 6b. A ridge penalty that makes the estimate worse than the naive one
 
 
-def _check_too_large_ridge(answer: Any) -> Feedback:
+def _judge_too_large_ridge(answer: Any) -> str:
     task = reacher(gamma=1)
     limit = solve(task, ridge=as_number(answer))
     error = abs(limit.value - task.true_value)
     naive_error = abs(task.naive_value - task.true_value)
     if error <= naive_error:
-        return wrong(
+        return (
             f"The estimate is {limit.value:.3f}. "
             "That is still nearer to the true value than the naive estimate is."
         )
-    return right()
+    return ""
 
 
-EXERCISES["6b"] = OpenExercise(_check_too_large_ridge)
+define("6b", judge=_judge_too_large_ridge)
 
 
 # 6c. The effective sample size
@@ -82,17 +72,24 @@ def _effective_sample_size_input(rng: np.random.Generator) -> tuple:
     return (weights,)
 
 
-EXERCISES["6c"] = FunctionExercise(
+define(
+    "6c",
     solution=_effective_sample_size,
-    draw_input=_effective_sample_size_input,
+    inputs=_effective_sample_size_input,
     hints={
-        "fraction of the rows": (
+        partial(_effective_sample_size, mistake="fraction of the rows"): (
             "That is a fraction of the samples, not a number of them. "
             "Eight equal weights should give 8."
         ),
-        "sum not squared": "Doubling every weight changes your result, and it should not.",
-        "inverted": "Your result should grow as the weights become more equal, and it falls.",
-        "not normalised": "That is right only if the weights sum to 1. The test inputs do not.",
+        partial(_effective_sample_size, mistake="sum not squared"): (
+            "Doubling every weight changes your result, and it should not."
+        ),
+        partial(_effective_sample_size, mistake="inverted"): (
+            "Your result should grow as the weights become more equal, and it falls."
+        ),
+        partial(_effective_sample_size, mistake="not normalised"): (
+            "That is right only if the weights sum to 1. The test inputs do not."
+        ),
     },
     general_hint=(
         "Equal weights should give the number of samples. "
@@ -106,25 +103,27 @@ EXERCISES["6c"] = FunctionExercise(
 ERROR_TO_BEAT = 0.55  # of the naive error. The peak alone gets 0.8, and the tailored features 0.41
 
 
-def _check_features(answer: Any) -> Feedback:
+def _judge_features(answer: Any) -> Feedback | str:
     task = reacher(gamma=0.9)
     limit = solve(task, features=as_function(answer))
     relative_error = limit.ratio_error / task.naive_error
     result = f"The limit's ratio error ÷ naive is {relative_error:.2f}."
     if relative_error < ERROR_TO_BEAT:
         return right(f"{result} Can you make it as low as with the tailored features?")
-    return wrong(
+    return (
         f"{result} At γ = 0.9 the height of the peak falls as the step t grows. "
         "Can a weighted sum of your features do that?"
     )
 
 
-EXERCISES["6d"] = OpenExercise(_check_features)
+define("6d", judge=_judge_features)
 
 
 # 7a. The ratio error with the paper's recipe
 
-EXERCISES["7a"] = MultipleChoice(
+define(
+    "7a",
+    choices=["near zero", "about half", "about naive"],
     answer="about naive",
     hints={
         "near zero": (
@@ -142,7 +141,7 @@ EXERCISES["7a"] = MultipleChoice(
 # 7b. Weights that give any value, without knowing the policy
 
 
-def _check_weights_for_any_value(answer: Any) -> Feedback:
+def _judge_weights_for_any_value(answer: Any) -> str:
     make_weights = as_function(answer)
     rng = np.random.default_rng(0)
     for _ in range(TEST_INPUT_COUNT):
@@ -150,20 +149,18 @@ def _check_weights_for_any_value(answer: Any) -> Feedback:
         value = rng.normal()
         weights = as_vector(make_weights(rewards.copy(), value))
         if weights.shape != rewards.shape:
-            return wrong("Return one weight for each reward.")
+            return "Return one weight for each reward."
         if not np.isclose(weights.mean(), 1):
-            return wrong(
-                "The weights' mean is not 1. Start from 1, and add a vector whose mean is 0."
-            )
+            return "The weights' mean is not 1. Start from 1, and add a vector whose mean is 0."
         if not np.isclose(np.mean(weights * rewards), value):
-            return wrong(
+            return (
                 "The weights' mean is 1, but the mean of weight × reward is not the given value. "
                 "If you multiply the vector that you add by c, how does that mean depend on c?"
             )
-    return right()
+    return ""
 
 
-EXERCISES["7b"] = OpenExercise(_check_weights_for_any_value)
+define("7b", judge=_judge_weights_for_any_value)
 
 
 # 7c. The weights of per-decision importance sampling
@@ -194,19 +191,28 @@ def _per_decision_weights_input(rng: np.random.Generator) -> tuple:
     return target, behaviour
 
 
-EXERCISES["7c"] = FunctionExercise(
+define(
+    "7c",
     solution=_per_decision_weights,
-    draw_input=_per_decision_weights_input,
+    inputs=_per_decision_weights_input,
     hints={
-        "inverted": "An action that is more likely under the target policy should get more weight.",
-        "no product": (
+        partial(_per_decision_weights, mistake="inverted"): (
+            "An action that is more likely under the target policy should get more weight."
+        ),
+        partial(_per_decision_weights, mistake="no product"): (
             "That corrects for the action at this step, "
             "but not for the earlier actions that led to its state."
         ),
-        "wrong axis": "You multiply across episodes. Multiply along a row, which is one episode.",
-        "no axis": "Your product continues from one episode into the next. Give cumprod an axis.",
-        "sum": "The probability of a sequence of actions is a product, not a sum.",
-        "whole episode": (
+        partial(_per_decision_weights, mistake="wrong axis"): (
+            "You multiply across episodes. Multiply along a row, which is one episode."
+        ),
+        partial(_per_decision_weights, mistake="no axis"): (
+            "Your product continues from one episode into the next. Give cumprod an axis."
+        ),
+        partial(_per_decision_weights, mistake="sum"): (
+            "The probability of a sequence of actions is a product, not a sum."
+        ),
+        partial(_per_decision_weights, mistake="whole episode"): (
             "That is one weight for a whole episode. A reward does not depend on later actions, "
             "so each step needs its own weight."
         ),
