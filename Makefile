@@ -27,7 +27,7 @@ install: $(FOR_DEVELOPERS)
 	$(PIP_INSTALL) --editable .
 	$(PIP_INSTALL) --no-deps $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) "$(TORCH)+cpu" 2>/dev/null \
 	  || echo "Found no CPU build of PyTorch, so taking the usual one. The README says how to avoid it."
-	$(PIP_INSTALL) torch
+	$(PIP_INSTALL) "torch; sys_platform != 'darwin' or platform_machine != 'x86_64'"
 	$(PYTHON) -m labkit compile
 	touch $@
 
@@ -35,10 +35,17 @@ install: $(FOR_DEVELOPERS)
 	$(PIP_INSTALL) --editable ".[dev]"
 	touch $@
 
+# Google Colab's packages, and then the lab as a student there installs it. See tests/test_colab.py.
+.venv/colab/installed: pyproject.toml tests/colab-versions.txt
+	$(PYTHON) -m venv --clear .venv/colab
+	.venv/colab/bin/pip install --requirement tests/colab-versions.txt
+	.venv/colab/bin/pip install --editable .
+	touch $@
+
 quick: install
 	$(PYTHON) -m pytest -m quick $(ARGS)
 
-test: install
+test: install .venv/colab/installed
 	$(PYTHON) -m pytest $(ARGS)
 
 lint: install
@@ -50,7 +57,7 @@ notebooks: install
 	$(PYTHON) tools/refresh_notebooks.py notebooks/*.ipynb
 
 site: install
-	$(PYTHON) tools/build_site.py site
+	$(PYTHON) -m tools.build_site site
 
 bench: install
 	$(PYTHON) -m benchmarks $(ARGS)

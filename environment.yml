@@ -11,8 +11,9 @@ dependencies:
   - matplotlib-base>=3.9
   - python-isal>=1.7
   - jupyterlab>=4.2
-  - ipykernel>=6.29,!=7.0.*
-  - ipywidgets>=8.1
+  - ipykernel>=6.17.1,!=7.0.*
+  - ipywidgets>=7.7.1
+  - nbclient>=0.10
   - joblib>=1.4
   - threadpoolctl>=3.5
   - tqdm>=4.66

@@ -10,6 +10,9 @@ from typing import Any
 
 # In an output's metadata. It holds the id of a panel's "widget", and the "outputs" that replace it.
 SNAPSHOT_KEY = "labkit_still"
+# In the metadata of a panel's picture. It holds the panel's "settings", and whether it "finished".
+PANEL_KEY = "labkit_panel"
+SAVED_NOTICE = "This is a saved picture. Run the cell to use the controls."
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 

@@ -10,6 +10,7 @@ PARTS = (
     "reacher",
     "panels",
     "kernels",
+    "grading",
     "networks",
     "rival",
     "logs",

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from labkit.ope.evaluate import evaluate
     from labkit.ope.task import logged_task
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Slopes",
     "boyan_chain",

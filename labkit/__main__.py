@@ -1,9 +1,10 @@
-"""The `labkit` command, which copies and opens the notebooks, or compiles the solvers."""
+"""The `labkit` command, which hands out and opens the notebooks, and marks students' copies."""
 
 import argparse
 import os
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from typing import Any
 import labkit as lk
 from labkit._util import files
 from labkit._util.display import printable
+from labkit._util.threads import cores
 from labkit.exercises import SOLUTIONS_FILE
 from labkit.methods import PAPER_METHODS
 
 FIRST_NOTEBOOK = "00_start_here.ipynb"
+JUPYTER_CONFIG = Path(__file__).with_name("jupyter_config")  # turns on `labkit_saving`
+CELL_SECONDS = 60  # the default time limit of one cell, for `grade`
 OWN_FLAGS = {"--no-solutions", "--copy-only", "--help"}  # our options, which take no value
 
 
@@ -71,12 +75,11 @@ def _jupyterlab_app() -> Any:
 
 
 def _open_jupyterlab(folder: Path, user_options: list[str]) -> None:
-    options = [
-        f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}",
-        # Turn on the save hook even where its configuration file was not installed.
-        "--ServerApp.jpserver_extensions=labkit_saving=True",
-        "--ServerApp.root_dir=.",
-    ]
+    # Turn on the save hook even where its configuration file was not installed. A file adds to the
+    # user's own extensions, where a command-line option would replace them.
+    config_folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(JUPYTER_CONFIG)]
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_folders))
+    options = [f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}", "--ServerApp.root_dir=."]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         options.append("--allow-root")
     os.chdir(folder)
@@ -101,8 +104,76 @@ def _attach_option_values(arguments: list[str]) -> list[str]:
     return result
 
 
+def _start(options: argparse.Namespace, jupyterlab_options: list[str]) -> None:
+    folder = options.folder.expanduser().resolve()
+    copied = _prepare_folder(folder, options.no_solutions)
+    if options.copy_only:
+        return
+    if copied:  # probably the first start, so compile while the student reads the introduction
+        subprocess.Popen([sys.executable, "-m", "labkit", "compile"], stderr=subprocess.DEVNULL)
+    _open_jupyterlab(folder, jupyterlab_options)
+
+
+def _grade(options: argparse.Namespace) -> None:
+    folder = options.folder.expanduser()
+    csv_path = options.csv.expanduser()
+    try:
+        from labkit import grading  # slow to import, and not every command needs it
+
+        rows = grading.grade(folder, csv_path, options.exercises, options.timeout, options.jobs)
+    except (OSError, ValueError) as error:
+        sys.exit(f"labkit: {error}")
+    except KeyboardInterrupt:
+        sys.exit("labkit: interrupted, so no marks were written")
+    counts = Counter(row["status"] for row in rows)
+    summary = ", ".join(f"{counts[status]} {status}" for status in grading.marks.STATUSES)
+    n_notebooks = len({row["notebook"] for row in rows})
+    print(printable(f"Wrote {csv_path}, for {n_notebooks} notebook(s): {summary}."))
+
+
+def _positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _add_grade_command(commands: Any) -> None:
+    grade = commands.add_parser(
+        "grade",
+        help="run students' notebooks, and write a mark for each exercise",
+        description="Run each notebook in DIR and its subfolders, and mark its exercises.",
+        epilog="This runs the students' code with your permissions, and trusts it.",
+    )
+    grade.add_argument("folder", metavar="DIR", type=Path)
+    grade.add_argument(
+        "--csv", type=Path, default="marks.csv", help="the file to write (default: %(default)s)"
+    )
+    grade.add_argument(
+        "--exercises",
+        nargs="+",
+        default=(),
+        metavar="NAME",
+        help="the exercises to mark in every notebook (default: those that it checks)",
+    )
+    grade.add_argument(
+        "--timeout",
+        type=_positive_integer,
+        default=CELL_SECONDS,
+        metavar="SECONDS",
+        help="the time limit of each cell (default: %(default)s)",
+    )
+    grade.add_argument(
+        "--jobs",
+        type=_positive_integer,
+        default=cores(),
+        metavar="N",
+        help="how many notebooks run at once (default: one for each core)",
+    )
+
+
 def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("labkit", description=lk.__doc__)
+    parser.add_argument("--version", action="version", version=lk.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     start = commands.add_parser(
         "start",
@@ -115,6 +186,7 @@ def _make_parser() -> argparse.ArgumentParser:
     start.add_argument("--no-solutions", action="store_true", help="leave the solutions out")
     start.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")
     commands.add_parser("compile", help="compile the solvers now, not at the first picture")
+    _add_grade_command(commands)
     return parser
 
 
@@ -122,23 +194,20 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command with these arguments, or by default with those of the command line."""
     if arguments is None:
         arguments = sys.argv[1:]
+    if arguments[:1] == ["start"]:
+        arguments = _attach_option_values(arguments)
     parser = _make_parser()
-    options, jupyterlab_options = parser.parse_known_args(_attach_option_values(arguments))
+    options, jupyterlab_options = parser.parse_known_args(arguments)
     opens_jupyterlab = options.command == "start" and not options.copy_only
     if jupyterlab_options and not opens_jupyterlab:
         parser.error(f"unrecognized arguments: {' '.join(jupyterlab_options)}")
 
     if options.command == "compile":
         compile_solvers()
-        return
-
-    folder = options.folder.expanduser().resolve()
-    copied = _prepare_folder(folder, options.no_solutions)
-    if not opens_jupyterlab:
-        return
-    if copied:  # probably the first start, so compile while the student reads the introduction
-        subprocess.Popen([sys.executable, "-m", "labkit", "compile"], stderr=subprocess.DEVNULL)
-    _open_jupyterlab(folder, jupyterlab_options)
+    elif options.command == "grade":
+        _grade(options)
+    else:
+        _start(options, jupyterlab_options)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 from labkit.ui.panels.protocol import cached_protocol
 from tests.helpers import BRIEF_STEPS, set_q_network_steps
 from tests.statements import seeded
+
+# No progress bars, and a streaming panel finishes before it is returned.
+os.environ["LABKIT_UNATTENDED"] = "1"
 
 
 @pytest.fixture

@@ -103,11 +103,11 @@ def _write_settings(settings_folder, theme):
 
 
 @contextmanager
-def server(folder, theme="JupyterLab Light"):
-    """Run a JupyterLab server in the folder, and yield its URL and its token."""
+def running_server(command, folder):
+    """Run a Jupyter server's command in the folder, and yield its URL and its token."""
     home = folder / ".jupyter"
+    home.mkdir(exist_ok=True)
     token = secrets.token_hex(16)
-    _write_settings(home / "settings", theme)
     environment = os.environ | {
         "JUPYTER_TOKEN": token,
         "JUPYTER_CONFIG_DIR": str(home / "config"),
@@ -116,9 +116,7 @@ def server(folder, theme="JupyterLab Light"):
         "JUPYTERLAB_WORKSPACES_DIR": str(home / "workspaces"),
     }
     environment.pop("LABKIT_UNATTENDED", None)  # panels must behave as they do for a person
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--allow-root"]
-    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
-    command += ["--ServerApp.jpserver_extensions=labkit_saving=True"]  # as an installation does
+    command = [*command, "--no-browser", "--ip=127.0.0.1", "--allow-root"]
     log = home / "server.log"
     with log.open("w") as log_file:
         process = subprocess.Popen(command, cwd=folder, env=environment, stderr=log_file)
@@ -128,11 +126,19 @@ def server(folder, theme="JupyterLab Light"):
             assert process.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        server_info = next((home / "runtime").glob("jpserver-*.json"))
+        server_info = next((home / "runtime").glob("*server-*.json"))
         yield json.loads(server_info.read_text())["url"], token
     finally:
         process.terminate()
         process.wait()
+
+
+def server(folder, theme="JupyterLab Light"):
+    """Return a `running_server` of JupyterLab."""
+    _write_settings(folder / ".jupyter" / "settings", theme)
+    command = [sys.executable, "-m", "jupyterlab"]
+    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    return running_server(command, folder)
 
 
 def _find_chromium():
@@ -144,13 +150,20 @@ def _find_chromium():
 
 
 @contextmanager
-def jupyterlab(folder, theme="JupyterLab Light"):
-    """Run a server in the folder and a browser, and yield the `Lab` that drives them."""
+def chromium_page():
+    """Run a browser, and yield its page."""
     chromium = _find_chromium()
-    with server(folder, theme) as (url, token), sync_playwright() as playwright:
+    with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
         page = browser.new_page(viewport=LAPTOP_SCREEN)
         page.set_default_timeout(PAGE_TIMEOUT)
         page.on("dialog", lambda dialog: dialog.accept())
-        yield Lab(folder, page, url, token)
+        yield page
         browser.close()
+
+
+@contextmanager
+def jupyterlab(folder, theme="JupyterLab Light"):
+    """Run a server in the folder and a browser, and yield the `Lab` that drives them."""
+    with server(folder, theme) as (url, token), chromium_page() as page:
+        yield Lab(folder, page, url, token)

@@ -1,36 +1,33 @@
 """`labkit start`, and installs from a wheel and from a git URL, away from the checkout."""
 
+import importlib.metadata
 import json
 import os
 import shutil
-import site
 import stat
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
-import venv
 from pathlib import Path
 
 import pytest
 from jupyterlab.labapp import LabApp
 
+import labkit as lk
 from labkit.__main__ import main
+from tests.installing import ROOT, as_git_url, as_wheel, copy_of_the_repository, install, run
+from tests.jupyterlab import running_server
 
-ROOT = Path(__file__).parents[1]
+USERS_EXTENSION = """def _jupyter_server_extension_points(): return [{"module": "mine"}]
+def _load_jupyter_server_extension(server): pass
+"""
 # Reports the given minor version of Python, and otherwise only records its arguments.
 FAKE_PYTHON = """#!/bin/sh
 [ "$1" = -c ] && exec "{python}" -c "import sys; sys.version_info = (3, {minor}); $2"
 mkdir -p .venv && echo "$@" >> commands
 """
-
-
-def run(*command, **options):
-    """Run a command that must succeed, and return its output."""
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def test_start_never_overwrites_a_students_work(tmp_path):
@@ -63,6 +60,7 @@ def test_the_solutions_are_copied_beside_a_students_own_notebook(tmp_path):
 )
 def test_an_options_value_is_not_taken_for_the_folder(arguments, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", "")  # so that the command's change is undone
     jupyterlab_options = []
     monkeypatch.setattr(LabApp, "launch_instance", jupyterlab_options.extend)
     main(["start", folder, "--copy-only"])
@@ -128,37 +126,47 @@ def test_start_serves_the_first_notebook_on_localhost_behind_a_token(tmp_path):
             server.terminate()
 
 
-def as_git_url(checkout):
-    """Commit the folder to a new repository, and return its address for pip."""
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    run("git", "init", cwd=checkout)
-    run("git", "add", ".", cwd=checkout)
-    run("git", *identity, "commit", "-m", "Copy", cwd=checkout)
-    return f"git+{checkout.as_uri()}"
+@pytest.mark.parametrize("place", ["jupyter_server_config.py", "jupyter_server_config.d/mine.json"])
+def test_start_adds_the_save_hook_to_the_users_own_extensions(place, tmp_path, monkeypatch):
+    config = tmp_path / ".jupyter" / "config" / place
+    config.parent.mkdir(parents=True)
+    if config.suffix == ".py":
+        config.write_text('c.ServerApp.jpserver_extensions = {"mine": True}')
+    else:
+        config.write_text('{"ServerApp": {"jpserver_extensions": {"mine": true}}}')
+    (tmp_path / "mine.py").write_text(USERS_EXTENSION)
+    main(["start", str(tmp_path), "--copy-only"])
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with running_server([sys.executable, "-m", "labkit", "start", tmp_path], tmp_path):
+        log = (tmp_path / ".jupyter" / "server.log").read_text()
+    for extension in ("mine", "labkit_saving", "jupyterlab"):
+        assert f"{extension} | extension was successfully loaded" in log
 
 
-def as_wheel(checkout):
-    """Build a wheel beside the folder, and return its path."""
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", checkout.parent, checkout)
-    (wheel,) = checkout.parent.glob("*.whl")
-    return wheel
+def test_the_version_is_that_of_the_installed_package():
+    assert lk.__version__ == importlib.metadata.version("gradientdice-lab")
+
+
+def test_pictures_are_the_same_without_isal():
+    script = """import hashlib, io, sys
+{first_line}
+import labkit as lk
+from PIL import Image
+print(hashlib.sha256(Image.open(io.BytesIO(lk.ui.flow_panel().picture.value)).tobytes()).digest())
+"""
+    with_isal = run(sys.executable, "-c", script.format(first_line="import isal"))
+    without = run(sys.executable, "-c", script.format(first_line="sys.modules['isal'] = None"))
+    assert without == with_isal
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_offline_read_only_install_runs_both_tasks(source, tmp_path):
-    checkout = tmp_path / "source"
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "site", "dist")
-    shutil.copytree(ROOT, checkout, ignore=ignored)
+    checkout = copy_of_the_repository(tmp_path)
     package = as_git_url(checkout) if source == "git" else as_wheel(checkout)
 
     prefix = tmp_path / "env"
-    venv.create(prefix, symlinks=True)
+    site_packages = install(package, prefix)
     python = prefix / "bin" / "python"
-    (site_packages,) = prefix.glob("lib/python3*/site-packages")
-    # The new environment uses this one's dependencies, so that the test needs no network.
-    (site_packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *offline, package)
     shutil.rmtree(checkout)
 
     as_student = []
@@ -182,7 +190,6 @@ def test_an_offline_read_only_install_runs_both_tasks(source, tmp_path):
         run(*as_student, prefix / "bin" / "labkit", "start", folder, "--copy-only", **options)
         assert all(file.stat().st_mode & stat.S_IWUSR for file in folder.iterdir())
         notebooks = [folder / "02_boyans_chain.ipynb", folder / "06_reacher.ipynb"]
-        nbval = ["-m", "pytest", "--nbval", "--nbval-current-env"]
-        run(*as_student, python, *nbval, *notebooks, **options)
+        run(*as_student, python, "-m", "pytest", "--nbval", *notebooks, **options)
     finally:
         run("chmod", "-R", "u+w", prefix)

@@ -14,7 +14,7 @@ import labkit
 ROOT = Path(labkit.__file__).parent
 LAYERS = [  # each may import from its own layer, and from those after it
     ["__init__", "__main__"],
-    ["ope"],
+    ["ope", "grading"],
     ["ui", "exercises", "paper", "reproduce"],
     ["lessons"],
     ["plots", "theory"],

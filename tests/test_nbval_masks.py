@@ -1,17 +1,14 @@
-"""The masks of nbval.cfg hide the figures that depend on networks, and nothing else.
+"""The masks of labkit_nbval.py hide the figures that depend on networks, and nothing else.
 
 Each test edits an output that a notebook stores, and asks whether nbval would see the edit.
 """
 
 import re
-from pathlib import Path
 
 import pytest
-from nbval.plugin import get_sanitize_patterns
 
+from labkit_nbval import MASKS
 from tests.statements import cells
-
-MASKS = get_sanitize_patterns(Path(__file__).with_name("nbval.cfg").read_text(encoding="ascii"))
 
 # The cells whose output depends on networks: the notebook, and how the cell's source ends.
 TRAINING_LOOP = (7, '{error < 2 / 3}")')
@@ -33,7 +30,7 @@ def form(request):
 
 def masked(text):
     """Return the text as nbval compares it."""
-    for pattern, replacement in MASKS:
+    for pattern, replacement in MASKS.items():
         text = re.sub(pattern, replacement, text)
     return text
 

@@ -11,8 +11,7 @@ from nbclient import NotebookClient
 from PIL import Image
 
 from labkit._util import files
-
-WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
+from labkit_saving import WIDGET_MIME_TYPE
 
 
 def compress(png: str) -> str:

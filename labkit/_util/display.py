@@ -11,6 +11,7 @@ from typing import Any
 
 ROUNDING_ERROR = 1e-12  # a smaller number is shown as 0, as its digits differ between machines
 PROGRESS_DELAY = 0.5  # seconds before a progress bar appears, so that quick work shows none
+UNATTENDED_VARIABLE = "LABKIT_UNATTENDED"
 
 _ASCII_SIGNS = str.maketrans(
     {"−": "-", "≤": "<=", "≥": ">=", "→": "->", "✓": "+", "✗": "x", "○": "o"}
@@ -22,7 +23,7 @@ def unattended() -> bool:
 
     If so, there are no progress bars, and a panel finishes before it is shown.
     """
-    return os.environ.get("LABKIT_UNATTENDED") == "1"
+    return os.environ.get(UNATTENDED_VARIABLE) == "1"
 
 
 def format_value(value: Any, digits: int = 3) -> str:

@@ -1,16 +1,20 @@
-"""Files that are written whole or not at all, and versioned .npz files of plain arrays."""
+"""Files that are written whole or not at all: CSV tables, and versioned .npz files of arrays."""
 
+import csv
+import math
 import os
 import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs text that begins with one of these
 
 
 def bundled(folder: str) -> Path:
@@ -39,6 +43,25 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _csv_cell(value: Any) -> Any:
+    """Return the value as it is written: NaN is left empty, and text can never be a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
+        return f"'{value}"
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write the rows as a CSV file for a spreadsheet."""
+    # "utf-8-sig" adds a byte-order mark, which a spreadsheet needs to read the Greek letters.
+    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({name: _csv_cell(value) for name, value in row.items()})
 
 
 def write(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None:

@@ -5,7 +5,8 @@ its initial value. So one control, such as `GAMMA`, can be used by many panels.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets as widgets
@@ -24,6 +25,7 @@ Presets = Callable[[Any], Mapping[str, Any]]
 LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
 STEP_TOLERANCE = 1e-6  # a value this near to a slider's step, in steps, is on it but for rounding
 PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
+IS_PLAYING = "playing" if hasattr(widgets.Play, "playing") else "_playing"  # in ipywidgets 8 and 7
 # What arguments are called in notes and legends. Any other is called by its own name.
 SETTING_LABELS = {
     "gamma": "γ",
@@ -139,7 +141,8 @@ class EditableSelectionSlider(widgets.SelectionSlider):
         # The built-in readout can be typed in, but the browser never sends what was typed.
         options = self._options_with(value)
         super().__init__(options=options, value=value, readout=False, **_labelled(label))
-        self.readout_box = widgets.Text(continuous_update=False, tooltip=label)
+        self.readout_box = widgets.Text(continuous_update=False)
+        self.readout_box.tooltip = label  # not an argument in ipywidgets 7
         self._update_readout()
         self.readout_box.observe(self._on_typed, "value")
         self.observe(self._update_readout, "value")
@@ -187,12 +190,12 @@ class Player(widgets.HBox):
 
     def pause(self) -> None:
         """Stop playing."""
-        self._play.playing = False
+        setattr(self._play, IS_PLAYING, False)
 
     def _on_tick(self, change: Any) -> None:
         # The timer runs in the browser, so a tick can arrive after a pause. It is then undone.
         rewound_or_ended = change.new in (0, self._play.max)
-        if self._play.playing or rewound_or_ended:
+        if getattr(self._play, IS_PLAYING) or rewound_or_ended:
             self.value = change.new
         self._play.value = self.value
 
@@ -270,6 +273,8 @@ class ControlSet:
 
         self.widgets = {name: built[name] for name in controls}
         self.initial_values = self.values
+        self._callback: Callable[[], None] = lambda: None
+        self._changes_under_way = 0
 
     @property
     def values(self) -> dict[str, Any]:
@@ -277,14 +282,16 @@ class ControlSet:
         return self._fixed | {name: widget.value for name, widget in self.widgets.items()}
 
     def observe(self, callback: Callable[[], None]) -> None:
-        """Call `callback` after any control changes."""
-
-        def on_change(_change: Any) -> None:
-            self._apply_presets()
-            callback()
-
+        """Call `callback` after any control changes, and after a reset."""
+        self._callback = callback
         for widget in self.widgets.values():
-            widget.observe(on_change, "value")
+            widget.observe(self._on_change, "value")
+
+    def update_on_release(self) -> None:
+        """Make each slider send its value when it is released, and not while it is dragged."""
+        for widget in self.widgets.values():
+            if widget.has_trait("continuous_update"):
+                widget.continuous_update = False
 
     def pause_players(self) -> None:
         """Stop any control that moves by itself."""
@@ -295,9 +302,25 @@ class ControlSet:
     def reset(self) -> None:
         """Put every control back to its initial value."""
         self.pause_players()
-        for _ in range(2):  # resetting a menu can apply presets to a slider that was already reset
-            for name, widget in self.widgets.items():
-                widget.value = self.initial_values[name]
+        with self._as_one_change():
+            for _ in range(2):  # resetting a menu can apply presets to a slider that was reset
+                for name, widget in self.widgets.items():
+                    widget.value = self.initial_values[name]
+
+    @contextmanager
+    def _as_one_change(self) -> Iterator[None]:
+        """Call the callback once after the block, however many controls move in it."""
+        self._changes_under_way += 1
+        try:
+            yield
+        finally:
+            self._changes_under_way -= 1
+        if not self._changes_under_way:
+            self._callback()
+
+    def _on_change(self, _change: Any) -> None:
+        with self._as_one_change():
+            self._apply_presets()
 
     def _apply_presets(self) -> None:
         preset_values = self._presets(self.values)

@@ -1,7 +1,5 @@
 """Saving a panel: its figure as an image, or its data as a CSV file with a row for each point."""
 
-import csv
-import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ from labkit.ui.frames import ComputedFrame, with_pins
 
 FILE_ENDINGS = (".svg", ".pdf", ".png", ".csv")
 FIRST_COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
-FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs text that begins with one of these
 
 
 def save(
@@ -49,13 +46,7 @@ def _write_csv(
     for row in rows:
         columns += [name for name in row if name not in columns and name not in control_names]
     columns += [name for name in control_names if name not in columns]
-
-    # "utf-8-sig" adds a byte-order mark, which a spreadsheet needs to read the Greek letters.
-    with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.DictWriter(file, columns)
-        writer.writeheader()
-        for row in rows:
-            writer.writerow({name: _cell(value) for name, value in row.items()})
+    files.write_csv(path, columns, rows)
 
 
 def _rows(computed: ComputedFrame, control_names: Collection[str]) -> Iterator[dict[str, Any]]:
@@ -68,12 +59,3 @@ def _rows(computed: ComputedFrame, control_names: Collection[str]) -> Iterator[d
             lists = [array.ravel().tolist() for array in arrays]
             for point in zip(*lists, strict=True):
                 yield series_settings | dict(zip(columns, point, strict=True))
-
-
-def _cell(value: Any) -> Any:
-    """Return the value as it is written: NaN is left empty, and text can never be a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
-        return f"'{value}"
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value

@@ -9,17 +9,16 @@ from typing import Any
 
 import ipywidgets as widgets
 import traitlets
-from ipywidgets.widgets.trait_types import CByteMemoryView
 
 from labkit.plots.charts import png_metadata
 from labkit.ui import rendering
 from labkit.ui.controls import EditableSelectionSlider
 from labkit.ui.frames import Frame
 from labkit.ui.scheduler import State
+from labkit_saving import PANEL_KEY, SAVED_NOTICE
 
 Action = Callable[[], str | None]  # what a button does. It may return a message for the user
 
-SAVED_NOTICE = "This is a saved picture. Run the cell to use the controls."
 _CSS = Path(__file__).with_name("panel.css").read_text(encoding="utf-8")
 
 
@@ -65,17 +64,18 @@ class Toolbar:
         self.update_text()
 
 
-def _data_url(png: bytes, _widget: Any) -> memoryview:
+def _data_url(png: memoryview, _widget: Any) -> memoryview:
     return memoryview(b"data:image/png;base64," + base64.b64encode(png))
 
 
 class _Image(widgets.Image):
     """An image that is sent as a data URL, which a browser shows sooner than ipywidgets' blob."""
 
-    value = CByteMemoryView().tag(sync=True, to_json=_data_url)
+    value = traitlets.Instance(memoryview, args=(b"",)).tag(sync=True, to_json=_data_url)
     format = traitlets.Unicode("png").tag(sync=True, to_json=lambda *_: "url")
     # A screen reader needs the image's tooltip, which the browser sets only if this is empty.
     description = traitlets.Unicode("").tag(sync=True)
+    tooltip = traitlets.Unicode().tag(sync=True)  # ipywidgets 7 has none
 
 
 def _status_html(headline: str, notes: Sequence[str]) -> str:
@@ -102,7 +102,7 @@ class Viewer:
 
     def show_frame(self, frame: Frame) -> None:
         """Draw the frame, and show its text and its progress."""
-        self.picture.value = rendering.render(frame.charts)
+        self.picture.value = memoryview(rendering.render(frame.charts))
         self.show_text(frame.headline, frame.notes)
         self.progress.value = frame.progress
 
@@ -122,17 +122,21 @@ class Viewer:
             heartbeat = next(self._heartbeats)
             markup = f'<span class="lk-busy" data-heartbeat="{heartbeat}">computing…</span>'
             self.activity.value = markup
+        elif state == "blocking":
+            self.activity.value = '<span class="lk-blocking">computing…</span>'
         elif state == "stopped":
             self.activity.value = "stopped"
         else:
             self.activity.value = ""
 
-    def mime_bundle(self, headline: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    def mime_bundle(self, headline: str, settings: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the data and metadata of an output that holds the picture and this headline."""
         data = {"text/plain": headline}
         if self.has_picture:
             data["image/png"] = base64.b64encode(self.picture.value).decode()
-        return data, png_metadata(f"{self.description} {headline}")
+        metadata = png_metadata(f"{self.description} {headline}")
+        metadata[PANEL_KEY] = {"settings": settings, "finished": self.progress.value == 1}
+        return data, metadata
 
     def static_outputs(self, frame: Frame, settings: str) -> list[dict[str, Any]]:
         """Return notebook outputs that show this frame and these settings without a kernel."""
@@ -140,7 +144,7 @@ class Viewer:
         if self.has_picture:
             headline = frame.final_headline
             notes = frame.notes
-            outputs.append(_notebook_output(*self.mime_bundle(headline)))
+            outputs.append(_notebook_output(*self.mime_bundle(headline, settings)))
         else:
             headline = self.headline
             notes = ()

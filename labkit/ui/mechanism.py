@@ -9,6 +9,9 @@ moves, this happens:
 
 `export` and `show_code` serve the Save and Show code buttons. `jupyter` handles interrupts, and
 the snapshot that a saved notebook keeps.
+
+A *synchronous* panel takes the same steps, but on the thread that moved the control. Google Colab
+needs this, because it drops the widget updates that other threads send.
 """
 
 import functools
@@ -30,6 +33,7 @@ from labkit.ui.controls import Control, ControlSet, Presets, describe_values
 from labkit.ui.frames import MAX_PINS, ComputedFrame, Frame
 from labkit.ui.layout import Action, Toolbar, Viewer, arrange
 from labkit.ui.scheduler import Scheduler, State
+from labkit_saving import WIDGET_MIME_TYPE
 
 P = ParamSpec("P")
 
@@ -109,10 +113,13 @@ class Panel(Printable, widgets.VBox):
         self._streams = streams
         self._pinned_values = [dict(values) for values in pinned or ()]
         self._pins: list[ComputedFrame] = []  # the pinned frames that are shown
-        self._scheduler = Scheduler(self._show_frames, self._on_state, self._on_error)
+        self._synchronous = jupyter.needs_synchronous_panels()
+        self._scheduler = Scheduler(
+            self._show_frames, self._on_state, self._on_error, self._synchronous
+        )
         self._viewer = Viewer(_first_paragraph(function))
         self._toolbar = Toolbar(self._actions(has_pins=pinned is not None), self._script)
-        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot)
+        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot, self._synchronous)
 
         self.controls = control_set.widgets
         self.picture = self._viewer.picture
@@ -164,7 +171,6 @@ class Panel(Printable, widgets.VBox):
         """Put the controls back to their initial values, and clear the pins."""
         self._pinned_values = []
         self._control_set.reset()
-        self._recompute()
 
     def pin(self) -> str | None:
         """Keep the current curves in the picture. Return a message if an older pin is dropped."""
@@ -199,12 +205,20 @@ class Panel(Printable, widgets.VBox):
         self._on_state("done")
         if self._streams and not unattended():
             next(steps, None)
-            self._scheduler.restart()
+            self._start_streaming()
         else:
             list(steps)
         self._instances.add(self)
         self._control_set.observe(self._recompute)
         self.observe(self._on_view_count, "_view_count")
+
+    def _start_streaming(self) -> None:
+        if self._synchronous:
+            self._control_set.update_on_release()  # long work cannot follow a dragged slider
+            self._scheduler.request_restart()
+            jupyter.after_this_cell(self.wait)  # by then the user can see the panel
+        else:
+            self._scheduler.restart()
 
     def _recompute(self) -> None:
         self._toolbar.clear_message()
@@ -242,7 +256,9 @@ class Panel(Printable, widgets.VBox):
         elif is_stopped:
             self._viewer.show_error("Stopped before these settings were drawn. Press Resume.")
         self._viewer.show_state(state)
-        self._toolbar.set_visible("Stop", self._streams and not is_stopped)
+        # A synchronous panel would get the click only after its work. An interrupt stops it.
+        can_stop = self._streams and not self._synchronous
+        self._toolbar.set_visible("Stop", can_stop and not is_stopped)
         self._toolbar.set_visible("Resume", is_stopped)
         if state in ("done", "stopped"):
             self._snapshot_output.update()
@@ -292,22 +308,26 @@ class Panel(Printable, widgets.VBox):
 
     # Display in a notebook
 
-    def _snapshot(self) -> dict[str, Any]:
-        """Return what `labkit_saving` needs to replace the panel in a saved notebook."""
+    def _describe_settings(self) -> str:
         values = self._current.values if self._viewer.has_picture else self.values
         settings = describe_values({name: values[name] for name in self.controls})
-        outputs = self._viewer.static_outputs(self.frame, f"Settings: {settings}.")
+        return f"Settings: {settings}."
+
+    def _snapshot(self) -> dict[str, Any]:
+        """Return what `labkit_saving` needs to replace the panel in a saved notebook."""
+        outputs = self._viewer.static_outputs(self.frame, self._describe_settings())
         return {"widget": self.model_id, "outputs": outputs}
 
     def __repr__(self) -> str:
         return self._viewer.headline
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **_options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the widget, and also its picture and headline for readers who have no kernel."""
         if not self._streams:
             self.wait()
-        data, metadata = self._viewer.mime_bundle(repr(self))
-        return super()._repr_mimebundle_(**options) | data, metadata
+        data, metadata = self._viewer.mime_bundle(repr(self), self._describe_settings())
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        return {WIDGET_MIME_TYPE: view, **data}, metadata
 
     def _ipython_display_(self) -> None:
         data, metadata = self._repr_mimebundle_()

@@ -10,12 +10,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib as zlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from labkit.plots.charts import Chart, Curve, add_legend, empty_figure, legend_of
+
+try:
+    from isal import isal_zlib as zlib  # several times quicker, but not built for every platform
+except ImportError:
+    import zlib  # type: ignore[no-redef]
 
 # Each takes about 4 MB. All panels share them, so a panel that is no longer used holds none.
 MAX_BACKGROUNDS = 8

@@ -1,5 +1,6 @@
-"""Background work that can be restarted, stopped and resumed. The newest request always wins."""
+"""Work that can be restarted, stopped and resumed. The newest request always wins."""
 
+import contextvars
 import math
 import threading
 import time
@@ -17,7 +18,8 @@ FIRST_HEARTBEAT = 0.4  # quicker work is never reported as "working", so that no
 HEARTBEAT_INTERVAL = 2.0  # well under the 8 s after which panel.css reports a silent kernel
 POLL_SECONDS = 0.1  # an endless wait would not see Jupyter's interrupt on Windows
 
-State = Literal["started", "working", "done", "stopped"]
+# Synchronous work is "blocking" from its start, where other work is "started" and then "working".
+State = Literal["started", "working", "blocking", "done", "stopped"]
 
 
 class Scheduler:
@@ -25,6 +27,8 @@ class Scheduler:
 
     `start_work()` returns an iterator, and each of its items is one step. `on_state` is called with
     each new state, and `on_error` with anything that the work raises.
+
+    If it is `synchronous`, it starts no thread: the call that asks for the work also does it.
     """
 
     def __init__(
@@ -32,12 +36,14 @@ class Scheduler:
         start_work: Callable[[], Iterator[None]],
         on_state: Callable[[State], None],
         on_error: Callable[[BaseException], None],
+        synchronous: bool = False,
     ) -> None:
         self._start_work = start_work
         self._on_state = on_state
         self._on_error = on_error
+        self._synchronous = synchronous
         self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._thread: threading.Thread | None = None  # the one that is doing the work
         self._steps: Iterator[None] | None = None  # the remaining work, if there is any
         self._step_signal = StopSignal()  # cancels the step that is running
         self._start_time = 0.0
@@ -46,19 +52,21 @@ class Scheduler:
 
     def restart(self) -> None:
         """Start the work from its beginning, in place of any that is running."""
+        self.request_restart()
+        self._launch()
+
+    def request_restart(self) -> None:
+        """Drop the current work. If none is running, the new work starts at the next `wait`."""
         with self._lock:
             self._restart_requested = True
+            self._stop_deadline = math.inf
             self._step_signal.request(at=self._start_time + RESTART_GRACE)
-            self.resume()
 
     def resume(self) -> None:
         """Continue the work from the last step that it finished."""
         with self._lock:
             self._stop_deadline = math.inf
-            if self._thread is None:
-                thread = threading.Thread(target=self._run, name="labkit-panel", daemon=True)
-                thread.start()
-                self._thread = thread
+        self._launch()
 
     def request_stop(self) -> None:
         """Stop after the current step. This does not wait, so a signal handler may call it."""
@@ -68,23 +76,40 @@ class Scheduler:
 
     def wait(self) -> None:
         """Return once the work has finished or stopped."""
+        if self._restart_requested:
+            self._launch()
         while True:
             thread = self._thread  # read once, as the thread clears it when it ends
             if thread is None:
                 return
             thread.join(POLL_SECONDS)
 
+    def _launch(self) -> None:
+        """Do the work on this thread or on a new one, unless some thread is already doing it."""
+        with self._lock:
+            if self._thread is not None:
+                return
+            if not self._synchronous:
+                thread = threading.Thread(target=self._run, name="labkit-panel", daemon=True)
+                thread.start()
+                self._thread = thread
+                return
+            self._thread = threading.current_thread()
+        contextvars.copy_context().run(self._run)  # so that the caller keeps its `current_stop`
+
     def _run(self) -> None:
         ended = threading.Event()
-        heartbeat = threading.Thread(
-            target=self._send_heartbeats, args=[ended], name="labkit-heartbeat", daemon=True
-        )
         try:
-            heartbeat.start()
-            self._on_state("started")
+            if self._synchronous:
+                self._on_state("blocking")
+            else:
+                threading.Thread(
+                    target=self._send_heartbeats, args=[ended], name="labkit-heartbeat", daemon=True
+                ).start()
+                self._on_state("started")
             while self._prepare_step():
                 self._take_step()
-        finally:  # even after an error, the next request must be able to start a thread
+        finally:  # even after an error, the next request must be able to start the work
             ended.set()
             with self._lock:
                 if self._thread is threading.current_thread():
@@ -123,6 +148,10 @@ class Scheduler:
             self._steps = None
         except Cancelled:  # in the middle of a step, so resuming must start from the beginning
             self._steps = self._start_work()
+        except KeyboardInterrupt:  # this reaches only synchronous work
+            self._steps = self._start_work()
+            self._on_state("stopped")
+            raise
         except BaseException as error:
             self._steps = None
             self._on_error(error)
