@@ -1,5 +1,6 @@
 """The stored notebooks and the site. nbval runs the notebooks themselves."""
 
+import itertools
 import os
 import re
 import shutil
@@ -12,7 +13,9 @@ from bs4 import BeautifulSoup
 from fontTools.ttLib import TTFont
 
 from labkit._util import files
-from tools import build_site
+from tests.jupyterlab import chromium_page
+from tools import build_site, formulas, suggestions
+from tools.suggestions import is_panel
 
 FOLDER = files.bundled("notebooks")
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -20,12 +23,15 @@ MAX_NOTEBOOK_BYTES = 600_000  # small enough to open quickly, and to keep in git
 MIN_DESCRIPTION_LENGTH = 50  # characters; less cannot describe a chart
 LINK_TARGET = re.compile(r"\]\((.+?)\)")
 CAPTION = re.compile(r"\*\w.{30,}\*")  # a sentence in italics
+# Settings in bold that the panel's own picture already shows, by notebook.
+AS_OPENED = {
+    ("00", "γ = 0.8."),
+    ("00", "Back at γ = 0.8,"),
+    ("02", "γ = 0.9."),
+    ("03", "Any scale."),
+}
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-
-
-def is_panel(cell):
-    return cell.cell_type == "code" and "lk.ui." in cell.source
 
 
 def picture_descriptions(cell):
@@ -69,7 +75,7 @@ def test_a_flipped_sign_fails_nbval(tmp_path):
     assert b"f=-s.ratio - s.f," in source
     methods_file.write_bytes(source.replace(b"f=-s.ratio - s.f,", b"f=s.ratio - s.f,"))
 
-    command = [sys.executable, "-m", "pytest", "-x", "--nbval", "--nbval-current-env", notebook]
+    command = [sys.executable, "-m", "pytest", "-x", "--nbval", notebook]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
     assert result.returncode == 1
@@ -107,6 +113,54 @@ def test_a_page_has_every_picture_with_its_description_and_headline(site, path):
     for cell in panel_cells:
         assert cell.outputs[-1].data["text/plain"] in page.text
     assert "Run All" not in page.text
+
+
+def test_a_browser_sets_bars_and_function_names_as_tex_does(site):
+    latex = r"\frac{p}{q} \lvert\tau\rvert^3 + p \log q"
+    style = f"<style>{build_site.STYLE}{formulas.STYLE}</style>"
+    path = site / "formula.html"
+    path.write_text(style + formulas.to_mathml(latex, "block"), encoding="utf-8-sig")
+    with chromium_page() as page:
+        page.goto(path.as_uri())
+        page.evaluate("document.fonts.ready.then(() => {})")
+        left, right = [bar.bounding_box() for bar in page.get_by_text("|").all()]
+        p = page.get_by_text("p", exact=True).last.bounding_box()
+        log = page.get_by_text("log").bounding_box()
+    assert left["height"] == pytest.approx(right["height"], abs=0.5)
+    assert log["x"] - (p["x"] + p["width"]) > 2
+
+
+def test_a_suggestions_arguments_replace_those_of_its_panel():
+    call = suggestions.with_arguments("lk.ui.panel(task, gamma=0.5, lam=2)", "gamma=1, lr=2**-3")
+    assert call == "lk.ui.panel(task, gamma=1, lam=2, lr=2 ** (-3))"
+
+
+@each_notebook
+def test_each_suggested_setting_has_its_own_picture_under_its_sentence(site, path):
+    page = read_page(site, path)
+    cells = nbformat.read(path, as_version=4).cells
+    asked = [arguments for cell in cells for arguments in suggestions.SHOW.findall(cell.source)]
+    figures = page.select(".jp-RenderedMarkdown figure.suggestion")
+    assert len(figures) == len(asked)
+    for figure in figures:
+        opening_figure = figure.find_previous("figure", class_="panel")
+        assert figure.figcaption.text != opening_figure.figcaption.text
+
+
+@each_notebook
+def test_a_setting_in_bold_after_a_panel_asks_for_its_picture(path):
+    cells = nbformat.read(path, as_version=4).cells
+    for cell, next_cell in itertools.pairwise(cells):
+        if is_panel(cell):
+            first_section = next_cell.source.split("\n## ")[0]
+            for setting, line in re.findall(r"^- \*\*(.+?)\*\*(.*)", first_section, re.M):
+                if "default settings" not in setting and (path.name[:2], setting) not in AS_OPENED:
+                    assert suggestions.SHOW.search(line), setting
+
+
+def test_the_site_shows_that_gendice_diverges_where_the_text_says_so(site):
+    bullet = read_page(site, NOTEBOOKS[0]).find("strong", string="Learning rate 0.125.").parent
+    assert "GenDICE 30 of 30" in bullet.figcaption.text
 
 
 @each_notebook

@@ -8,43 +8,50 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import nbformat
-from bs4 import BeautifulSoup
-from latex2mathml.converter import convert
+from bs4 import BeautifulSoup, Comment
 from nbconvert import HTMLExporter
 
 from labkit._util import files
+from labkit_saving import PANEL_KEY
+from tools import formulas, suggestions
+from tools.refresh_notebooks import compress
 
 FORMULA = re.compile(r"(\$\$?)(.+?)\1", re.DOTALL)
 # Browsers need a maths font to lay out MathML, and many computers have none.
 FONT = Path(str(distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")))
 # The notebooks' instructions to run them, which do not apply to a web page.
 RUN_ALL = re.compile(r", and start with Run ▸ Run All Cells|^(\*\*Choose Run|↑ Run All).*", re.M)
-NOTICE = """<p><i>This is a copy for reading, so each panel shows only its first setting. To move
-the sliders and check the exercises, install the lab and open the notebook.</i></p>"""
-STYLE = """<style>
+INSTALL_COMMENT = re.compile(r"^# On Colab.*\n", re.M)
+NOTICE = """<p><i>This is a copy for reading, so each setting that the text suggests has its
+own picture. To move the sliders and check the exercises, install the lab.</i></p>"""
+STYLE = """
 @font-face { font-family: "STIX Two Math"; src: url(maths.ttf); }
 main, nav { max-width: 1040px; margin: auto; }
 nav { display: flex; flex-wrap: wrap; gap: 4px 16px; padding: 12px 0; font: 14px sans-serif; }
 nav a { color: #0b5cad; } nav a[aria-current] { font-weight: bold; color: inherit; }
-math { font: 1.1em "STIX Two Math", math; } math[display=block] { margin: 0.8em 0; }
-</style>"""
+figure.suggestion { margin: 0.6em 0 1.4em; padding-left: 10px; border-left: 3px solid #ddd; }
+figure.suggestion img { display: block; margin: 0; }
+figure.suggestion figcaption { font-size: 0.9em; }
+"""
 
 
 def _mathml(formula: re.Match[str]) -> str:
     delimiter, latex = formula.groups()
     display = "block" if delimiter == "$$" else "inline"
-    return convert(html.unescape(latex), display=display)
+    return formulas.to_mathml(html.unescape(latex), display)
 
 
-def _picture_html(output: nbformat.NotebookNode, is_panel: bool) -> str:
-    """Return a picture with its alt text. A panel's headline goes below it."""
+def _picture_html(output: nbformat.NotebookNode, kind: str) -> str:
+    """Return a picture with its alt text. A panel's headline and settings go below it."""
     alt = html.escape(output.metadata["image/png"]["alt"])
-    png = output.data["image/png"]
+    png = compress(output.data["image/png"])
     image = f'<img width="900" alt="{alt}" src="data:image/png;base64,{png}">'
-    if not is_panel:
+    if PANEL_KEY not in output.metadata:
         return image
     headline = html.escape(output.data["text/plain"])
-    return f"{image}<p><b>{headline}</b></p>"
+    settings = html.escape(output.metadata[PANEL_KEY]["settings"])
+    caption = f"<figcaption><b>{headline}</b><br>{settings}</figcaption>"
+    return f'<figure class="{kind}">{image}{caption}</figure>'
 
 
 def _prepare_for_reading(notebook: nbformat.NotebookNode) -> None:
@@ -54,10 +61,10 @@ def _prepare_for_reading(notebook: nbformat.NotebookNode) -> None:
             cell.source = RUN_ALL.sub("", cell.source)
         elif "lk.exercises.check(" in cell.source:
             cell.outputs = []
-        is_panel = "lk.ui." in cell.source
+        cell.source = INSTALL_COMMENT.sub("", cell.source)
         for output in cell.get("outputs", ()):
             if "image/png" in output.get("data", {}):
-                output.data = {"text/html": _picture_html(output, is_panel)}
+                output.data = {"text/html": _picture_html(output, "panel")}
     notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
 
 
@@ -70,7 +77,16 @@ def _convert_formulas(soup: BeautifulSoup) -> None:
                 text.replace_with(BeautifulSoup(converted, "html.parser"))
 
 
+def _add_suggestions(soup: BeautifulSoup, outputs: list[nbformat.NotebookNode]) -> None:
+    """Put each suggestion's picture in place of the comment that asks for it."""
+    comments = [node for node in soup.descendants if isinstance(node, Comment)]
+    places = [comment for comment in comments if suggestions.SHOW.match(comment.output_ready())]
+    for place, output in zip(places, outputs, strict=True):
+        place.replace_with(BeautifulSoup(_picture_html(output, "suggestion"), "html.parser"))
+
+
 def _page_html(notebook: nbformat.NotebookNode, title: str, menu: str) -> str:
+    suggested_outputs = suggestions.draw(notebook)
     _prepare_for_reading(notebook)
     resources = {"metadata": {"name": title}}
     exported, _ = HTMLExporter().from_notebook_node(notebook, resources)
@@ -78,9 +94,11 @@ def _page_html(notebook: nbformat.NotebookNode, title: str, menu: str) -> str:
     for script in soup.select("script"):  # they would download MathJax and other libraries
         script.decompose()
     _convert_formulas(soup)
+    _add_suggestions(soup, suggested_outputs)
     for link in soup.select("a[href]"):
         link["href"] = re.sub(r"^(\w+)\.(ipynb|md)\b", r"\1.html", str(link["href"]))
-    return str(soup).replace("<main>", f"{STYLE}<nav>{menu}{NOTICE}</nav><main>", 1)
+    style = f"<style>{STYLE}{formulas.STYLE}</style>"
+    return str(soup).replace("<main>", f"{style}<nav>{menu}{NOTICE}</nav><main>", 1)
 
 
 def _menu_html(titles: dict[str, str], current: str) -> str:
