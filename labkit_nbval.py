@@ -20,10 +20,12 @@ Output = dict[str, Any]
 
 PROGRESS_BAR = re.compile(r"\d+%\|")  # as tqdm writes it
 
-# Networks round differently on each processor, so the figures that depend on them are masked.
 # Each pattern is replaced, in this order, in the stored output and in the new one.
 MASKS = {
-    # The ratio error of notebook 07's own training loop.
+    # A picture inside a report. Its bytes depend on the version of matplotlib.
+    r'src="data:image/png;base64,[^"]*"': "PICTURE",
+    # Networks round differently on each processor, so the figures that depend on them are masked.
+    # This is the ratio error of notebook 07's own training loop.
     r"\d[\d.]*(?=, by autograd)": "N",
     # The other masks are for reports and rankings that use the Q networks. Only those say "learned
     # features", after their figures. In plain text a column's width depends on its figures, so

@@ -1,4 +1,4 @@
-"""The masks of labkit_nbval.py hide the figures that depend on networks, and nothing else.
+"""The masks of labkit_nbval.py hide pictures and the networks' figures, and nothing else.
 
 Each test edits an output that a notebook stores, and asks whether nbval would see the edit.
 """
@@ -86,6 +86,11 @@ def test_a_reports_network_figures_are_masked(report, form, label, old, new):
 )
 def test_a_reports_other_figures_are_compared(report, form, before, old, new):
     assert edit_is_seen(stored_table(report, form), before, old, new)
+
+
+@pytest.mark.parametrize("place", [*REPORTS, RANKING])
+def test_the_bytes_of_a_picture_are_masked(place):
+    assert not edit_is_seen(stored_table(place, "text/html"), "base64,", '[^"]+', "AAAA")
 
 
 def test_a_warning_is_compared(form):
