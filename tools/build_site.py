@@ -14,7 +14,6 @@ from nbconvert import HTMLExporter
 from labkit._util import files
 from labkit_saving import PANEL_KEY
 from tools import formulas, suggestions
-from tools.refresh_notebooks import compress
 
 FORMULA = re.compile(r"(\$\$?)(.+?)\1", re.DOTALL)
 # Browsers need a maths font to lay out MathML, and many computers have none.
@@ -44,7 +43,7 @@ def _mathml(formula: re.Match[str]) -> str:
 def _picture_html(output: nbformat.NotebookNode, kind: str) -> str:
     """Return a picture with its alt text. A panel's headline and settings go below it."""
     alt = html.escape(output.metadata["image/png"]["alt"])
-    png = compress(output.data["image/png"])
+    png = output.data["image/png"]
     image = f'<img width="900" alt="{alt}" src="data:image/png;base64,{png}">'
     if PANEL_KEY not in output.metadata:
         return image

@@ -11,6 +11,7 @@ from nbclient import NotebookClient
 from PIL import Image
 
 from labkit._util import files
+from labkit._util.display import UNATTENDED_VARIABLE
 from labkit_saving import WIDGET_MIME_TYPE
 
 
@@ -45,7 +46,7 @@ def refresh(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["LABKIT_UNATTENDED"] = "1"
+    os.environ[UNATTENDED_VARIABLE] = "1"
     for name in sys.argv[1:]:
         print(name, flush=True)
         refresh(Path(name))

@@ -13,6 +13,7 @@ import nbformat
 from nbclient import NotebookClient
 
 from labkit._util.display import UNATTENDED_VARIABLE
+from tools.refresh_notebooks import compress
 
 SHOW = re.compile(r" ?<!-- show: (.+?) -->")
 
@@ -60,4 +61,7 @@ def draw(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
     client = NotebookClient(nbformat.v4.new_notebook(cells=needed_cells))
     with tempfile.TemporaryDirectory() as folder:
         client.execute(cwd=folder, env=os.environ | {UNATTENDED_VARIABLE: "1"})
-    return [cell.outputs[-1] for cell in suggestion_cells]
+    outputs = [cell.outputs[-1] for cell in suggestion_cells]
+    for output in outputs:
+        output.data["image/png"] = compress(output.data["image/png"])
+    return outputs

@@ -524,9 +524,9 @@ define(
             "The matrix that multiplies w should be symmetric, and yours is not. "
             "Remember that Aᵀ differs from A."
         ),
-        partial(
-            _limit, mistake="no 1 − γ"
-        ): f"The matrix that multiplies w is right. {START_WEIGHT_HINT}",
+        partial(_limit, mistake="no 1 − γ"): (
+            f"The matrix that multiplies w is right. {START_WEIGHT_HINT}"
+        ),
         partial(_limit, mistake="no C"): (
             "Your answer does not use C. Solve the first row of Gθ + g = 0 for κ."
         ),
