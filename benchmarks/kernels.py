@@ -22,7 +22,8 @@ PAUSES = {3: "each moving a slider about every 3 s", 0: "each moving a slider wi
 
 # Each kernel runs this before it shows its panel.
 KERNEL_FUNCTIONS = """
-import random, time, zlib
+import io, random, time, zlib
+from PIL import Image
 
 def move_slider(gamma):
     start = time.perf_counter()
@@ -40,7 +41,7 @@ def random_moves(seed, pause, moves):
     return waits
 
 def checksum(panel):
-    return zlib.crc32(panel.picture.value)
+    return zlib.crc32(Image.open(io.BytesIO(panel.picture.value)).tobytes())
 
 def drag_slider():
     for percent in range(40, 71):

@@ -1,7 +1,10 @@
 """Helpers for tests that use a panel without a browser."""
 
+import io
 import threading
 import time
+
+from PIL import Image
 
 TIMEOUT = 120  # seconds; long enough to compile the solvers on a busy machine
 
@@ -18,9 +21,14 @@ def toolbar_text(panel):
     return panel.children[2].value
 
 
+def pixels(png):
+    """Return a PNG's pixels. Compare these: ISA-L does not always compress them to equal bytes."""
+    return Image.open(io.BytesIO(png)).tobytes()
+
+
 def picture(panel):
-    """Return the panel's PNG, once it matches the controls."""
-    return bytes(panel.wait().picture.value)
+    """Return the pixels of the panel's picture, once it matches the controls."""
+    return pixels(panel.wait().picture.value)
 
 
 def background_threads():

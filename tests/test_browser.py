@@ -1,17 +1,16 @@
 """Panels as a student uses them: in JupyterLab, in Chromium."""
 
 import base64
-import io
 import shutil
 
 import nbformat
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 import labkit as lk
 from labkit._util import files
 from tests.jupyterlab import LAPTOP_SCREEN, jupyterlab
+from tests.panel_helpers import pixels
 
 MAX_PANEL_HEIGHT = 560  # pixels; what JupyterLab's bars leave of a laptop's screen
 COUNT_CLIPPED = "elements => elements.filter(each => each.scrollWidth > each.clientWidth).length"
@@ -32,10 +31,6 @@ def lab(tmp_path_factory):
 def _shut_down_kernels_afterwards(lab):
     yield
     lab.shut_down_kernels()
-
-
-def pixels(png):
-    return Image.open(io.BytesIO(png)).tobytes()
 
 
 def test_a_stored_notebook_shows_pictures_before_anything_is_run(lab):
@@ -156,6 +151,8 @@ def test_what_a_control_shows_is_what_was_computed(lab):
 
 
 CELL_THAT_RUNS_SHOWN_CODE = """
+from io import BytesIO
+from PIL import Image
 import labkit as lk
 
 task = runs = "mine"
@@ -164,7 +161,8 @@ panels = [lk.ui.panel(machine), lk.ui.panel(lk.boyan_chain(0.6)), lk.ui.map_pane
 for panel in panels:
     *calls, panel_call = panel.code.splitlines()
     exec("\\n".join(calls))
-    assert eval(panel_call).picture.value == panel.picture.value
+    rebuilt = eval(panel_call)
+    assert Image.open(BytesIO(rebuilt.picture.value)) == Image.open(BytesIO(panel.picture.value))
 assert task == runs == "mine"
 panels[0]
 """

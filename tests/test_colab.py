@@ -1,5 +1,6 @@
 """The lab on Google Colab's package versions, in Notebook 6 and Chromium. Not on Colab itself."""
 
+import base64
 import secrets
 import shutil
 
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 from labkit._util import files
 from tests.installing import ROOT, run
 from tests.jupyterlab import chromium_page, running_server, write_notebook
+from tests.panel_helpers import pixels, wait_until
 
 PYTHON = ROOT / ".venv" / "colab" / "bin" / "python"
 # The module's name is all that the lab sees of Colab. Like Colab, this kernel drops every widget
@@ -75,19 +77,24 @@ def slider(panel, label):
     return panel.locator(".widget-slider", has_text=label).locator(".ui-slider-handle")
 
 
+def shown_pixels(panel):
+    _, png = panel.locator("img").get_attribute("src").split("base64,")
+    return pixels(base64.b64decode(png))
+
+
 def test_rapid_key_presses_end_on_the_picture_of_the_last(open_panel):
     panel = open_panel("lk.ui.reacher_panel()")
     expect(panel).to_contain_text("γ = 0.8. Final")
-    first_picture = panel.locator("img").get_attribute("src")
+    first_picture = shown_pixels(panel)
     for _ in range(12):
         slider(panel, "γ").press("ArrowRight")
     expect(panel).to_contain_text("γ = 0.92. Final")
-    assert panel.locator("img").get_attribute("src") != first_picture
+    assert shown_pixels(panel) != first_picture
     assert panel.locator("img").evaluate("image => image.naturalWidth") > 0
 
     panel.get_by_role("button", name="Reset").click()
     expect(panel).to_contain_text("γ = 0.8. Final")
-    expect(panel.locator("img")).to_have_attribute("src", first_picture)
+    wait_until(lambda: shown_pixels(panel) == first_picture)
 
 
 def test_an_episode_plays_to_its_end(open_panel):

@@ -13,7 +13,7 @@ from labkit.plots.charts import figure, legend_of
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD
-from tests.panel_helpers import background_threads, picture, press, wait_until
+from tests.panel_helpers import background_threads, picture, pixels, press, wait_until
 from tests.reference import random_mdp
 
 TASKS = {  # for `lk.ui.panel`, which takes any task
@@ -72,7 +72,7 @@ def short_training(monkeypatch):
 @pytest.mark.parametrize("name", PANELS)
 def test_every_control_at_both_ends(name, short_training):
     panel = open_panel(name)
-    first_picture = bytes(panel.picture.value)
+    first_picture = pixels(panel.picture.value)
     for argument, control in panel.controls.items():
         initial_value = control.value
         pictures = set()
@@ -96,7 +96,7 @@ def test_the_code_rebuilds_the_picture_and_the_exports_hold_it(name, short_train
     scope = {"task": TASKS.get(name)}
     exec("\n".join(calls), scope)
     rebuilt = eval(panel_call, scope)
-    assert rebuilt.picture.value == panel.picture.value
+    assert picture(rebuilt) == picture(panel)
     for result in results_in_status(name, scope.get("runs", ()), panel.status.value):
         assert result in panel.status.value
 
@@ -244,7 +244,7 @@ def test_a_picture_does_not_depend_on_what_was_drawn_before(name, monkeypatch):
         picture_with_cache = picture(panel)
         with monkeypatch.context() as patch:
             patch.setattr(rendering, "_backgrounds", {})
-            assert rendering.render(panel.frame.charts) == picture_with_cache
+            assert pixels(rendering.render(panel.frame.charts)) == picture_with_cache
 
 
 @pytest.mark.parametrize("features", ["tailored", "linear"])

@@ -12,7 +12,7 @@ from labkit._util.threads import current_stop
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from tests.panel_helpers import picture, press
+from tests.panel_helpers import picture, pixels, press
 from tests.test_panels import PANELS, extreme_values, open_panel, short_training  # noqa: F401
 from tests.test_scheduling import EMPTY_CHARTS
 
@@ -46,7 +46,7 @@ def test_every_panel_has_the_right_picture_at_once(name, request, sending_thread
     request.getfixturevalue("synchronous")
     sending_threads.clear()
     panel = move_the_first_control(open_panel(name))
-    assert bytes(panel.picture.value) == expected
+    assert pixels(panel.picture.value) == expected
     assert sending_threads == {threading.current_thread()}
 
 
