@@ -6,6 +6,18 @@ A setting that the caller leaves out comes from the row of `LEARN` that fits the
 from collections.abc import Mapping
 from typing import NamedTuple
 
+SETTING_NAMES = (
+    *("features", "lr", "critic_lr", "lam", "ridge", "decay", "steps", "batch_size", "seeds"),
+    *("nonlinearity", "radius", "points", "optimizer", "recipe", "device", "solver"),
+)
+# No parameter of a user's method can have these names. Calls, tables and panels use them.
+RESERVED_NAMES = {
+    *SETTING_NAMES,
+    *("task", "method", "methods", "gamma", "n_jobs", "progress"),
+    *("seed", "auc", "final", "value", "value_error", "diverged"),
+    *("critic_speed", "best_rates", "pinned"),
+}
+
 
 class Defaults(NamedTuple):
     """The default settings of `learn`. `solve` takes its ridge from here too."""
@@ -90,6 +102,9 @@ class Adam(NamedTuple):
     epsilon: float = 1e-8
     # Adam has two usual forms: ε is added after the second moment's bias correction, or before it.
     epsilon_after_correction: bool = True
+
+
+ADAM = Adam()  # for `optimizer="adam"`. These are PyTorch's defaults too
 
 
 class Recipe(NamedTuple):

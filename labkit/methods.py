@@ -27,8 +27,10 @@ code. `register_jitable` lets numba compile them.
 "The paper" is Zhang, Liu and Whiteson (2020), GradientDICE. docs/methods.md has the mathematics.
 """
 
+import inspect
 import math
-from collections.abc import Callable, Iterable
+import numbers
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -36,7 +38,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from labkit._util import checks
-from labkit._util.display import users_label
+from labkit._util.display import USERS_SUFFIX, function_name
 
 
 class Sample(NamedTuple):
@@ -204,12 +206,28 @@ class Method:
 
     name: str  # as it is passed to `learn`
     label: str  # as it is shown in legends
-    slopes: Callable[[Sample], Slopes] = field(repr=False)
+    slopes: Callable[..., Slopes] = field(repr=False)  # of a sample, and then any parameters
     objective: Callable[[Sample], Any] | None = field(default=None, repr=False)
     nonlinearity: str = "none"  # the default, as a key of NONLINEARITIES
     projected: bool = False  # the weights' length is limited, and they are averaged over the steps
     supports_simd: bool = True  # `slopes` has no branches, and calls nothing but abs
     why_not_compiled: str = ""  # set if `slopes` is being debugged, and can only run as Python
+    parameters: Mapping[str, float] = field(default_factory=dict)  # their defaults, by name
+
+
+class MethodName(str):
+    """A method's name in a run's settings. It remembers its method, until it is saved or sent."""
+
+    method: Method
+
+    @classmethod
+    def of(cls, method: Method) -> "MethodName":
+        name = cls(method.name)
+        name.method = method
+        return name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
 
 
 # docs/contributing.md lists the steps that add a method here.
@@ -232,27 +250,51 @@ METHODS = {
 PAPER_METHODS = ("gradientdice", "gendice", "dualdice")  # the three that the paper compares
 
 
+def users_name(name: str) -> str:
+    """Return what a user's method is called: `name`, unless a built-in method is called that."""
+    for method in METHODS.values():
+        if name.strip().lower() in (method.name, method.label.lower()):
+            return name + USERS_SUFFIX
+    return name
+
+
+def parameters_of(slopes: Callable[..., Any]) -> dict[str, float]:
+    """Return the defaults of the keyword arguments after the sample, where they are numbers."""
+    arguments = list(inspect.signature(slopes).parameters.values())
+    parameters = {}
+    for argument in arguments[1:]:
+        is_keyword = argument.kind in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY)
+        if is_keyword and isinstance(argument.default, numbers.Real):
+            parameters[argument.name] = argument.default
+    return parameters  # type: ignore[return-value]
+
+
 def find(method: str | Method, uncompiled: bool = False) -> Method:
     """Return the method that a user's `method` argument means.
 
     With `uncompiled`, it will run as Python, so a plain function is accepted too.
     """
+    if isinstance(method, MethodName):
+        method = method.method
     if isinstance(method, Method):
         if method.why_not_compiled and not uncompiled:
             raise ValueError(method.why_not_compiled)
         return method
     if callable(method) and uncompiled:
-        label = users_label(method)
-        return Method(label, label, method)
+        name = users_name(function_name(method))
+        return Method(name, name, method, parameters=parameters_of(method))
     if callable(method):
         raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
     return METHODS[checks.choice("method", method, METHODS)]
 
 
-def find_all(arguments: Iterable[str | Method]) -> list[Method]:
-    """Return the methods that these arguments mean. Results need their names to differ."""
-    methods = [find(argument) for argument in arguments]
+def find_all(arguments: Any, uncompiled: bool = False) -> list[Method]:
+    """Return the methods that a list, or one method, means. Results need their names to differ."""
+    if isinstance(arguments, str) or not isinstance(arguments, Iterable):
+        arguments = [arguments]
+    methods = [find(argument, uncompiled) for argument in arguments]
     names = {method.name for method in methods}
-    if len(names) < len(set(methods)):
+    definitions = {(method.name, method.slopes, method.nonlinearity) for method in methods}
+    if len(names) < len(definitions):
         raise ValueError('two of the methods have one name: pass lk.method(..., name="…")')
     return methods

@@ -6,16 +6,18 @@ grid, and run it again on held-out seeds. The claims themselves are in lessons/c
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from labkit._util import checks
 from labkit._util.display import Table
 from labkit.lessons import claims
-from labkit.lessons.claims import ScoreboardRow
-from labkit.methods import PAPER_METHODS
+from labkit.lessons.claims import Claim, ScoreboardRow
+from labkit.methods import METHODS, PAPER_METHODS, Method, MethodName, find_all
 from labkit.plots import figures
 from labkit.plots.charts import Picture
 from labkit.results import CRITERIA, Run, Sweep
@@ -40,7 +42,7 @@ DECAY = 0.75
 # The best score of a grid is biased low on the seeds that chose it, so other seeds judge it.
 HELD_OUT_SEEDS = range(1000, 1030)
 
-CRITERION_NAMES = {"auc": "area under the curve", "final": "final error"}
+CRITERION_NAMES = {"auc": "area under the curve", "final": "final error", "value": "value error"}
 
 
 class Condition(NamedTuple):
@@ -54,7 +56,7 @@ class Condition(NamedTuple):
 
 def _run_grid(
     run_sweep: Callable[..., Sweep],
-    methods: Sequence[str],
+    methods: Sequence[str | Method],
     features: str | Sequence[str],
     **settings: Any,
 ) -> Sweep:
@@ -66,12 +68,69 @@ def _run_grid(
     return episodic_runs + continuing_runs
 
 
-def protocol(decay: float = 0.0) -> Sweep:
-    """Run the paper's grid search, and return its 9,720 runs as a sweep.
+def protocol(
+    decay: float = 0.0, *, methods: Sequence[str | Method] = PAPER_METHODS, **parameters: Any
+) -> Sweep:
+    """Run the paper's grid search, and return it as a sweep. By default it has 9,720 runs.
 
     It has 3 methods, 2 kinds of features, 6 γ, 6 learning rates, 4 ridges at γ = 1, and seeds 0–29.
+    `methods` may include your own. A list of values for one of their `parameters` joins the search.
     """
-    return _run_grid(sweep, PAPER_METHODS, FEATURES, decay=decay)
+    chosen = find_all(methods)
+    known = [name for method in chosen for name in method.parameters]
+    for name in parameters:
+        if name not in known:
+            raise TypeError(f"{name!r} is not a parameter of these methods, which have {known}")
+    # The grid is run in two parts, and an iterator would be used up by the first.
+    parameters = {name: list(v) if np.iterable(v) else v for name, v in parameters.items()}
+    return _run_grid(sweep, chosen, FEATURES, decay=decay, **parameters)
+
+
+def _run_again(runs: Iterable[Run], **changes: Any) -> Sweep:
+    """Return these runs on the chain, made again with some settings changed."""
+    chain = cache(boyan_chain)  # runs on one task can share their samples
+    requests = []
+    for run in runs:
+        settings = {**run.settings, **changes}
+        method = settings.pop("method")
+        if not isinstance(method, MethodName) and method not in METHODS:
+            raise ValueError(
+                f"a saved grid does not hold the code of {method}, which must be run again: pass "
+                "it to paper.figure or paper.scoreboard, in methods=[…]"
+            )
+        task = chain(run.truth.gamma)
+        requests.append((task, make_settings(task, method, settings)))
+    return run_requests(requests)
+
+
+@lru_cache(maxsize=2)
+def with_decay(grid: Sweep, decay: float) -> Sweep:
+    """Return the grid if it has runs with this decay, and otherwise run it again with that."""
+    decays = [run.settings["decay"] for run in grid]
+    if decay in decays or not decays:
+        return grid
+    return _run_again(grid.select(decay=decays[0]), decay=decay)
+
+
+def check_grid(grid: Any) -> Sweep:
+    """Return a call's `grid` argument, if it is a sweep."""
+    if not isinstance(grid, Sweep):
+        raise TypeError(
+            f"grid must be a sweep such as lk.paper.protocol(), not {type(grid).__name__}"
+        )
+    return grid
+
+
+def _only(grid: Sweep, methods: Sequence[str | Method] | None) -> Sweep:
+    """Return the runs of these methods, which then know their code even if the grid was loaded."""
+    check_grid(grid)
+    if methods is None:
+        return grid
+    runs = []
+    for method in find_all(methods):
+        for run in grid.select(method=method):
+            runs.append(replace(run, settings={**run.settings, "method": MethodName.of(method)}))
+    return Sweep(tuple(runs), grid.complete)
 
 
 @lru_cache(maxsize=2)  # constant and decaying learning rates
@@ -96,27 +155,20 @@ def _group_by_condition(grid: Sweep) -> dict[Condition, list[Run]]:
 def best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Run]:
     """Choose the grid's best setting in each condition, and return its run on held-out seeds."""
     groups = _group_by_condition(grid.select(decay=decay))
-    tasks = {condition.gamma: boyan_chain(condition.gamma) for condition in groups}
-    requests = []
-    for condition, runs in groups.items():
-        best = Sweep(tuple(runs)).best(by)
-        settings = {**best.settings, "seeds": HELD_OUT_SEEDS}
-        del settings["method"]
-        task = tasks[condition.gamma]
-        requests.append((task, make_settings(task, condition.method, settings)))
-    return dict(zip(groups, run_requests(requests), strict=True))
+    chosen = [Sweep(tuple(runs)).best(by) for runs in groups.values()]
+    return dict(zip(groups, _run_again(chosen, seeds=HELD_OUT_SEEDS), strict=True))
+
+
+def _method_names(best: Mapping[Condition, Run]) -> list[str]:
+    return list(dict.fromkeys(condition.method for condition in best))
 
 
 def _checked_best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Run]:
     """Return `best_runs`, and refuse bad arguments or a grid that lacks part of the protocol."""
-    if not isinstance(grid, Sweep):
-        raise TypeError(
-            f"grid must be a sweep such as lk.paper.protocol(), not {type(grid).__name__}"
-        )
     by = checks.choice("by", by, CRITERIA)
     decay = checks.number("decay", decay)
     best = best_runs(grid, by, decay)
-    for method, features, gamma in itertools.product(PAPER_METHODS, FEATURES, GAMMAS):
+    for method, features, gamma in itertools.product(_method_names(best), FEATURES, GAMMAS):
         condition = Condition(method, features, gamma)
         if condition not in best:
             raise ValueError(
@@ -126,16 +178,24 @@ def _checked_best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Ru
     return best
 
 
-def figure(grid: Sweep, features: str, *, by: str = "auc", decay: float = 0.0) -> Picture:
+def figure(
+    grid: Sweep,
+    features: str,
+    *,
+    by: str = "auc",
+    decay: float = 0.0,
+    methods: Sequence[str | Method] | None = None,
+) -> Picture:
     """Return the paper's figure for "tabular" or "linear" features, with one chart for each γ.
 
     Each curve is the mean ± 1 standard deviation of a method's best setting, on held-out seeds.
+    `methods` are by default all those in the grid.
     """
     features = checks.choice("features", features, FEATURES)
-    best = _checked_best_runs(grid, by, decay)
+    best = _checked_best_runs(_only(grid, methods), by, decay)
     charts = []
     for gamma in GAMMAS:
-        runs = [best[Condition(method, features, gamma)] for method in PAPER_METHODS]
+        runs = [best[Condition(method, features, gamma)] for method in _method_names(best)]
         chart = figures.error_chart(runs[0].truth, runs, runs[0].steps[-1], deviation=True)
         charts.append(replace(chart, title=f"γ = {gamma:g}"))
     description = (
@@ -145,33 +205,59 @@ def figure(grid: Sweep, features: str, *, by: str = "auc", decay: float = 0.0) -
     return figures.figure(charts, description)
 
 
+def _claim_row(best: Mapping[Condition, Run], claim: Claim) -> ScoreboardRow:
+    runs = []
+    rivals = []
+    for gamma in GAMMAS:
+        runs.append(best[Condition(claim.method, claim.features, gamma)])
+        rivals.append([best[Condition(name, claim.features, gamma)] for name in claim.rivals])
+    return claims.judge_claim(claim, runs, rivals)
+
+
+def _lambda_row(best: Mapping[Condition, Run], method: str, by: str, decay: float) -> ScoreboardRow:
+    best_at_other_lambdas = best_runs(other_lambdas(decay), by, decay)
+    baselines = []
+    alternatives = []
+    for gamma in GAMMAS:
+        baselines.append(best[Condition(method, "tabular", gamma)])
+        conditions = [Condition(method, "tabular", gamma, lam) for lam in OTHER_LAMBDAS]
+        alternatives.append([best_at_other_lambdas[condition] for condition in conditions])
+    return claims.judge_lambda_effect(baselines, alternatives, by)
+
+
 @lru_cache(maxsize=8)  # the bootstrap is not repeated when a panel returns to a setting
 def scoreboard_rows(grid: Sweep, by: str, decay: float) -> list[ScoreboardRow]:
-    """Return a row for each of the paper's claims, and then one on λ for each method with a λ."""
-    best = _checked_best_runs(grid, by, decay)
-    rows = []
-    for claim in claims.CLAIMS:
-        runs = []
-        rivals = []
-        for gamma in GAMMAS:
-            runs.append(best[Condition("gradientdice", claim.features, gamma)])
-            rivals.append([best[Condition(name, claim.features, gamma)] for name in claim.rivals])
-        rows.append(claims.judge_claim(claim, runs, rivals))
+    """Return a row for each claim about the grid's methods.
 
-    best_at_other_lambdas = best_runs(other_lambdas(decay), by, decay)
-    for method in METHODS_WITH_LAMBDA:
-        baselines = []
-        alternatives = []
-        for gamma in GAMMAS:
-            baselines.append(best[Condition(method, "tabular", gamma)])
-            conditions = [Condition(method, "tabular", gamma, lam) for lam in OTHER_LAMBDAS]
-            alternatives.append([best_at_other_lambdas[condition] for condition in conditions])
-        rows.append(claims.judge_lambda_effect(baselines, alternatives, by))
+    The paper's claims come first, then those on λ, and then each other method against GradientDICE.
+    """
+    best = _checked_best_runs(grid, by, decay)
+    names = _method_names(best)
+    if "gradientdice" not in names:  # every comparison needs it
+        baseline_grid = _run_grid(silent_sweep, ["gradientdice"], FEATURES, decay=decay)
+        best = best | best_runs(baseline_grid, by, decay)
+
+    rows = [_claim_row(best, claim) for claim in claims.CLAIMS if set(claim.rivals) <= set(names)]
+    rows += [_lambda_row(best, name, by, decay) for name in METHODS_WITH_LAMBDA if name in names]
+    for name, features in itertools.product(names, FEATURES):
+        if name not in PAPER_METHODS:
+            label = best[Condition(name, features, GAMMAS[0])].label
+            rows.append(_claim_row(best, claims.beats_gradientdice(name, label, features, by)))
     return rows
 
 
-def scoreboard(grid: Sweep, *, by: str = "auc", decay: float = 0.0) -> Table:
-    """Return a table with a verdict on each claim of §5.1. `by` chooses the settings in `grid`."""
+def scoreboard(
+    grid: Sweep,
+    *,
+    by: str = "auc",
+    decay: float = 0.0,
+    methods: Sequence[str | Method] | None = None,
+) -> Table:
+    """Return a table with a verdict on each claim of §5.1. `by` chooses the settings in `grid`.
+
+    Any other method in the grid is compared with GradientDICE, by that same measure.
+    """
+    grid = _only(grid, methods)
     # Check the arguments here: the cache of `scoreboard_rows` would hash them before any check.
     _checked_best_runs(grid, by, decay)
     table_rows = []

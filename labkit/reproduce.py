@@ -60,7 +60,7 @@ def grid() -> list[GridPoint]:
 
 def _setting_key(gamma: float, settings: Any) -> str:
     """Return text that identifies a run, to use as a dictionary key."""
-    return json.dumps([gamma, settings])
+    return json.dumps([gamma, settings], sort_keys=True)
 
 
 def _load_finished_runs(path: Path) -> dict[str, Run]:
@@ -73,10 +73,10 @@ def _load_finished_runs(path: Path) -> dict[str, Run]:
 
 
 def _with_fewer_rows(run: Run, task: Reacher) -> Run:
-    """Return the run with its final ratios reduced to the size that is stored."""
+    """Return the run with its final ratios reduced to the size that is stored, and no critic."""
     truth = replace(run.truth, ratio=task.true_ratio[::ROW_STRIDE])
     ratio = run.ratio[:, ::ROW_STRIDE].astype(np.float32)
-    return replace(run, truth=truth, ratio=ratio)
+    return replace(run, truth=truth, ratio=ratio, critic=None, eta=None)
 
 
 def train_grid(path: Path, points: Sequence[GridPoint]) -> None:

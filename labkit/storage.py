@@ -9,7 +9,7 @@ from labkit._util import files
 from labkit._util.display import users_label
 
 KIND = "labkit results"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Index = dict[str, Any]
 
@@ -30,10 +30,15 @@ def write(path: str | PathLike[str], index: Index) -> None:
 
 
 def _migrate(index: Index) -> None:
-    """Version 1 did not name a task's actions, and only the chain's have names."""
+    """Add what earlier format versions left out, where it can be known."""
+    # Version 1 did not name a task's actions, and only the chain's have names.
     for truth in index.get("truths", ()):
         is_chain = truth["name"].startswith("Boyan's Chain")
         truth.setdefault("action_names", ["short step", "long step"] if is_chain else [])
+    # Before version 3, only the networks' default recipe used Adam.
+    for run in index.get("runs", ()):
+        settings = run["settings"]
+        settings.setdefault("optimizer", "adam" if settings.get("recipe") == "default" else "sgd")
 
 
 def _build_result(index: Index) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit import defaults
 
-CURVE_NAMES = ("ratio_error", "value", "ratio")
+CURVE_NAMES = ("ratio_error", "value", "ratio", "critic", "eta")
 BRIEF_STEPS = 600  # a sixth of the Q networks' usual steps, and enough for the tests' small systems
 SHORT_RUN_CODE = (
     "import labkit as lk; print(lk.learn(lk.boyan_chain(), 'gendice', steps=50, seeds=2))"

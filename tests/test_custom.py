@@ -46,7 +46,7 @@ def test_a_users_method_makes_the_built_in_runs(slopes, built_in):
     assert my_run.ratio == pytest.approx(built_in_run.ratio, abs=1e-3)
 
     panel = lk.ui.boyan_panel(methods=[mine])
-    assert f"{slopes.__name__} (yours) 0." in repr(panel)
+    assert f"{slopes.__name__} 0." in repr(panel)
 
 
 def misspelt(s):
@@ -130,7 +130,7 @@ def test_an_error_while_it_runs_names_the_method():
             raise ArithmeticError("negative")
         return lk.Slopes(0.0, 0.0, 0.0, 0.0, 0.0)
 
-    with pytest.raises(ArithmeticError, match=r'In strict \(yours\); solver="plain"'):
+    with pytest.raises(ArithmeticError, match=r'In strict; solver="plain"'):
         lk.learn(CHAIN, strict)
 
 
@@ -143,9 +143,9 @@ def test_options_and_names():
     squared = lk.method(nonlinearity="square", name="squared")(my_gradientdice)
     grid = lk.sweep(CHAIN, [squared, lk.method(my_gradientdice)], steps=10)
     squared_run, linear_run = grid
-    assert squared_run.label == "squared (yours)"
+    assert squared_run.label == "squared"
     assert squared_run.ratio.min() >= 0
-    assert linear_run.label == "my_gradientdice (yours)"
+    assert linear_run.label == "my_gradientdice"
     assert linear_run.ratio.min() < 0
     with pytest.raises(ValueError, match="have one name"):
         lk.sweep(CHAIN, [lk.method(my_gradientdice), lk.method(my_gradientdice)])

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import labkit as lk
-from labkit.plots import figures
+from labkit.plots import legends
 
 
 @pytest.fixture
@@ -99,20 +99,20 @@ def test_a_methods_name_stays_text_in_a_spreadsheet_and_a_variable_in_code(expor
     method = lk.method(lambda s: lk.Slopes(-s.f, -s.f - s.ratio, 0.0, 1.0, 0.0), name="=1+1")
     panel = lk.ui.boyan_panel(methods=[method])
     text_cells = exported(panel).select_dtypes(exclude="number").stack().dropna()
-    assert "'=1+1 (yours)" in set(text_cells)
+    assert "'=1+1" in set(text_cells)
     assert not text_cells.str.startswith("=").any()
 
     scope = {"method": method}
     exec(panel.code, scope)
-    assert scope["runs"][0].label == "=1+1 (yours)"
+    assert scope["runs"][0].label == "=1+1"
 
 
 def test_each_of_a_users_methods_keeps_a_style_of_its_own():
-    first = figures.style_of("a (yours)")
-    second = figures.style_of("b (yours)")
+    first = legends.style_of("a")
+    second = legends.style_of("b")
     assert first.color != second.color
     assert first.linestyle != second.linestyle
-    assert figures.style_of("a (yours)") == first
+    assert legends.style_of("a") == first
 
 
 @pytest.mark.parametrize("name", ["boyan_panel", "map_panel"])

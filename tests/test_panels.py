@@ -12,6 +12,7 @@ from labkit.defaults import LEARN
 from labkit.plots.charts import figure, legend_of
 from labkit.ui import controls, rendering
 from labkit.ui.panels import boyan
+from labkit.ui.values import describe_values
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD
 from tests.panel_helpers import background_threads, picture, pixels, press, wait_until
 from tests.reference import random_mdp
@@ -20,7 +21,7 @@ TASKS = {  # for `lk.ui.panel`, which takes any task
     "finite": random_mdp(0, 0.8),
     "logged": lk.logged_task(WORLD.log(BEHAVIOUR, 200, 9, 0), TARGET, 0.8),
 }
-PANELS = [name for name in lk.ui.__all__ if name != "panel"] + list(TASKS)
+PANELS = [name for name in lk.ui.__all__ if name not in ("panel", "live")] + list(TASKS)
 FILE_SIGNATURES = {"svg": b"<?xml", "pdf": b"%PDF", "csv": b"\xef\xbb\xbfchart,"}
 
 
@@ -205,7 +206,7 @@ def test_pinned_curves_stay_and_are_in_the_code_until_reset():
 def test_settings_are_described_in_words():
     values = {"gamma": 0.5, "best_rates": False, "methods": ("gendice", "dualdice")}
     expected = "γ = 0.5, best rate for each = off, methods = GenDICE + DualDICE"
-    assert controls.describe_values(values) == expected
+    assert describe_values(values) == expected
 
 
 @pytest.mark.quick

@@ -231,7 +231,7 @@ def test_02_the_best_rate_for_each_method(seeds):
 def test_02_a_method_of_your_own(seeds):
     says = quoting(2)
     compared = ["gradientdice", run_notebook_02()["larger_critic"]]
-    labels = ["GradientDICE", "larger_critic (yours)"]
+    labels = ["GradientDICE", "larger_critic"]
 
     gradientdice, larger_critic = ends(ui.boyan_panel(gamma=0.9, methods=compared), labels)
     says("less than a third of GradientDICE's error", larger_critic < gradientdice / 3)

@@ -69,8 +69,8 @@ def test_other_files_are_refused_by_name(tmp_path):
     path = tmp_path / "file.npz"
     with pytest.raises(FileNotFoundError, match="missing"):
         lk.load(path)
-    files.write(path, "labkit results", 3, {})
-    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+    files.write(path, "labkit results", 4, {})
+    with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
         lk.load(path)
     files.write(path, "labkit results", 1, {"index": "{"})
     with pytest.raises(ValueError, match="damaged"):

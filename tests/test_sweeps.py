@@ -49,10 +49,14 @@ def test_the_three_methods_stepped_together_have_exactly_learns_numbers(lr, batc
         assert_learn_gives_the_same(task, grid)
 
 
+def paper_methods(task, **values):
+    return comparison.scaled_requests(task, values).settings
+
+
 @pytest.mark.parametrize("features", ["tailored", "linear"])
 def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monkeypatch):
     def three_stages(task):
-        group = comparison.scaled_settings(task, 1 / 256, seeds=2, features=features)
+        group = paper_methods(task, lr=1 / 256, seeds=2, features=features, points=61)
         return list(jobs.stream(task, group, stages=3))
 
     def fail(*_):
@@ -74,7 +78,7 @@ def test_the_sample_cache_stays_within_its_limit(monkeypatch):
     monkeypatch.setattr(solver, "_sample_cache", cache)
     monkeypatch.setattr(solver, "MAX_CACHED_SAMPLES", 5000)
     for seed in range(20):
-        group = comparison.scaled_settings(CHAIN, 0.01, seeds=[seed], steps=1000)
+        group = paper_methods(CHAIN, lr=0.01, seeds=[seed], steps=1000)
         list(jobs.stream(CHAIN, group, stages=1))
         n_cached = sum(len(samples) for samples, _ in cache.values())
         assert 0 < n_cached <= 6000  # the limit, and the last run's samples

@@ -5,13 +5,28 @@ import math
 import os
 import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 ROUNDING_ERROR = 1e-12  # a smaller number is shown as 0, as its digits differ between machines
 PROGRESS_DELAY = 0.5  # seconds before a progress bar appears, so that quick work shows none
 UNATTENDED_VARIABLE = "LABKIT_UNATTENDED"
+USERS_SUFFIX = " (yours)"  # tells a user's function from a built-in one that has the same name
+
+# What arguments are called in notes and legends. Any other is called by its own name.
+SETTING_LABELS = {
+    "gamma": "γ",
+    "lam": "λ",
+    "lr": "learning rate",
+    "critic_lr": "critic's rate",
+    "critic_speed": "critic's rate multiplier",
+    "best_rates": "best rate for each",
+    "by": "chosen by",
+}
 
 _ASCII_SIGNS = str.maketrans(
     {"−": "-", "≤": "<=", "≥": ">=", "→": "->", "✓": "+", "✗": "x", "○": "o"}
@@ -24,6 +39,29 @@ def unattended() -> bool:
     If so, there are no progress bars, and a panel finishes before it is shown.
     """
     return os.environ.get(UNATTENDED_VARIABLE) == "1"
+
+
+_collected_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Give a list that receives this thread's messages from `warn`, for a panel to show."""
+    messages: list[str] = []
+    token = _collected_warnings.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected_warnings.reset(token)
+
+
+def warn(message: str) -> None:
+    """Warn whoever called the public function that calls this: in a panel, or else as usual."""
+    collected = _collected_warnings.get()
+    if collected is None:
+        warnings.warn(message, stacklevel=3)
+    else:
+        collected.append(message)
 
 
 def format_value(value: Any, digits: int = 3) -> str:
@@ -40,14 +78,29 @@ def format_value(value: Any, digits: int = 3) -> str:
     return f"{rounded:g}"
 
 
+def setting_label(name: str) -> str:
+    """Return what an argument is called in notes and legends."""
+    return SETTING_LABELS.get(name, name.replace("_", " "))
+
+
+def format_settings(settings: Mapping[str, Any]) -> str:
+    """Return the settings as text, such as "γ = 0.5, best rate for each = off"."""
+    parts = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            value = "on" if value else "off"
+        parts.append(f"{setting_label(name)} = {format_value(value)}")
+    return ", ".join(parts)
+
+
 def function_name(function: Callable[..., Any]) -> str:
     """Return the name of a function, or the class name of another callable."""
     return getattr(function, "__name__", type(function).__name__)
 
 
 def users_label(function: Callable[..., Any]) -> str:
-    """Return what a user's function is called in results."""
-    return f"{function_name(function)} (yours)"
+    """Return what a user's feature function is called in results."""
+    return function_name(function) + USERS_SUFFIX
 
 
 def printable(text: str) -> str:

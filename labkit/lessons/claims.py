@@ -25,14 +25,15 @@ MIN_ROUNDED_BOUND = 10
 
 
 class Claim(NamedTuple):
-    """A claim that GradientDICE has a lower score than its rivals at some of the six γ."""
+    """A claim that a method has a lower score than its rivals at some of the six γ."""
 
     description: str
     features: str
     rivals: tuple[str, ...]
-    measure: str  # the score: "auc", "final" or "std"
+    measure: str  # the score: one of a run's `scores`, or "std"
     min_wins: int | None  # the paper's count, or None for our rule, "at least one"
     allows_losses: bool = False
+    method: str = "gradientdice"
 
     @property
     def source(self) -> str:
@@ -97,6 +98,13 @@ CLAIMS = (
         min_wins=4,
     ),
 )
+
+
+def beats_gradientdice(method: str, label: str, features: str, measure: str) -> Claim:
+    """Return the claim that the scoreboard tests for a method that is not in the paper."""
+    description = f"{label} beats GradientDICE"
+    return Claim(description, features, ("gradientdice",), measure, min_wins=None, method=method)
+
 
 # For each method, who says that λ matters little to it.
 LAMBDA_CLAIM_SOURCES = {
@@ -210,10 +218,10 @@ def _verdict(claim: Claim, outcomes: list[str]) -> str:
 
 
 def judge_claim(claim: Claim, runs: Sequence[Run], rivals: Sequence[list[Run]]) -> ScoreboardRow:
-    """Return the claim's row, given GradientDICE's run and its rivals' runs at each γ."""
+    """Return the claim's row, given its method's run and its rivals' runs at each γ."""
     comparisons = []
     for run, rival_runs in zip(runs, rivals, strict=True):
-        # GradientDICE must beat every rival, so the largest quotient decides.
+        # The method must beat every rival, so the largest quotient decides.
         comparisons.append(max(compare(run, rival, claim.measure) for rival in rival_runs))
     outcomes = [comparison.outcome for comparison in comparisons]
     title = f"{claim.features}: {claim.description}"

@@ -18,6 +18,7 @@ from labkit.results import RatioFunction
 from labkit.tasks.base import Task, check_task
 from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 from labkit.tasks.finite import FiniteTask, look_up_ratio
+from labkit.tasks.finite_dataset import FiniteDataset
 
 UNCHECKED_WARNING = (
     "Nothing has checked this estimate: fixed features can put it far outside its interval. With "
@@ -158,6 +159,11 @@ def report_and_conclusion(
     task: Task, options: Options, progress: bool
 ) -> tuple[Report, Conclusion]:
     """Return what `evaluate` does, and the conclusion behind it, which has the influences."""
+    if isinstance(task, FiniteDataset):
+        raise TypeError(
+            "evaluate takes a log or a finite task, not a dataset drawn from one. The dataset's "
+            "estimate is lk.solve(task).value, and the truth is task.true_value."
+        )
     options = _check_options(check_task(task), options)
     with serial_blas():
         if isinstance(task, FiniteTask):

@@ -1,7 +1,8 @@
 """What `lk.ui.panel` draws for a user's log: the methods' returns beside the checked estimate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,28 +43,25 @@ def frames(
     task: Task,
     report: Report,
     task_code: Call,
-    lr: float,
-    seeds: int,
-    lam: float,
-    ridge: float | None,
+    settings: Mapping[str, Any],
 ) -> Iterator[Frame]:
     """Return the frames for a log, where `report` takes the place of the truth.
 
-    `lam` is the slider's value, which multiplies the log's default λ.
+    The settings' `lam` is the slider's value, which multiplies the log's default λ.
     """
     default_lam = task.defaults["lam"]
-    shared = {"lam": lam * default_lam, "ridge": ridge}
-    requests = comparison.scaled_settings(task, lr, seeds=seeds, points=comparison.POINTS, **shared)
-    limit, limit_notes = comparison.limit_and_notes(task, **shared)
+    settings = {**settings, "lam": settings["lam"] * default_lam}
+    requests = comparison.scaled_requests(task, settings)
+    limit, limit_notes = comparison.limit_and_notes(task, settings)
 
-    x = figures.steps_axis(requests[0].steps)
+    x = figures.steps_axis(requests.steps)
     lines = _reference_lines(task, report, limit, x)
     heights = [line.y[0] for line in lines]
     margin = np.ptp(heights) + abs(report.expected_return) / 4 or 1
     initial_y = Axis(report.quantity, min(heights) - margin, max(heights) + margin)
 
     def draw(runs: Sequence[Run]) -> list[Chart]:
-        curves = [figures.seed_curve(run, task.effective_horizon * run.value) for run in runs]
+        curves = figures.seed_curves(runs, [task.effective_horizon * run.value for run in runs])
         y = initial_y.widened_to(*(curve.y for curve in curves), max_steps=2)
         marks = [*lines, *curves, *figures.divergence_marks(runs, y)]
         weights = [(CHECKED_LABEL, report.weights, CHECKED_STYLE), *figures.final_ratios(runs)]

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from labkit.ope.report import Ranking, Report
-from labkit.plots import figures
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Picture, Style, figure
 
-WEIGHTS = figures.STYLES["gradientdice"]
+WEIGHTS = legends.STYLES["gradientdice"]
 ESTIMATE = Style("#332288", "-", "D", linewidth=3, markersize=7)
 ESTIMATE_WITH_WARNINGS = Style("#D55E00", "-", "X", linewidth=3, markersize=9)
 ONE_ESTIMATOR = Style("#555555").dots(6, 0.6)

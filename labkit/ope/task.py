@@ -1,7 +1,7 @@
 """`logged_task`: a user's log and policy as a task, with discrete or continuous rows."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -230,11 +230,11 @@ class LoggedTask(DatasetTask):
         mean_squared_mass = self.mrp.sampling @ self.mrp.mass(self.gamma) ** 2
         return row._replace(lam=2.0 ** -round(np.log2(mean_squared_mass)))
 
-    def panel_frames(self, **settings: Any) -> Iterator[Any]:
+    def panel_frames(self, task_code: Any, settings: Mapping[str, Any]) -> Iterator[Any]:
         """Return the frames of `lk.ui.panel`, which draws a log beside its checked estimate."""
         from labkit.ope import panel  # imports matplotlib and ipywidgets
 
-        return panel.frames(self.checked(), default_report(self), **settings)
+        return panel.frames(self.checked(), default_report(self), task_code, settings)
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         return f"{self.name.capitalize()}, γ = {self.gamma:g}", {

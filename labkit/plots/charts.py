@@ -9,12 +9,14 @@ Every colour is stated, so that the user's matplotlib style cannot make anything
 
 import io
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -33,12 +35,15 @@ SHOWN_DPI = 100  # a figure then fits a notebook on a screen 1366 pixels wide
 DPI = 120  # a little more than is shown, to keep the text sharp
 TEXT_COLOUR = "black"
 BACKGROUND_COLOUR = "white"
+BAND_OPACITY = 0.18
+TRUETYPE = 42  # matplotlib's number for it. Its default is Type 3, which many conferences reject
 
 LEGEND_WIDTH = 116  # about this many characters fit across a figure
 LEGEND_KEY_WIDTH = 7  # the line and the spaces around a label are as wide as this many characters
 PLAIN_POWERS = range(-2, 5)  # ticks from 0.01 to 10,000 are short enough to write in full
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_font_type_lock = threading.RLock()
 
 
 class Style(NamedTuple):
@@ -132,12 +137,14 @@ class Curve:
     band: tuple[Any, Any] | None = None
     in_legend: bool = True
     data: Mapping[str, Any] | None = field(default_factory=dict)
+    is_reference: bool = False  # a line to compare with, such as the naive error. Pins skip it
 
     def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
         """Add the curve to the axes, and return matplotlib's artists for it."""
         artists: list[Artist] = [Line2D([], [], **self.style._asdict())]
         if self.band is not None:
-            artists.append(Polygon(np.zeros((0, 2)), color=self.style.color, alpha=0.18, lw=0))
+            colour = self.style.color
+            artists.append(Polygon(np.zeros((0, 2)), color=colour, alpha=BAND_OPACITY, lw=0))
         for artist in artists:
             axes.add_artist(artist)
         self.update(artists)
@@ -385,6 +392,18 @@ def tick_label(value: float, _position: Any = None) -> str:
     return f"{rounded:,g}".replace("-", "−")
 
 
+@contextmanager
+def truetype_fonts() -> Iterator[None]:
+    """Embed TrueType fonts in PDF and PostScript files. `rc_context` would reset every setting."""
+    with _font_type_lock:
+        old_types = (rcParams["pdf.fonttype"], rcParams["ps.fonttype"])
+        rcParams["pdf.fonttype"] = rcParams["ps.fonttype"] = TRUETYPE
+        try:
+            yield
+        finally:
+            rcParams["pdf.fonttype"], rcParams["ps.fonttype"] = old_types
+
+
 class Picture(Figure):
     """A figure that a notebook can show without pyplot. `description` is its alternative text."""
 
@@ -393,10 +412,13 @@ class Picture(Figure):
     def __repr__(self) -> str:
         return f"<Figure: {self.description}>"
 
-    def savefig(self, *args: Any, **options: Any) -> None:
-        """Save the figure, by default on white."""
+    def savefig(self, fname: Any, **options: Any) -> None:
+        """Save the figure, by default on white, and with TrueType fonts."""
         options.setdefault("facecolor", BACKGROUND_COLOUR)
-        super().savefig(*args, **options)
+        # `PdfPages` embeds its fonts later, when it is closed, so its setting must not change.
+        is_a_page = hasattr(fname, "get_pagecount")
+        with nullcontext() if is_a_page else truetype_fonts():
+            super().savefig(fname, **options)
 
     def png(self) -> bytes:
         """Return the figure as the bytes of a PNG file."""
@@ -408,9 +430,9 @@ class Picture(Figure):
         return {"image/png": self.png()}, png_metadata(self.description)
 
 
-def png_metadata(description: str) -> dict[str, Any]:
+def png_metadata(description: str, width: int = round(SHOWN_DPI * WIDTH)) -> dict[str, Any]:
     """Return the metadata that gives a PNG its width and alternative text in a notebook."""
-    return {"image/png": {"width": round(SHOWN_DPI * WIDTH), "alt": description}}
+    return {"image/png": {"width": width, "alt": description}}
 
 
 def legend_of(charts: Sequence[Chart]) -> tuple[LegendEntry, ...]:

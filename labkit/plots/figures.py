@@ -1,7 +1,4 @@
-"""Runs, limits and sweeps as charts.
-
-Each method has one colour and one line style everywhere, and the truth is always grey.
-"""
+"""Runs and limits as charts. The truth is always grey."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,22 +6,10 @@ from typing import Any
 import numpy as np
 
 from labkit._util.display import format_value
+from labkit.plots import legends
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Note, Picture, Style, figure
-from labkit.results import Limit, Run, Sweep
+from labkit.results import Limit, Run
 from labkit.tasks.base import Truth
-
-# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
-STYLES = {
-    "gradientdice": Style("#0072B2", "-", "o"),
-    "gendice": Style("#D55E00", "--", "s"),
-    "dualdice": Style("#009E73", "-.", "^"),
-    "projected": Style("#56B4E9", (0, (5, 1)), "D"),
-    "bestdice": Style("#E69F00", (0, (3, 1, 1, 1, 1, 1)), "v"),
-}
-# Users' methods take these in turn. The three lengths share no factor, so there are 60 styles.
-USER_COLOURS = ("#CC79A7", "#882255", "#999933", "#332288", "#8B4513")
-USER_LINESTYLES = ((0, (1.5, 1)), (0, (4, 1, 1, 1)), (0, (2.5, 2.5)))
-USER_MARKERS = ("P", "*", "<", ">")
 
 TRUTH = Style("#9a9a9a", linewidth=3)
 TRUE_BARS = TRUTH._replace(linewidth=8, alpha=0.6)
@@ -54,22 +39,6 @@ CROSS_MARGIN = 0.03  # from the top of a chart to its crosses, as a fraction of 
 
 LabelledRatio = tuple[str, np.ndarray, Style]  # a label, τ for each evaluation row, and a style
 
-_user_styles: dict[str, Style] = {}
-
-
-def style_of(method: str) -> Style:
-    """Return the style of the method with this name. A user's method gets one on first use."""
-    if method in STYLES:
-        return STYLES[method]
-    if method not in _user_styles:
-        number = len(_user_styles)
-        _user_styles[method] = Style(
-            color=USER_COLOURS[number % len(USER_COLOURS)],
-            linestyle=USER_LINESTYLES[number % len(USER_LINESTYLES)],
-            marker=USER_MARKERS[number % len(USER_MARKERS)],
-        )
-    return _user_styles[method]
-
 
 # Marks and axes
 
@@ -77,7 +46,9 @@ def style_of(method: str) -> Style:
 def horizontal_line(label: str, x: Axis, y: float, style: Style, in_legend: bool = True) -> Curve:
     """Return a line at height `y`, across the whole of the axis `x`."""
     data = {"x_axis": None, "x": None, "y": y}
-    return Curve(label, [x.low, x.high], [y, y], style, in_legend=in_legend, data=data)
+    return Curve(
+        label, [x.low, x.high], [y, y], style, in_legend=in_legend, data=data, is_reference=True
+    )
 
 
 def vertical_line(
@@ -85,7 +56,9 @@ def vertical_line(
 ) -> Curve:
     """Return a line at position `x`, along the whole of the axis `y`."""
     data = {"y_axis": None, "x": x, "y": None}
-    return Curve(label, [x, x], [y.low, y.high], style, in_legend=in_legend, data=data)
+    return Curve(
+        label, [x, x], [y.low, y.high], style, in_legend=in_legend, data=data, is_reference=True
+    )
 
 
 def thin_lines(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Curve:
@@ -136,30 +109,41 @@ def _seeds(run: Run) -> np.ndarray:
     return np.array(run.settings.get("seeds", range(len(run.diverged))))
 
 
-def seed_curve(run: Run, values: np.ndarray, deviation: bool = False) -> Curve:
-    """Return the curve of the mean of `values`, [seeds, checkpoints], over the run's seeds.
+def seed_curves(
+    runs: Sequence[Run], values: Sequence[np.ndarray], deviation: bool = False
+) -> list[Curve]:
+    """Return for each run the curve of the mean of its `values`, [seeds, checkpoints].
 
     Seeds that diverge are left out, unless all of them do. The band covers the middle 80% of the
     seeds or, with `deviation`, one standard deviation on each side.
     """
+    curves = []
+    for run, run_values, (label, style) in zip(runs, values, legends.entries(runs), strict=True):
+        mean, band = _mean_and_band(run, run_values, deviation)
+        counts = {"seeds": len(run.diverged), "diverged": int(run.diverged.sum())}
+        curves.append(Curve(label, run.steps, mean, style.line(), band=band, data=counts))
+    return curves
+
+
+def _mean_and_band(run: Run, values: np.ndarray, deviation: bool) -> tuple[np.ndarray, Any]:
     if not run.diverged.all():
         values = values[~run.diverged]
     values = np.where(np.isfinite(values), values, np.nan)
     mean = values.mean(axis=0)
     if deviation:
         std = values.std(axis=0)
-        low = mean - std
-        high = mean + std
-    else:
-        low, high = np.quantile(values, BAND_QUANTILES, axis=0)
-    style = style_of(run.method).line()
-    counts = {"seeds": len(run.diverged), "diverged": int(run.diverged.sum())}
-    return Curve(run.label, run.steps, mean, style, band=(low, high), data=counts)
+        return mean, (mean - std, mean + std)
+    return mean, tuple(np.quantile(values, BAND_QUANTILES, axis=0))
 
 
-def divergence_label(run: Run) -> str:
-    """Return the label of the crosses that show where the run's seeds diverged."""
-    return f"{run.label} diverged"
+def divergence_label(label: str) -> str:
+    """Return the label of the crosses that show where the seeds of a run diverged."""
+    return f"{label} diverged"
+
+
+def divergence_steps(run: Run) -> np.ndarray:
+    """Return the step at which each seed that diverged was first seen to."""
+    return run.steps[np.isinf(run.ratio_error[run.diverged]).argmax(axis=1)]
 
 
 def divergence_marks(runs: Sequence[Run], y: Axis) -> list[Mark]:
@@ -171,17 +155,17 @@ def divergence_marks(runs: Sequence[Run], y: Axis) -> list[Mark]:
 
     marks: list[Mark] = []
     counts = []
-    for run in runs:
+    for run, (label, style) in zip(runs, legends.entries(runs), strict=True):
         if not run.diverged.any():
             continue
-        first_infinite = np.isinf(run.ratio_error[run.diverged]).argmax(axis=1)
-        steps = run.steps[first_infinite]
+        steps = divergence_steps(run)
         heights = [height] * len(steps)
-        style = CROSS._replace(color=style_of(run.method).color)
+        cross = CROSS._replace(color=style.color)
         data = {"y": np.inf, "seed": _seeds(run)[run.diverged]}
-        label = divergence_label(run)
-        marks.append(Curve(label, steps, heights, style, in_legend=False, data=data))
-        counts.append(f"✖ {run.label}: {run.diverged.sum()} of {len(run.diverged)} diverged")
+        marks.append(
+            Curve(divergence_label(label), steps, heights, cross, in_legend=False, data=data)
+        )
+        counts.append(f"✖ {label}: {run.diverged.sum()} of {len(run.diverged)} diverged")
     if counts:
         marks.append(Note("\n".join(counts), x=0.98, y=0.92, align="right"))
     return marks
@@ -196,7 +180,8 @@ def final_ratio(run: Run) -> np.ndarray:
 
 def final_ratios(runs: Sequence[Run]) -> list[LabelledRatio]:
     """Return each run's final ratio, in the form that `ratio_chart` takes."""
-    return [(run.label, final_ratio(run), style_of(run.method)) for run in runs]
+    labelled_runs = zip(runs, legends.entries(runs), strict=True)
+    return [(label, final_ratio(run), style) for run, (label, style) in labelled_runs]
 
 
 # Charts
@@ -215,7 +200,7 @@ def error_chart(
     """Return a chart of each run's ratio error against steps.
 
     The error is on a log scale or, with `relative`, divided by the naive error. `deviation` is as
-    in `seed_curve`.
+    in `seed_curves`.
     """
     x = steps_axis(steps)
     if relative:
@@ -224,7 +209,7 @@ def error_chart(
     else:
         unit = 1.0
         y = Axis(truth.error_name, 1e-3, 100, "log")
-    curves = [seed_curve(run, run.ratio_error / unit, deviation) for run in runs]
+    curves = seed_curves(runs, [run.ratio_error / unit for run in runs], deviation)
     y = y.widened_to(*[curve.y for curve in curves], max_steps=2)
 
     marks: list[Mark] = [*curves]
@@ -243,7 +228,7 @@ def error_chart(
 def value_error_chart(truth: Truth, runs: Sequence[Run], steps: int) -> Chart:
     """Return a chart of each run's value error, as a percentage of the truth, against steps."""
     assert truth.value
-    curves = [seed_curve(run, 100 * run.value_error) for run in runs]
+    curves = seed_curves(runs, [100 * run.value_error for run in runs])
     x = steps_axis(steps)
     y = Axis("value error (%)", 0, 110).widened_to(*[curve.y for curve in curves], max_steps=2)
     naive_error = 100 * abs(truth.naive_value / truth.value - 1)
@@ -261,11 +246,12 @@ def value_chart(truth: Truth, runs: Sequence[Run], limit: Limit | None, y: Axis)
     curves.append(horizontal_line(NAIVE_LABEL, x, truth.naive_value, NAIVE))
     if limit is not None:
         curves.append(horizontal_line(LIMIT_LABEL, x, limit.value, LIMIT))
-    for column, run in enumerate(runs):
+    for column, (label, style) in enumerate(legends.entries(runs)):
+        run = runs[column]
         values = run.value[:, -1]
         positions = np.full(len(values), column)
         data = {"x_axis": "seed", "x": _seeds(run), "diverged": run.diverged.astype(int)}
-        curves.append(Curve(run.label, positions, values, style_of(run.method).dots(), data=data))
+        curves.append(Curve(label, positions, values, style.dots(), data=data))
     y = y.widened_to(*[curve.y for curve in curves])
     return Chart("Estimated value", x, y, curves, width=0.55)
 
@@ -348,48 +334,13 @@ def run_figure(run: Run) -> Picture:
     return figure(charts, f"{run.label}'s error against steps, and the ratio that it ends with.")
 
 
-def limit_figure(limit: Limit) -> Picture:
-    """Return a figure of the ratio at GradientDICE's limit."""
+def limit_chart(limit: Limit) -> Chart:
+    """Return a chart of the ratio at GradientDICE's limit."""
     ratios = [(LIMIT_LABEL, limit.ratio, LIMIT)]
-    chart = ratio_chart(limit.truth, ratios, title="Ratio of each state-action pair")
-    return figure([chart], "The ratio at GradientDICE's limit, beside the truth where it is known.")
+    return ratio_chart(limit.truth, ratios, title="Ratio of each state-action pair")
 
 
-def _plotted_setting(sweep: Sweep) -> str:
-    """Return the name of a numeric setting that the sweep varies, preferring the learning rate."""
-    settings = sweep.runs[0].describe()
-    numeric = [name for name in sweep.varied() if isinstance(settings.get(name), int | float)]
-    if "lr" in numeric or not numeric:
-        return "lr"
-    return numeric[0]
-
-
-def _setting_axis(name: str, values: np.ndarray) -> Axis:
-    """Return an axis for these values of a setting, with a margin on both sides."""
-    label = {"lr": "learning rate", "lam": "λ", "gamma": "γ"}.get(name, name)
-    if values.min() > 0 and name != "gamma":
-        return Axis(label, values.min() / 3, values.max() * 3, "log")
-    largest = values.max() or 1
-    return Axis(label, -0.05 * largest, 1.05 * largest)
-
-
-def sweep_figure(sweep: Sweep, by: str) -> Picture:
-    """Return a figure of each run's mean score against one setting that the sweep varies."""
-    name = _plotted_setting(sweep)
-    values = np.array([run.describe()[name] for run in sweep])
-    scores = np.array([run.scores(by).mean() for run in sweep])
-    x = _setting_axis(name, values)
-    y = Axis(sweep.runs[0].truth.error_name, 1e-2, 100, "log").widened_to(scores)
-
-    marks: list[Mark] = []
-    labels = {run.method: run.label for run in sweep}
-    for method, label in labels.items():
-        is_method = np.array([run.method == method for run in sweep])
-        marks.append(Curve(label, values[is_method], scores[is_method], style_of(method).dots(8)))
-    diverged = np.isinf(scores)
-    if diverged.any():
-        heights = np.full(diverged.sum(), 0.7 * y.high)
-        marks.append(Curve("some seeds diverged", values[diverged], heights, CROSS))
-
-    title = "Error averaged over the steps" if by == "auc" else "Final error"
-    return figure([Chart(title, x, y, marks)], f"{title} of each setting, against {x.label}.")
+def limit_figure(limit: Limit) -> Picture:
+    """Return a figure of `limit_chart`."""
+    description = "The ratio at GradientDICE's limit, beside the truth where it is known."
+    return figure([limit_chart(limit)], description)

@@ -1,7 +1,8 @@
 """What `learn`, `sweep` and `solve` return: data, with no solver inside."""
 
+from labkit.results.curves import DIVERGED_PAST, Curves
 from labkit.results.limit import Limit, RatioFunction
-from labkit.results.run import CRITERIA, DIVERGED_PAST, Curves, Run, flag_divergence
+from labkit.results.run import CRITERIA, Run
 from labkit.results.sweep import Sweep
 
 __all__ = [
@@ -12,5 +13,4 @@ __all__ = [
     "RatioFunction",
     "Run",
     "Sweep",
-    "flag_divergence",
 ]

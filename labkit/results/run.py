@@ -4,43 +4,23 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value, users_label
+from labkit.defaults import RESERVED_NAMES
 from labkit.methods import METHODS
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
-DIVERGED_PAST = 1e6  # far above any true ratio that a run could learn
-CRITERIA = ("auc", "final")  # the area under the error curve, and its last point
-
-
-class Curves(NamedTuple):
-    """What a solver measures of some seeds of one run."""
-
-    ratio_error: np.ndarray  # [seeds, checkpoints]
-    value: np.ndarray  # [seeds, checkpoints]
-    ratio: np.ndarray  # [seeds, evaluation rows], at the last checkpoint
-
-
-def flag_divergence(ratios: np.ndarray, errors: np.ndarray, values: np.ndarray) -> Curves:
-    """Return the curves, with inf and NaN from where a seed first diverges.
-
-    `ratios` is [seeds, checkpoints, rows].
-    """
-    in_range = (abs(ratios) <= DIVERGED_PAST).all(axis=-1)
-    has_diverged = np.logical_or.accumulate(~in_range, axis=1)
-    return Curves(
-        ratio_error=np.where(has_diverged, np.inf, errors),
-        value=np.where(has_diverged, np.nan, values),
-        ratio=np.where(has_diverged[:, -1:], np.nan, ratios[:, -1].astype(np.float64)),
-    )
+# What runs can be ranked by: the area under the error curve, its last point, or the value's error.
+CRITERIA = ("auc", "final", "value")
+RANGE_TOLERANCE = 1e-6  # of the largest reward. A value this little outside their range is rounding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +28,7 @@ class Run(Summarised):
     """One method at one setting, over several seeds.
 
     A seed has diverged once a measured ratio is not finite or is past ±10⁶. From then on its
-    error is inf, and its value and ratio are NaN.
+    error is inf, and its value, ratio, critic and η are NaN.
     """
 
     truth: Truth
@@ -57,6 +37,9 @@ class Run(Summarised):
     ratio_error: np.ndarray  # [seeds, T]
     value: np.ndarray  # [seeds, T]
     ratio: np.ndarray  # [seeds, evaluation rows], at the end
+    # These are None in a run that was saved in format version 1 or 2.
+    critic: np.ndarray | None = None  # f, [seeds, evaluation rows], at the end
+    eta: np.ndarray | None = None  # η, [seeds], at the end
 
     @property
     def method(self) -> str:
@@ -77,9 +60,32 @@ class Run(Summarised):
             raise ValueError(f"the true value on {self.truth.name} is unknown or 0")
         return np.where(np.isnan(self.value), np.inf, abs(self.value / self.truth.value - 1))
 
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The values of the method's own parameters."""
+        return {name: value for name, value in self.settings.items() if name not in RESERVED_NAMES}
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is known to be wrong with the estimated values, apart from divergence."""
+        if self.truth.reward_range is None:
+            return []
+        low, high = self.truth.reward_range
+        margin = RANGE_TOLERANCE * max(abs(low), abs(high))
+        values = self.value[:, -1]
+        n_outside = np.sum((values < low - margin) | (values > high + margin))
+        if n_outside == 0:
+            return []
+        return [
+            f"{self.label}: {n_outside} of {len(values)} seeds end on a value outside the range of "
+            f"the rewards, {format_value(low)} to {format_value(high)}. No policy has such a "
+            "value, so the learned ratio is wrong. Try more steps, or another learning rate."
+        ]
+
     def describe(self) -> dict[str, Any]:
         """Return the task and the settings, as one plain value each."""
         described = {"task": self.truth.name, "gamma": self.truth.gamma, **self.settings}
+        described["method"] = self.method
         del described["seeds"]
         features = described["features"]
         if isinstance(features, np.ndarray):
@@ -90,10 +96,19 @@ class Run(Summarised):
         return described
 
     def scores(self, by: str = "auc") -> np.ndarray:
-        """Return each seed's error: averaged over the steps ("auc"), or at the last ("final")."""
-        if checks.choice("by", by, CRITERIA) == "final":
+        """Return each seed's error: averaged over the steps ("auc"), or at the last ("final").
+
+        With "value", it is the last `value_error`. If the true value is 0, it is the absolute gap
+        to that. On a log, a run's error is such a gap already.
+        """
+        by = checks.choice("by", by, CRITERIA)
+        if by == "auc":
+            return np.trapezoid(self.ratio_error, self.steps) / self.steps[-1]
+        if by == "final" or self.truth.value is None:
             return self.ratio_error[:, -1]
-        return np.trapezoid(self.ratio_error, self.steps) / self.steps[-1]
+        if self.truth.value == 0:
+            return np.where(self.diverged, np.inf, abs(self.value[:, -1]))
+        return self.value_error[:, -1]
 
     def format_mean(self, figures: np.ndarray, digits: int = 3) -> str:
         """Return the mean of one figure per seed as text, with the number that diverged."""
@@ -105,22 +120,34 @@ class Run(Summarised):
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         truth = self.truth
-        return f"{self.label} on {truth.name}, γ = {truth.gamma:g}", {
+        settings = self.settings
+        figures = {
             "seeds × steps": f"{len(self.ratio)} × {self.steps[-1]:,}",
-            "learning rate, λ, ridge": ", ".join(
-                format_value(self.settings[name]) for name in ("lr", "lam", "ridge")
-            ),
+            "optimizer": settings["optimizer"],
+            "learning rate": settings["lr"],
+            "critic's rate": settings["critic_lr"],
+            "λ, ridge": f"{format_value(settings['lam'])}, {format_value(settings['ridge'])}",
+            **self.parameters,
             f"final {truth.error_name}": self.format_mean(self.ratio_error[:, -1]),
             f"naive {truth.error_name}": truth.naive_error,
             "estimated value": self.format_mean(self.value[:, -1]),
             **truth.summary_row(),
         }
+        if self.warnings:
+            figures["warning"] = " ".join(self.warnings)
+        return f"{self.label} on {truth.name}, γ = {truth.gamma:g}", figures
 
-    def plot(self) -> "Figure":
-        """Draw the error against steps, and the learned ratio beside the true one."""
-        from labkit.plots import figures
+    def plot(self, *, ax: "Axes | None" = None, **line_options: Any) -> Any:
+        """Return a figure of the error against steps, and the learned ratio beside the true one.
 
-        return figures.run_figure(self)
+        With `ax`, draw only the error, on those axes and in their style, and return them.
+        `line_options`, such as `label` and `color`, then go to matplotlib's `plot`.
+        """
+        from labkit.plots import figures, users_axes
+
+        if ax is None and not line_options:
+            return figures.run_figure(self)
+        return users_axes.draw_run(self, ax, line_options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the run and its settings to one file, which `lk.load` reads."""

@@ -10,20 +10,36 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import Summarised, format_value
-from labkit.methods import Method
+from labkit._util.display import USERS_SUFFIX, Summarised, format_value, function_name
+from labkit.methods import METHODS, Method, users_name
 from labkit.results.run import CRITERIA, Run, runs_to_index
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
+
+
+def _match_name(name: str, present: list[str]) -> str:
+    """Return the method's name as these runs have it.
+
+    Version 0.1 added " (yours)" to every user's method, so a program or a file may still have it.
+    """
+    short_name = name.removesuffix(USERS_SUFFIX)
+    for spelling in (name, short_name + USERS_SUFFIX, short_name):
+        if spelling in present and (spelling == name or spelling not in METHODS):
+            return spelling
+    return name
 
 
 def _match(name: str, value: Any, present: list[Any]) -> Any:
     """Return the one of a setting's values that the user means."""
     if isinstance(value, Method):
         value = value.name
-    if isinstance(value, str):
+    if callable(value) and name == "method":
+        value = users_name(function_name(value))
+    if isinstance(value, str) and name == "method":
+        value = _match_name(value, present)
+    if isinstance(value, str) and value not in present:
         value = checks.choice(name, value, list(map(str, present)))
     for option in present:
         both_floats = isinstance(value, float) and isinstance(option, float)
@@ -31,6 +47,13 @@ def _match(name: str, value: Any, present: list[Any]) -> Any:
         if option == value or (both_floats and math.isclose(option, value)):
             return option
     raise ValueError(f"no run has {name} = {value}: there are {present}")
+
+
+def _quotient(critic_lr: float, lr: float) -> float:
+    """Return the critic's rate as a multiple of the ratio's, without its rounding error."""
+    if critic_lr == lr:
+        return 1.0
+    return float(f"{critic_lr / lr:.9g}") if lr else math.inf
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +85,7 @@ class Sweep(Summarised):
         if not self.runs:
             raise ValueError("this sweep has no finished runs")
 
-    def _described(self) -> list[dict[str, Any]]:
+    def described(self) -> list[dict[str, Any]]:
         """Return each run's settings, with None for those that only other runs have."""
         described = []
         tasks_by_name: dict[Any, dict[Any, int]] = {}
@@ -80,6 +103,7 @@ class Sweep(Summarised):
     def best(self, by: str = "auc") -> Run:
         """Return the run with the least mean error, over the steps ("auc") or at the end ("final").
 
+        With "value", it is the run whose final estimates of the value are nearest to the truth.
         A setting under which any seed diverged ranks last.
         """
         self._require_runs()
@@ -88,7 +112,7 @@ class Sweep(Summarised):
     def select(self, **wanted: Any) -> "Sweep":
         """Return the runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
         self._require_runs()
-        described = self._described()
+        described = self.described()
         rows = list(zip(self.runs, described, strict=True))
         for name, value in wanted.items():
             name = checks.choice("setting", name, described[0])
@@ -100,14 +124,15 @@ class Sweep(Summarised):
     def table(self) -> dict[str, list[Any]]:
         """Return columns with a row for each setting and seed, ready for `pandas.DataFrame`."""
         columns: dict[str, list[Any]] = {}
-        for run, settings in zip(self.runs, self._described(), strict=True):
+        for run, settings in zip(self.runs, self.described(), strict=True):
             seeds = run.settings["seeds"]
             rows = {name: [value] * len(seeds) for name, value in settings.items()}
             rows["seed"] = seeds
-            for by in CRITERIA:
-                rows[by] = run.scores(by).tolist()
+            rows["auc"] = run.scores("auc").tolist()
+            rows["final"] = run.scores("final").tolist()
             rows["value"] = run.value[:, -1].tolist()
             rows["diverged"] = run.diverged.tolist()
+            rows["value_error"] = run.scores("value").tolist()
             for name, values in rows.items():
                 columns.setdefault(name, []).extend(values)
         return columns
@@ -115,14 +140,30 @@ class Sweep(Summarised):
     def varied(self) -> list[str]:
         """Return the settings that differ between runs, except those that only follow another."""
         self._require_runs()
-        described = self._described()
+        described = self.described()
         names = [name for name in described[0] if len({d[name] for d in described}) > 1]
-        if all(d["critic_lr"] == d["lr"] for d in described):
-            names = [name for name in names if name != "critic_lr"]
-        nonlinearity_of = {d["method"]: d["nonlinearity"] for d in described}
-        if all(d["nonlinearity"] == nonlinearity_of[d["method"]] for d in described):
-            names = [name for name in names if name != "nonlinearity"]
-        return names
+        followers = []
+        for settings in described:
+            settings["critic_lr"] = _quotient(settings["critic_lr"], settings["lr"])
+        for name in ("critic_lr", "nonlinearity", *self._parameter_names()):
+            value_of = {d["method"]: d[name] for d in described}
+            if all(d[name] == value_of[d["method"]] for d in described):  # it follows the method
+                followers.append(name)
+        return [name for name in names if name not in followers]
+
+    def _parameter_names(self) -> set[str]:
+        return {name for run in self.runs for name in run.parameters}
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is known to be wrong with the estimated values, apart from divergence."""
+        n_wrong = sum(bool(run.warnings) for run in self.runs)
+        if n_wrong == 0:
+            return []
+        return [
+            f"In {n_wrong:,} of {len(self):,} settings, some seeds end on a value outside the "
+            "range of the rewards. No policy has such a value. Each run's `warnings` says more."
+        ]
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         title = f"{'A' if self.complete else 'An interrupted'} sweep of {len(self):,} settings"
@@ -139,19 +180,30 @@ class Sweep(Summarised):
                 best = self.best(by)
                 settings = best.describe()
                 setting = ", ".join(
-                    f"{name} = {format_value(settings.get(name, 'none'))}" for name in varied
+                    f"{name} = {format_value(settings[name])}"
+                    for name in varied
+                    if name in settings
                 )
                 figures[f"best by {by}"] = f"{best.format_mean(best.scores(by))}  ({setting})"
         for run in self.runs:
             if run.truth.is_unchecked:
                 figures |= run.truth.summary_row()
+        if self.warnings:
+            figures["warning"] = " ".join(self.warnings)
         return title, figures
 
-    def plot(self, by: str = "auc") -> "Figure":
-        """Draw each setting's error against its learning rate, or whichever number is varied."""
-        from labkit.plots import figures
+    def plot(self, by: str = "auc", *, x: str | None = None, ax: "Axes | None" = None) -> Any:
+        """Return a figure of each setting's mean error against the setting `x`.
 
-        return figures.sweep_figure(self, checks.choice("by", by, CRITERIA))
+        By default `x` is the learning rate, or whichever number is varied. With `ax`, draw on those
+        axes and in their style, and return them.
+        """
+        from labkit.plots import sweeps, users_axes
+
+        by = checks.choice("by", by, CRITERIA)
+        if ax is None:
+            return sweeps.sweep_figure(self, by, x)
+        return users_axes.draw_sweep(self, by, x, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the runs and their settings to one file, which `lk.load` reads."""

@@ -13,8 +13,10 @@ from numba.core.errors import NumbaError
 
 from labkit._util import checks, interrupts
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
-from labkit.methods import NONLINEARITIES, Method, Sample, Slopes
+from labkit.defaults import RESERVED_NAMES
+from labkit.methods import NONLINEARITIES, Method, Sample, Slopes, parameters_of, users_name
 from labkit.solvers.compiled.simd import VECTOR
+from labkit.solvers.settings import check_parameter
 
 _RETURN_FORM = f"lk.Slopes({', '.join(Slopes._fields)})"
 _TRIAL_SAMPLE = Sample(
@@ -46,10 +48,32 @@ def _frozen(function: Any) -> Any:
         CellType(_snapshot(cell.cell_contents, code.co_names))
         for cell in function.__closure__ or ()
     )
-    return FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
+    # Compiled code passes every parameter by position, even one that follows a bare *.
+    n_arguments = code.co_argcount + code.co_kwonlyargcount
+    code = code.replace(co_argcount=n_arguments, co_kwonlyargcount=0)
+    return FunctionType(code, namespace, function.__name__, closure=closure)
 
 
-def _try_in_python(function: Callable[[Sample], Any], name: str) -> None:
+def _check_parameters(slopes: Any, name: str) -> dict[str, float]:
+    """Return the defaults of the method's parameters, and refuse any other argument."""
+    parameters = parameters_of(slopes)
+    arguments = list(inspect.signature(slopes).parameters)
+    if not arguments:
+        raise TypeError(f"{name} must take one argument, the sample, before any parameters")
+    for argument in arguments[1:]:
+        if argument in Sample._fields:
+            raise TypeError(f"{name} cannot have a parameter {argument}: read s.{argument}")
+        if argument in RESERVED_NAMES:
+            raise TypeError(f"{name} cannot have a parameter {argument}: labkit uses that name")
+        if argument not in parameters:
+            raise TypeError(
+                f"{name} must take one argument, the sample, and then only parameters that have "
+                f"a number as their default, such as {argument}=1.0"
+            )
+    return {key: check_parameter(key, default) for key, default in parameters.items()}
+
+
+def _try_in_python(function: Callable[..., Any], name: str) -> None:
     """Call the function once as Python, whose errors are clearer than the compiler's."""
     try:
         slopes = function(_TRIAL_SAMPLE)
@@ -65,27 +89,29 @@ def _try_in_python(function: Callable[[Sample], Any], name: str) -> None:
             raise MethodError(f"{name}: the slope for {field} must be one number, not {slope!r}")
 
 
-def _compile(slopes: Any, name: str) -> Any:
+def _compile(slopes: Any, name: str, n_parameters: int) -> Any:
     """Return the function compiled for one run, or say why it cannot be."""
     compiled = njit(_frozen(slopes), error_model="numpy", forceinline=True)
     try:
-        compiled.compile((typeof(_TRIAL_SAMPLE),))
+        compiled.compile((typeof(_TRIAL_SAMPLE), *[types.float64] * n_parameters))
     except Exception as error:  # numba's own overloads fail with errors of any type
         reason = describe_compiler_error(error, slopes.__code__)
+        advice = "Keep to arithmetic, `if`, and scalar functions of `math` or NumPy."
+        if n_parameters:
+            advice += " Each parameter arrives as a float: use int() where you need a whole number."
         raise MethodError(
-            f"{name} runs in Python but cannot be compiled: {reason}. "
-            "Keep to arithmetic, `if`, and scalar functions of `math` or NumPy."
+            f"{name} runs in Python but cannot be compiled: {reason}. {advice}"
         ) from None
     if isinstance(compiled.nopython_signatures[0].return_type, types.Optional):
         raise MethodError(f"{name} must return {_RETURN_FORM} on every branch of its `if`")
     return compiled
 
 
-def _compile_for_simd(compiled: Any) -> bool:
+def _compile_for_simd(compiled: Any, n_parameters: int) -> bool:
     """Also compile the function for eight runs at once, and return whether that worked."""
     field_types = [types.float64 if field in _SHARED_FIELDS else VECTOR for field in Sample._fields]
     try:
-        compiled.compile((types.NamedTuple(field_types, Sample),))
+        compiled.compile((types.NamedTuple(field_types, Sample), *[VECTOR] * n_parameters))
     except NumbaError:
         return False
     return True
@@ -98,6 +124,9 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     s.f_next, s.f_first, s.eta, s.gamma, s.lam, s.mass and s.reward. Any outside variable that it
     reads keeps the value that it has now. `name` labels its runs, and defaults to the function's.
 
+    Further arguments with defaults, as in `slopes(s, cost=1.0)`, are the method's parameters. Set
+    them like any setting: `lk.learn(task, mine, cost=0.3)`. A new value needs no compilation.
+
     If it uses only + − * /, abs and whole powers, sweeps step eight settings at once. It may also
     use `if`, and the scalar functions of `math` and NumPy.
     """
@@ -106,23 +135,23 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     if not hasattr(slopes, "__code__"):
         raise TypeError(f"slopes must be a Python function, not {slopes!r}")
     nonlinearity = checks.choice("nonlinearity", nonlinearity, NONLINEARITIES)
-    name = name or slopes.__name__
-    if len(inspect.signature(slopes).parameters) != 1:
-        raise TypeError(f"{name} must take one argument, the sample: set other numbers outside it")
-    label = f"{name} (yours)"
+    name = str(name or slopes.__name__)
+    parameters = _check_parameters(slopes, name)
+    label = users_name(name)
+    define = partial(Method, label, label, nonlinearity=nonlinearity, parameters=parameters)
     reason = f'{name} stops or prints in a way that only solver="plain" can run'
-    uncompiled = Method(label, label, slopes, nonlinearity=nonlinearity, why_not_compiled=reason)
+    uncompiled = define(slopes, why_not_compiled=reason)
     names_used = slopes.__code__.co_names
     if "breakpoint" in names_used or "set_trace" in names_used:
         return uncompiled
     _try_in_python(slopes, name)
     try:
         with interrupts.deferred():  # numba imports much of itself at its first compilation
-            compiled = _compile(slopes, name)
-            supports_simd = _compile_for_simd(compiled)
+            compiled = _compile(slopes, name, len(parameters))
+            supports_simd = _compile_for_simd(compiled, len(parameters))
     except MethodError:
         if "print" in names_used:
             return uncompiled
         raise
     compiled.disable_compile()
-    return Method(label, label, compiled, nonlinearity=nonlinearity, supports_simd=supports_simd)
+    return define(compiled, supports_simd=supports_simd)

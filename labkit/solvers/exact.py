@@ -43,7 +43,7 @@ def limit_weights(moments: Moments, lam: float, ridge: float) -> np.ndarray:
     if failed or _reciprocal_condition(cholesky) ** 2 < SINGULAR_COVARIANCE:
         raise NoUniqueLimit(
             "the system is singular, because the features are linearly dependent on the data "
-            "(Assumption 1): remove the redundant columns"
+            "(Assumption 1): remove the redundant columns, or use more data"
         )
 
     # Each of the three terms gives some equations. Their last column is the right-hand side.

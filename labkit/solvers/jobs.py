@@ -51,13 +51,13 @@ class Job:
 
 def check_result_size(requests: Sequence[Request], copies: int = 1) -> None:
     """Refuse requests whose results, `copies` times over, would not fit in memory."""
-    n_numbers = 0
+    sizes = []
     for task, settings in requests:
-        n_numbers += len(settings.seeds) * (2 * settings.points + len(task.evaluation_rows))
-    # The jobs' curves and the joined runs are in memory together, at 8 bytes a number.
-    checks.memory(
-        "the results", 16 * n_numbers * copies, "Ask for fewer seeds, points or settings."
-    )
+        numbers_per_seed = 2 * settings.points + 2 * len(task.evaluation_rows)
+        sizes.append(8 * len(settings.seeds) * numbers_per_seed)
+    # While `gather` joins a run's seeds, that run is in memory twice.
+    n_bytes = copies * sum(sizes) + max(sizes, default=0)
+    checks.memory("the results", n_bytes, "Ask for fewer seeds, points or settings.")
 
 
 def _solver_key(task: Task, settings: Settings) -> tuple[Any, ...]:
@@ -72,7 +72,7 @@ def _group_key(settings: Settings) -> tuple[Any, ...]:
     """Runs that share a solver, and agree on these, can be stepped together."""
     update = None if settings.is_paper_method else (settings.method, settings.nonlinearity)
     schedule = (settings.decay, settings.steps, settings.batch_size, settings.points)
-    return update, schedule, settings.seeds
+    return update, settings.optimizer, schedule, settings.seeds
 
 
 def _linear_jobs(
@@ -120,19 +120,16 @@ def plan(requests: Sequence[Request]) -> list[Job]:
 
 
 def _join_seeds(truth: Truth, settings: Settings, parts: Sequence[Curves]) -> Run:
-    value = np.concatenate([part.value for part in parts])
-    return Run(
-        truth=truth,
-        settings=settings.arguments(),
-        steps=settings.checkpoints()[: value.shape[1]],
-        ratio_error=np.concatenate([part.ratio_error for part in parts]),
-        value=value,
-        ratio=np.concatenate([part.ratio for part in parts]),
-    )
+    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
+    steps = settings.checkpoints()[: curves.value.shape[1]]
+    return Run(truth, settings.arguments(), steps, **curves._asdict())
 
 
 def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[Run]:
-    """Return the runs whose jobs all have a result, in the order of the requests."""
+    """Return the runs whose jobs all have a result, in the order of the requests.
+
+    It empties each result, so that a run's parts are freed as soon as they are joined.
+    """
     requested: dict[int, tuple[Truth, Settings]] = {}
     parts: dict[int, list[Curves]] = {}
     unfinished: set[int] = set()
@@ -143,17 +140,14 @@ def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[
         for position, settings, curves in zip(job.positions, job.group, result, strict=True):
             requested[position] = (job.solver.truth, settings)
             parts.setdefault(position, []).append(curves)
+        result.clear()
     finished = sorted(parts.keys() - unfinished)
-    return [_join_seeds(*requested[position], parts[position]) for position in finished]
+    return [_join_seeds(*requested[position], parts.pop(position)) for position in finished]
 
 
-def stream(task: Task, group: Sequence[Settings], stages: int | None = None) -> Iterator[list[Run]]:
-    """Yield the group's runs so far, for a panel to draw. The last are those that `learn` gives.
-
-    There are `stages` evenly spaced results, or by default one for each checkpoint from step 0.
-    Nothing runs between two results, and `threads.current_stop` cancels the work.
-    """
-    shared = group[0]
+def _streaming_jobs(task: Task, requests: Sequence[Settings]) -> list[Job]:
+    """Return a job for each group of settings that can be stepped together, and each few seeds."""
+    shared = requests[0]
     solver: Any
     if shared.recipe is None:
         solver = CompiledSolver(task, shared.features)
@@ -164,12 +158,33 @@ def stream(task: Task, group: Sequence[Settings], stages: int | None = None) -> 
         solver = NeuralSolver(task)
         solver.check_memory_for_all_seeds(shared)
         seed_groups = solver.seed_groups(shared)
-    jobs = [Job(solver, tuple(group), seeds, tuple(range(len(group)))) for seeds in seed_groups]
-    learners = run_all([lambda _, job=job: solver.start(job.group, job.seeds) for job in jobs])
 
-    counts: Sequence[int] = range(1, shared.points + 1)
+    groups: dict[Any, list[int]] = {}
+    for position, settings in enumerate(requests):
+        groups.setdefault(_group_key(settings), []).append(position)
+    jobs = []
+    for positions in groups.values():
+        group = tuple(requests[position] for position in positions)
+        jobs += [Job(solver, group, seeds, tuple(positions)) for seeds in seed_groups]
+    return jobs
+
+
+def stream(
+    task: Task, requests: Sequence[Settings], stages: int | None = None
+) -> Iterator[list[Run]]:
+    """Yield the runs so far, for a panel to draw. The last are those that `learn` gives.
+
+    The requests share their features, seeds and checkpoints. There are `stages` evenly spaced
+    results, or by default one for each checkpoint from step 0. Nothing runs between two results,
+    and `threads.current_stop` cancels the work.
+    """
+    jobs: list[Any] = _streaming_jobs(task, requests)
+    learners = run_all([lambda _, job=job: job.solver.start(job.group, job.seeds) for job in jobs])
+
+    points = requests[0].points
+    counts: Sequence[int] = range(1, points + 1)
     if stages is not None:
-        counts = [1 + (shared.points - 1) * stage // stages for stage in range(1, stages + 1)]
+        counts = [1 + (points - 1) * stage // stages for stage in range(1, stages + 1)]
     for n_checkpoints in counts:
         results = run_all([partial(learner.curves_until, n_checkpoints) for learner in learners])
         yield gather(jobs, results)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,12 +11,12 @@ from tqdm.auto import tqdm
 
 from labkit import defaults
 from labkit._util import checks
-from labkit._util.display import PROGRESS_DELAY, unattended
+from labkit._util.display import PROGRESS_DELAY, unattended, warn
 from labkit._util.threads import StopSignal, current_stop, run_all, serial_blas
 from labkit.methods import Method, find_all
 from labkit.results import Curves, Run, Sweep
 from labkit.solvers.jobs import Job, Request, check_result_size, gather, plan
-from labkit.solvers.settings import MAX_SEEDS, make_settings
+from labkit.solvers.settings import MAX_SEEDS, applicable, check_names, check_solver, make_settings
 from labkit.tasks.base import Task, check_task
 
 MAX_SETTINGS = 100_000
@@ -42,6 +41,8 @@ def learn(
     recipe: str | None = None,
     device: str = "cpu",
     solver: str = "compiled",
+    optimizer: str | None = None,
+    **parameters: float,
 ) -> Run:
     """Learn the density ratio from samples. A setting left as None comes from labkit/defaults.py.
 
@@ -51,7 +52,9 @@ def learn(
         finite task, also an array [S*A, k]. On a log, also a function from observations, actions
         and perhaps steps to [n, k].
     lr, decay: step t has size lr / (1 + t/1000)^decay.
-    critic_lr: the rate of the critic and of η. With linear features it follows an lr that is given.
+    critic_lr: the rate of the critic and of η. Left out, it stays at its default multiple of lr,
+        so lr alone moves both rates. That multiple is 1, except with networks, and for DualDICE on
+        Reacher.
     lam: λ, the weight on E[τ] = 1. It is 1, or less on a log with terminations. DualDICE has none.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights. The default recipe gives the critic 3ξ.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
@@ -63,17 +66,23 @@ def learn(
     device: where networks are trained, as torch names it: "cpu", "cuda", "cuda:1", …
     solver: "compiled", or "plain" for the NumPy loop of solvers/plain.py, which gives the same
         numbers slowly. It runs your method as Python, so `print` and a debugger work inside it.
+    optimizer: "sgd" or "adam". It is "sgd" by default, except in the networks' default recipe.
+    parameters: values for the keyword arguments of your own method.
 
     On a continuous log the result is unchecked. `lk.evaluate` gives a checked estimate.
     """
-    given = {name: value for name, value in locals().items() if name not in ("task", "method")}
-    settings = make_settings(check_task(task), method, given)
+    given = {name: value for name, value in locals().items() if name in defaults.SETTING_NAMES}
+    settings = make_settings(check_task(task), method, given | parameters)
     jobs = plan([(task, settings)])
     if settings.solver == "plain":  # on this thread, where printing and debuggers work
         results = [job(StopSignal(current_stop.get())) for job in jobs]
     else:
         results = run_all(jobs)
-    return gather(jobs, results)[0]
+    (run,) = gather(jobs, results)
+    if run.truth.value is None:  # a true value would show that the estimate is wrong
+        for message in run.warnings:
+            warn(message)
+    return run
 
 
 def _is_features_argument(value: Any) -> bool:
@@ -98,18 +107,27 @@ def _options(name: str, value: Any) -> Sequence[Any]:
 
 
 def _grid(task: Any, method: Any, settings: dict[str, Any]) -> list[Request]:
-    """Return a request for every combination of the listed values."""
+    """Return a request for every combination of the listed values.
+
+    A method is not repeated for the values of a parameter that it does not have.
+    """
     tasks = list(map(check_task, _options("task", task)))
-    methods = find_all(_options("method", method))
     options = {name: _options(name, value) for name, value in settings.items()}
-    n_settings = len(tasks) * len(methods) * math.prod(map(len, options.values()))
+    solvers = set(map(check_solver, options.get("solver", [None])))
+    methods = find_all(_options("method", method), uncompiled=solvers == {"plain"})
+    check_names(options, methods)
+
+    n_combinations = [math.prod(map(len, applicable(each, options).values())) for each in methods]
+    n_settings = len(tasks) * sum(n_combinations)
     checks.size_limit(n_settings, MAX_SETTINGS, "settings")
     requests = []
-    for one_task, one_method, *values in itertools.product(tasks, methods, *options.values()):
-        given = dict(zip(options, values, strict=True))
-        requests.append((one_task, make_settings(one_task, one_method, given)))
-        if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
-            check_result_size(requests, copies=n_settings)
+    for one_task, one_method in itertools.product(tasks, methods):
+        own_options = applicable(one_method, options)
+        for values in itertools.product(*own_options.values()):
+            given = dict(zip(own_options, values, strict=True))
+            requests.append((one_task, make_settings(one_task, one_method, given)))
+            if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
+                check_result_size(requests, copies=n_settings)
     return requests
 
 
@@ -133,11 +151,14 @@ def _run_with_joblib(jobs: Sequence[Job], n_jobs: int, progress: bool) -> list[l
     results: list[list[Curves] | None] = [None] * len(jobs)
     stop = StopSignal(current_stop.get())
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    is_all_python = all(job.group[0].solver == "plain" for job in jobs)
+    if is_all_python and getattr(backend, "uses_threads", False):
+        n_jobs = 1  # threads cannot speed Python up, and printing works only on this one
     # The "multiprocessing" back end gives all its results at the end.
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
     parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as)
     n_runs = [len(job.group) * len(job.seeds) for job in jobs]
-    hidden = not progress or unattended()
+    hidden = not progress or unattended() or stop.in_a_panel
     bar = tqdm(total=sum(n_runs), unit="run", delay=PROGRESS_DELAY, leave=False, disable=hidden)
     with bar, serial_blas():
         try:
@@ -163,14 +184,17 @@ def sweep(
 ) -> Sweep:
     """Run `learn` at every combination of the arguments given as lists, up to 100,000 settings.
 
-    Tasks, methods and features can be lists too. All settings share `seeds`. Each run has exactly
-    the numbers that `learn` gives it. An interrupt returns the settings that finished. Inside
-    `joblib.parallel_config(backend="dask")` the same call runs on a Dask cluster.
+    Tasks, methods, features and your own method's parameters can be lists too. All settings share
+    `seeds`. Each run has exactly the numbers that `learn` gives it. An interrupt returns the
+    settings that finished. Inside `joblib.parallel_config(backend="dask")` the same call runs on a
+    Dask cluster.
     """
     jobs = plan(_grid(task, method, {"features": features, **settings}))
     results = _run_with_joblib(jobs, n_jobs, progress)
-    runs = gather(jobs, results)
-    complete = None not in results
-    if not complete:
-        warnings.warn(f"interrupted: kept the {len(runs):,} settings that finished", stacklevel=2)
-    return Sweep(tuple(runs), complete)
+    grid = Sweep(tuple(gather(jobs, results)), complete=None not in results)
+    if not grid.complete:
+        warn(f"interrupted: kept the {len(grid):,} settings that finished")
+    if any(run.truth.value is None for run in grid):
+        for message in grid.warnings:
+            warn(message)
+    return grid

@@ -15,7 +15,7 @@ from scipy import sparse
 from labkit._util.arrays import chunks
 from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES
-from labkit.results import Curves, flag_divergence
+from labkit.results import Curves
 from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
@@ -36,7 +36,7 @@ class LinearSolver(ABC):
     """Makes runs on one task with one set of features.
 
     It takes a *group* of settings at a time. These see the same samples, and differ only in their
-    rates, λ, ridge and radius, and in which of the paper's three methods they use.
+    rates, λ, ridge, radius and parameters, and in which of the paper's three methods they use.
     """
 
     def __init__(self, task: Task, features: Any) -> None:
@@ -90,6 +90,8 @@ class LinearSolver(ABC):
         work = settings.batch_size * 8 * entries_per_row  # four products, and four updates
         if settings.ridge or settings.method.projected or settings.batch_size > 1:
             work += k
+        if settings.optimizer == "adam":
+            work += 8 * k  # it reads and writes both moments of κ and of w
         return work
 
     def bytes_per_run(self, settings: Settings) -> int:
@@ -104,12 +106,14 @@ class LinearSolver(ABC):
         curves = []
         for i, settings in enumerate(group):
             stop.check()
-            _, w, _ = split_theta(paths[:, i])
+            kappa, w, eta = split_theta(paths[:, i])
             w = np.ascontiguousarray(w)
             with np.errstate(all="ignore"):  # divergence is a result, and not an error
                 ratios = self._ratios(self._evaluation_features, w, settings.nonlinearity)
                 values = self._values(w, settings.nonlinearity, ratios)
-                curves.append(flag_divergence(ratios, self.task.score(ratios, values), values))
+                errors = self.task.score(ratios, values)
+                critic = self._outputs(self._evaluation_features, kappa[:, -1:])[:, 0]
+            curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1]))
         return curves
 
     @cached_property
@@ -120,17 +124,18 @@ class LinearSolver(ABC):
     def _weighted_rewards(self) -> np.ndarray:
         return self.task.mrp.sampling * self.task.mrp.rewards
 
-    def _ratios(self, X: Any, w: np.ndarray, nonlinearity: str) -> np.ndarray:
-        """Return τ on the rows of X, for weights [seeds, checkpoints, k].
+    def _outputs(self, X: Any, w: np.ndarray) -> np.ndarray:
+        """Return a linear model's outputs on the rows of X, for weights [seeds, checkpoints, k].
 
         Both products are arranged so that one seed's rounding does not depend on the other seeds.
         """
         if sparse.issparse(X):
             flat_outputs = (X @ w.reshape(-1, w.shape[-1]).T).T
-            outputs = np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
-        else:
-            outputs = w.astype(X.dtype) @ X.T
-        ratios, _ = NONLINEARITIES[nonlinearity].apply(outputs)
+            return np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
+        return w.astype(X.dtype) @ X.T
+
+    def _ratios(self, X: Any, w: np.ndarray, nonlinearity: str) -> np.ndarray:
+        ratios, _ = NONLINEARITIES[nonlinearity].apply(self._outputs(X, w))
         return ratios
 
     def _values(self, w: np.ndarray, nonlinearity: str, ratios: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 from labkit._util import checks
 from labkit._util.arrays import dense
 from labkit._util.threads import StopSignal
+from labkit.defaults import ADAM
 from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.linear import LinearSolver, project, split_theta
 from labkit.solvers.sampling import make_rng, state_of
@@ -36,6 +37,25 @@ class SampleFeatures(NamedTuple):
     reward: float
 
 
+class Adam:
+    """Adam's state for one parameter vector (Kingma and Ba, 2015)."""
+
+    def __init__(self) -> None:
+        self.t = 0
+        self.first_moment: Any = 0.0  # a running average of the gradient
+        self.second_moment: Any = 0.0  # and of its square
+
+    def direction(self, gradient: Any) -> Any:
+        """Return what Adam moves along, in place of this gradient."""
+        self.t += 1
+        self.first_moment = ADAM.beta_1 * self.first_moment + (1 - ADAM.beta_1) * gradient
+        self.second_moment = ADAM.beta_2 * self.second_moment + (1 - ADAM.beta_2) * gradient**2
+        # Both averages began at 0, so they are too small until this bias is corrected.
+        mean = self.first_moment / (1 - ADAM.beta_1**self.t)
+        mean_square = self.second_moment / (1 - ADAM.beta_2**self.t)
+        return mean / (np.sqrt(mean_square) + ADAM.epsilon)
+
+
 def iterates(
     theta: np.ndarray, data: Iterator[SampleFeatures], gamma: float, settings: Settings
 ) -> Iterator[np.ndarray]:
@@ -47,6 +67,7 @@ def iterates(
     eta = np.float64(eta)
     average = theta
     total_scale = 0.0
+    adam = Adam()
     yield theta
 
     for t in range(settings.steps):
@@ -68,7 +89,7 @@ def iterates(
                 mass=mass,
                 reward=reward,
             )
-            slopes = Slopes(*slopes_of(sample))
+            slopes = Slopes(*slopes_of(sample, **settings.parameters))
             # The chain rule leads from the models' outputs to their weights.
             grad_w += slopes.ratio * ratio_derivative * x
             grad_kappa += slopes.f * x + slopes.f_next * x_next + slopes.f_first * x_first
@@ -76,10 +97,15 @@ def iterates(
         grad_w /= settings.batch_size
         grad_kappa /= settings.batch_size
         grad_eta /= settings.batch_size
+        grad_w += settings.ridge * w  # an L2 penalty on w
 
-        # The ratio descends, with `ridge` as an L2 penalty on w. The critic and η ascend.
+        if settings.optimizer == "adam":  # it gives each weight a step size of its own
+            gradient = np.concatenate([grad_kappa, grad_w, [grad_eta]])
+            grad_kappa, grad_w, grad_eta = split_theta(adam.direction(gradient))
+
+        # The ratio descends. The critic and η ascend.
         rate_scale = rate_decay(t, settings.decay)  # 1 at first, and it falls as t ** -decay
-        w = w - rate_scale * settings.lr * (grad_w + settings.ridge * w)
+        w = w - rate_scale * settings.lr * grad_w
         kappa = kappa + rate_scale * settings.critic_lr * grad_kappa
         eta = eta + rate_scale * settings.critic_lr * grad_eta
 

@@ -1,19 +1,22 @@
 """The settings of one run: filled in from labkit/defaults.py, and checked."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from labkit import defaults, methods
 from labkit._util import checks, devices
-from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method
+from labkit.defaults import RESERVED_NAMES, SETTING_NAMES
+from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method, MethodName
 from labkit.tasks.base import Task, is_neural
 
 MAX_SEEDS = 1_000_000
 MAX_BATCH_SIZE = 1_000_000
 BYTES_PER_SEED = 2000  # at least this much goes to each seed's results
 SOLVERS = ("compiled", "plain")
+OPTIMIZERS = ("sgd", "adam")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +36,11 @@ class Settings:
     nonlinearity: str
     radius: float
     points: int
+    optimizer: str = "sgd"
     recipe: str | None = None  # None unless the features are "neural"
     device: str = "cpu"
     solver: str = "compiled"
+    parameters: Mapping[str, float] = field(default_factory=dict)  # the method's own, by name
 
     @property
     def is_paper_method(self) -> bool:
@@ -48,13 +53,14 @@ class Settings:
 
     def arguments(self) -> dict[str, Any]:
         """Return what to pass to `learn`, after the task, to make this run again."""
-        arguments = {**vars(self), "method": self.method.name, "seeds": list(self.seeds)}
+        arguments = vars(self) | {"method": MethodName.of(self.method), "seeds": list(self.seeds)}
+        del arguments["parameters"]
         if self.recipe is None:
             del arguments["recipe"]
             del arguments["device"]
         if self.solver == "compiled":
             del arguments["solver"]
-        return arguments
+        return arguments | dict(self.parameters)
 
 
 def rate_decay(t: Any, decay: float) -> Any:
@@ -110,27 +116,63 @@ def _defaults(task: Task, method: Method, features: Any, recipe: str | None) -> 
 def _learning_rates(
     method: Method, row: defaults.Defaults, given: dict[str, Any]
 ) -> tuple[float, float]:
-    """Return the learning rates of the ratio and of the critic."""
-    if "lr" in given:
-        lr = checks.number("lr (the learning rate)", given["lr"])
-        critic_multiplier = row.critic_multiplier
-    else:
-        lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
-        critic_multiplier = row.method_critic_multipliers.get(method.name, row.critic_multiplier)
+    """Return the ratio's and the critic's rates. `lr` alone moves both, and keeps their ratio."""
+    default_lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
+    lr = checks.number("lr (the learning rate)", given.get("lr", default_lr))
+    critic_multiplier = row.method_critic_multipliers.get(method.name, row.critic_multiplier)
     critic_lr = checks.number("critic_lr", given.get("critic_lr", critic_multiplier * lr))
     return lr, critic_lr
 
 
-def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
-    """Return the checked settings. Any that is not given, or is None, takes its default."""
-    known = [field.name for field in fields(Settings) if field.name != "method"]
+def check_solver(solver: Any) -> str:
+    """Return the name of the solver that a call's `solver` argument means."""
+    return checks.choice("solver", solver or "compiled", SOLVERS)
+
+
+def check_names(given: Iterable[str], chosen_methods: Iterable[Method]) -> None:
+    """Refuse a name that is neither a setting nor a parameter of one of these methods."""
+    parameters = [name for method in chosen_methods for name in method.parameters]
+    known = dict.fromkeys([*parameters, *SETTING_NAMES])
     for name in given:
         if name not in known:
             raise TypeError(f"unknown setting {name!r}: choose from {', '.join(known)}")
+
+
+def applicable(method: Method, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return these settings without the parameters that belong only to other methods."""
+    names = {*SETTING_NAMES, *method.parameters}
+    return {name: value for name, value in given.items() if name in names}
+
+
+def check_parameter(name: str, value: Any) -> float:
+    """Return the value of a method's parameter. A bool or an int keeps its type."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool):
+        return value
+    number = checks.number(name, value, low=-np.inf)
+    return value if isinstance(value, int) else number
+
+
+def _parameters(method: Method, given: dict[str, Any]) -> dict[str, float]:
+    parameters = {}
+    for name, default in method.parameters.items():
+        if name not in RESERVED_NAMES:  # `lk.method` refuses those, but a plain function skips it
+            parameters[name] = check_parameter(name, given.get(name, default))
+    return parameters
+
+
+def _default_optimizer(recipe: str | None) -> str:
+    return "adam" if recipe and defaults.RECIPES[recipe].adam else "sgd"
+
+
+def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
+    """Return the checked settings. Any that is not given, or is None, takes its default."""
+    solver = check_solver(given.get("solver"))
+    method = methods.find(method, uncompiled=solver == "plain")
+    check_names(given, [method])
     given = {name: value for name, value in given.items() if value is not None}
 
-    solver = checks.choice("solver", given.get("solver") or "compiled", SOLVERS)
-    method = methods.find(method, uncompiled=solver == "plain")
     features = task.check_features(given.get("features"), allow_neural=True)
     recipe = _check_recipe(method, features, solver, given)
     row = _defaults(task, method, features, recipe)
@@ -139,6 +181,7 @@ def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Se
     lr, critic_lr = _learning_rates(method, row, given)
     steps = checks.count("steps", values["steps"])
     nonlinearity = given.get("nonlinearity", method.nonlinearity)
+    optimizer = given.get("optimizer", _default_optimizer(recipe))
     radius = checks.number("radius", given.get("radius", defaults.PROJECTED_RADIUS))
     if radius == 0:
         raise ValueError("radius must be a finite number > 0, not 0")
@@ -156,7 +199,9 @@ def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Se
         nonlinearity=checks.choice("nonlinearity", nonlinearity, NONLINEARITIES),
         radius=radius,
         points=min(checks.count("points", values["points"], low=2), steps + 1),
+        optimizer=checks.choice("optimizer", optimizer, OPTIMIZERS),
         recipe=recipe,
         device=devices.check_device(given.get("device", "cpu")) if recipe else "cpu",
         solver=solver,
+        parameters=_parameters(method, given),
     )

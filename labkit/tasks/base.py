@@ -32,6 +32,7 @@ class Truth:
     error_name: str
     action_names: Sequence[str]
     checked_value: float | None = None  # on a log, the value that `evaluate` gives, if it is known
+    reward_range: Sequence[float] | None = None  # the least and the most. Every value lies between
 
     @property
     def is_unchecked(self) -> bool:
@@ -70,6 +71,11 @@ class Task(Summarised, ABC):
     error_name = "ratio error"
     feature_names: Sequence[str]  # the first is the default
     action_names: Sequence[str] = ()  # of a finite task, if pictures should group pairs by action
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What is known to be wrong with the data, before anything is estimated."""
+        return []
 
     @abstractmethod
     def at(self, gamma: float) -> "Task":
@@ -172,6 +178,7 @@ class Task(Summarised, ABC):
             error_name=self.error_name,
             action_names=self.action_names,
             checked_value=self.checked_value,
+            reward_range=self.mrp.reward_range(),
         )
 
     def summary(self) -> tuple[str, dict[str, Any]]:

@@ -7,6 +7,7 @@ import dataclasses
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from labkit._util import checks
 from labkit.features.basis import hat_functions
@@ -18,17 +19,26 @@ SHORT = 0
 LONG = 1
 
 
-def boyan_chain(gamma: float = 0.9, p_short: float = 0.1) -> FiniteTask:
+def boyan_chain(
+    gamma: float = 0.9, p_short: float = 0.1, sampling: ArrayLike | None = None
+) -> FiniteTask:
     """Return the task of evaluating a policy that takes the short step with probability `p_short`.
 
-    The data is off-policy: it holds the 26 state-action pairs equally often, whatever the policy.
+    The data is off-policy. `sampling`, [13, 2], is its distribution over the state-action pairs. By
+    default it holds all 26 equally often, whatever the policy.
 
     If γ < 1, the task is the discounted return, and state 0 is absorbing. γ = 1 means the average
     reward of a continuing task, so there state 0 leads to a state drawn uniformly.
     """
     gamma = checks.discount(gamma)
     p_short = checks.number("p_short", p_short, 0, 1)
-    return _build_chain(p_short, continuing=gamma == 1).with_discount(gamma)
+    chain = _build_chain(p_short, continuing=gamma == 1)
+    if sampling is not None:
+        sizes = {"S": N_STATES, "A": N_ACTIONS}
+        sampling = checks.probabilities("sampling", sampling, "S A", sizes, joint=True)
+        rebuild = partial(boyan_chain, p_short=p_short, sampling=sampling)
+        chain = dataclasses.replace(chain, sampling=sampling, rebuild=rebuild)
+    return chain.with_discount(gamma)
 
 
 @lru_cache(maxsize=8)  # moving a notebook's γ slider asks for the same MDP again and again

@@ -230,6 +230,10 @@ class DatasetTask(Task):
     def mrp(self) -> MarkovRewardProcess:  # type: ignore[override]
         return self.dataset.mrp
 
+    @property
+    def warnings(self) -> Sequence[str]:
+        return list(self.dataset.warnings)
+
     @cached_property
     def naive_value(self) -> float:
         return float(self.dataset.logged_rewards.mean())

@@ -12,11 +12,13 @@ from scipy import sparse
 
 from labkit import defaults
 from labkit._util import checks
+from labkit._util.display import warn
 from labkit.features.basis import one_hot_table
 from labkit.features.maps import check_pairs
 from labkit.tasks.base import Task, is_neural
 from labkit.tasks.feature_matrix import FeatureMatrix
-from labkit.tasks.mrp import TabularMRP, closed_classes, reachable
+from labkit.tasks.finite_dataset import FiniteDataset
+from labkit.tasks.mrp import TabularMRP, closed_classes, reachable, tabular_mrp
 
 MAX_STATES = 5000  # the transitions are held as a dense array
 MAX_PAIRS_TO_CACHE = 100  # a feature matrix holds pairs × pairs sums, so a larger task caches none
@@ -169,28 +171,22 @@ class FiniteTask(Task):
     @property
     def mrp(self) -> TabularMRP:  # type: ignore[override]
         if "mrp" not in self._cache:
-            self._cache["mrp"] = self._build_mrp()
+            next_states = sparse.csr_array(self.transitions.reshape(self.policy.size, -1))
+            self._cache["mrp"] = tabular_mrp(
+                self.sampling, next_states, self.rewards, self.policy, self.start
+            )
         return self._cache["mrp"]
 
-    def _build_mrp(self) -> TabularMRP:
-        n_states, n_actions = self.policy.shape
-        n_pairs = self.policy.size
-        next_states = sparse.csr_array(self.transitions.reshape(n_pairs, n_states))
-        n_bytes = 40 * next_states.nnz * n_actions
-        checks.memory("the pair-to-pair transitions", n_bytes, "Use fewer pairs.")
-        row_starts = np.arange(n_states + 1) * n_actions
-        policy = sparse.csr_array((self.policy.flatten(), np.arange(n_pairs), row_starts))
-        return TabularMRP(
-            sampling=self.sampling.flatten(),
-            start=(self.start[:, None] * self.policy).ravel(),
-            successors=next_states @ policy,
-            rewards=self.rewards.flatten(),
-            termination=np.zeros(n_pairs),
-            idle_steps=np.zeros(n_pairs),
-            next_states=next_states,
-            policy=policy,
-            first_states=self.start,
-        )
+    def dataset(self, n: int, seed: int = 0) -> FiniteDataset:
+        """Return this task with fixed data, in place of a new sample at every step.
+
+        The data is n independent transitions from `sampling`, and n first states. n is at most
+        10⁹. The true ratio, the true value and the features stay the same.
+        """
+        data = FiniteDataset(self, n, seed)
+        for message in data.warnings:
+            warn(message)
+        return data
 
     def at(self, gamma: float) -> "FiniteTask":
         if self.rebuild is not None:

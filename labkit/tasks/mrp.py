@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from labkit._util import checks
+
 
 def after_termination(idle_steps: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the discounted weight of the next episode's start, and of the idle time before it.
@@ -52,6 +54,13 @@ class MarkovRewardProcess:
         _, mass = self.restart_and_mass(gamma)
         return mass
 
+    def reward_range(self) -> tuple[float, float]:
+        """Return the least and the most that a step can earn. After a termination, it earns 0."""
+        rewards = self.rewards[self.sampling > 0]
+        if self.termination.any():
+            rewards = np.append(rewards, 0)
+        return float(rewards.min()), float(rewards.max())
+
     def naive_ratio(self, gamma: float) -> float:
         """Return the constant τ that meets the constraint. It is 1 if nothing terminates."""
         return float(1 / (1 + self.sampling @ (self.mass(gamma) - 1)))
@@ -67,6 +76,33 @@ class TabularMRP(MarkovRewardProcess):
     next_states: sparse.csr_array  # the probability of each next state, [rows, states]
     policy: sparse.csr_array  # the probability of each pair, [states, rows]
     first_states: np.ndarray  # the probability of each first state, [states]
+
+
+def tabular_mrp(
+    sampling: np.ndarray,  # [S, A]
+    next_states: sparse.csr_array,  # [S·A, S]
+    rewards: np.ndarray,  # [S, A]
+    policy: np.ndarray,  # [S, A]
+    first_states: np.ndarray,  # [S]
+) -> TabularMRP:
+    """Return the process of a finite MDP, in which nothing terminates. Its rows are the pairs."""
+    n_states, n_actions = policy.shape
+    n_pairs = policy.size
+    n_bytes = 40 * next_states.nnz * n_actions
+    checks.memory("the pair-to-pair transitions", n_bytes, "Use fewer pairs.")
+    row_starts = np.arange(n_states + 1) * n_actions
+    pair_policy = sparse.csr_array((policy.flatten(), np.arange(n_pairs), row_starts))
+    return TabularMRP(
+        sampling=sampling.flatten(),
+        start=(first_states[:, None] * policy).ravel(),
+        successors=next_states @ pair_policy,
+        rewards=rewards.flatten(),
+        termination=np.zeros(n_pairs),
+        idle_steps=np.zeros(n_pairs),
+        next_states=next_states,
+        policy=pair_policy,
+        first_states=first_states,
+    )
 
 
 def closed_classes(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,12 @@
-"""Sliders, menus and other controls, and the set of them that one panel has.
+"""Sliders, menus and other controls.
 
 A `Control` is not yet a widget. It is a function that makes one, from the name of an argument and
 its initial value. So one control, such as `GAMMA`, can be used by many panels.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -15,27 +15,16 @@ import traitlets
 
 from labkit import methods
 from labkit._util import checks
-from labkit._util.display import format_value
-from labkit.methods import PAPER_METHODS, Method
+from labkit.methods import PAPER_METHODS
+from labkit.ui.values import is_same
 
 Control = Callable[[str, Any], Any]
-# From a panel's values, the default values of the controls that depend on them.
-Presets = Callable[[Any], Mapping[str, Any]]
 
 LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
 STEP_TOLERANCE = 1e-6  # a value this near to a slider's step, in steps, is on it but for rounding
+LOG_RANGE_STEPS = 32  # few enough to cross with the arrow keys
 PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
 IS_PLAYING = "playing" if hasattr(widgets.Play, "playing") else "_playing"  # in ipywidgets 8 and 7
-# What arguments are called in notes and legends. Any other is called by its own name.
-SETTING_LABELS = {
-    "gamma": "γ",
-    "lam": "λ",
-    "lr": "learning rate",
-    "critic_lr": "critic's rate",
-    "critic_speed": "critic's rate multiplier",
-    "best_rates": "best rate for each",
-    "by": "chosen by",
-}
 
 
 def _labelled(label: str) -> dict[str, Any]:
@@ -45,6 +34,13 @@ def _labelled(label: str) -> dict[str, Any]:
 
 def _is_whole(n_steps: float) -> bool:
     return abs(n_steps - round(n_steps)) < STEP_TOLERANCE
+
+
+def _decimals(number: float) -> int:
+    """Return how many digits the number has after its decimal point."""
+    text = np.format_float_positional(number, precision=9, fractional=False)
+    _, _, fraction = text.partition(".")
+    return len(fraction.rstrip("0"))
 
 
 # Kinds of control
@@ -58,7 +54,7 @@ def slider(label: str, low: float, high: float, step: float) -> Control:
         if not _is_whole((value - low) / step):  # the browser would move it to the nearest step
             values = np.arange(low, high + step / 2, step).round(9)
             return selection_slider(label, values.tolist())(name, value)
-        decimals = math.ceil(-math.log10(step) - STEP_TOLERANCE)
+        decimals = max(_decimals(step), _decimals(low))
         return widgets.FloatSlider(
             value, min=low, max=high, step=step, readout_format=f".{decimals}f", **_labelled(label)
         )
@@ -66,12 +62,14 @@ def slider(label: str, low: float, high: float, step: float) -> Control:
     return build
 
 
-def int_slider(label: str, low: int, high: int) -> Control:
+def int_slider(label: str, low: int, high: int, step: int = 1) -> Control:
     """Return a slider over the whole numbers from `low` to `high`."""
 
     def build(name: str, value: Any) -> Any:
         value = checks.count(name, value, low, high)
-        return widgets.IntSlider(value, min=low, max=high, **_labelled(label))
+        if (value - low) % step:  # the browser would move it to the nearest step
+            raise ValueError(f"{name} must be {low} plus a multiple of {step}, not {value}")
+        return widgets.IntSlider(value, min=low, max=high, step=step, **_labelled(label))
 
     return build
 
@@ -87,6 +85,23 @@ def log_slider(label: str, low: int, high: int, step: float = 0.5, base: int = 2
             return selection_slider(label, values.tolist())(name, value)
         return widgets.FloatLogSlider(
             value, base=base, min=low, max=high, step=step, readout_format=".3", **_labelled(label)
+        )
+
+    return build
+
+
+def log_range(label: str, low: float, high: float) -> Control:
+    """Return a log slider between any two positive numbers. Its steps are fitted to its value."""
+
+    def build(name: str, value: Any) -> Any:
+        value = checks.number(name, value, low, high)
+        step = math.log2(high / low) / LOG_RANGE_STEPS
+        distance = math.log2(value / low)
+        if distance > 0:  # the browser would move a value between two steps to the nearer one
+            step = distance / max(1, round(distance / step))
+        limits = {"min": math.log2(low), "max": math.log2(high)}
+        return widgets.FloatLogSlider(
+            value, base=2, step=step, readout_format=".3", **limits, **_labelled(label)
         )
 
     return build
@@ -114,6 +129,21 @@ def menu(label: str, options: Sequence[str] | Mapping[str, str]) -> Control:
     return build
 
 
+def menu_of(label: str, options: Sequence[tuple[str, Any]]) -> Control:
+    """Return a drop-down menu of any objects. Each option is a text and its value."""
+
+    def build(name: str, value: Any) -> Any:
+        for index, (_, option) in enumerate(options):
+            if is_same(option, value):
+                menu = widgets.Dropdown(options=options, equals=is_same, **_labelled(label))
+                menu.index = index
+                return menu
+        texts = ", ".join(text for text, _ in options)
+        raise ValueError(f"{name} must be one of {texts}, not {reprlib.repr(value)}")
+
+    return build
+
+
 def switch(label: str, tooltip: str = "") -> Control:
     """Return a button that is either on or off."""
 
@@ -127,7 +157,7 @@ def switch(label: str, tooltip: str = "") -> Control:
 
 
 def _readout(value: float) -> str:
-    return f"{value:.3g}"
+    return f"{float(f'{value:.3g}'):g}"  # 3000, and not 3e+03
 
 
 class EditableSelectionSlider(widgets.SelectionSlider):
@@ -209,8 +239,7 @@ class MethodCheckboxes(widgets.HBox):
     value = traitlets.Tuple()
 
     def __init__(self, name: str, value: Any) -> None:
-        is_one_method = isinstance(value, str | Method) or callable(value)
-        selected = methods.find_all([value] if is_one_method else value)
+        selected = methods.find_all(value)
         self._checkboxes = {}
         for method in dict.fromkeys(methods.find_all(PAPER_METHODS) + selected):
             key = method.name if method in methods.METHODS.values() else method
@@ -245,106 +274,3 @@ FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))
 METHOD = menu("method", {name: methods.METHODS[name].label for name in PAPER_METHODS})
 CRITERION = menu("choose by", {"auc": "area under the curve", "final": "final error"})
-
-
-# One panel's controls
-
-
-class ControlSet:
-    """The arguments of one panel: a widget for each that has a control, and the others as given."""
-
-    def __init__(
-        self, controls: Mapping[str, Control], arguments: Mapping[str, Any], presets: Presets | None
-    ) -> None:
-        self._presets = presets or (lambda _values: {})
-        self._fixed = {name: value for name, value in arguments.items() if name not in controls}
-
-        # The given values are checked first, by building their widgets, as `presets` reads them.
-        given = {name: value for name, value in arguments.items() if value is not None}
-        built = {}
-        for name, build in controls.items():
-            if name in given:
-                built[name] = build(name, given[name])
-                given[name] = built[name].value
-        self._preset_values = self._presets(given)
-        for name, build in controls.items():
-            if name not in built:
-                built[name] = build(name, self._preset_values.get(name))
-
-        self.widgets = {name: built[name] for name in controls}
-        self.initial_values = self.values
-        self._callback: Callable[[], None] = lambda: None
-        self._changes_under_way = 0
-
-    @property
-    def values(self) -> dict[str, Any]:
-        """The current value of every argument."""
-        return self._fixed | {name: widget.value for name, widget in self.widgets.items()}
-
-    def observe(self, callback: Callable[[], None]) -> None:
-        """Call `callback` after any control changes, and after a reset."""
-        self._callback = callback
-        for widget in self.widgets.values():
-            widget.observe(self._on_change, "value")
-
-    def update_on_release(self) -> None:
-        """Make each slider send its value when it is released, and not while it is dragged."""
-        for widget in self.widgets.values():
-            if widget.has_trait("continuous_update"):
-                widget.continuous_update = False
-
-    def pause_players(self) -> None:
-        """Stop any control that moves by itself."""
-        for widget in self.widgets.values():
-            if isinstance(widget, Player):
-                widget.pause()
-
-    def reset(self) -> None:
-        """Put every control back to its initial value."""
-        self.pause_players()
-        with self._as_one_change():
-            for _ in range(2):  # resetting a menu can apply presets to a slider that was reset
-                for name, widget in self.widgets.items():
-                    widget.value = self.initial_values[name]
-
-    @contextmanager
-    def _as_one_change(self) -> Iterator[None]:
-        """Call the callback once after the block, however many controls move in it."""
-        self._changes_under_way += 1
-        try:
-            yield
-        finally:
-            self._changes_under_way -= 1
-        if not self._changes_under_way:
-            self._callback()
-
-    def _on_change(self, _change: Any) -> None:
-        with self._as_one_change():
-            self._apply_presets()
-
-    def _apply_presets(self) -> None:
-        preset_values = self._presets(self.values)
-        if preset_values != self._preset_values:
-            self._preset_values = preset_values
-            for name, value in preset_values.items():
-                self.widgets[name].value = value
-
-
-def plain_value(value: Any) -> Any:
-    """Return a control's value as a number or as text. A tuple of methods becomes their labels."""
-    if isinstance(value, tuple | list):
-        return " + ".join(methods.find(method).label for method in value) or "none"
-    return value
-
-
-def describe_values(values: Mapping[str, Any]) -> str:
-    """Return controls' values as text, such as "γ = 0.5, best rate for each = off"."""
-    parts = []
-    for name, value in values.items():
-        label = SETTING_LABELS.get(name, name.replace("_", " "))
-        if isinstance(value, bool):
-            text = "on" if value else "off"
-        else:
-            text = format_value(plain_value(value))
-        parts.append(f"{label} = {text}")
-    return ", ".join(parts)

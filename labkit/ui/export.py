@@ -8,11 +8,13 @@ import numpy as np
 
 from labkit._util import checks, files
 from labkit.plots.charts import figure
-from labkit.ui.controls import plain_value
-from labkit.ui.frames import ComputedFrame, with_pins
+from labkit.ui import users_figures
+from labkit.ui.frames import ComputedFrame, Frame, with_pins
+from labkit.ui.values import plain_value
 
 FILE_ENDINGS = (".svg", ".pdf", ".png", ".csv")
 FIRST_COLUMNS = ("chart", "series", "x_axis", "y_axis", "x", "y", "low", "high", "z")
+OTHER_DATA_COLUMNS = ("action", "seed", "seeds", "diverged", "pin")  # that a user's panel can have
 
 
 def save(
@@ -28,8 +30,14 @@ def save(
         if ending == ".csv":
             _write_csv(temporary, current, pins, control_names)
         else:
-            picture = figure(with_pins(current, pins).charts, description)
-            picture.savefig(temporary, format=ending.removeprefix("."))
+            _write_image(temporary, ending.removeprefix("."), with_pins(current, pins), description)
+
+
+def _write_image(path: Path, file_format: str, frame: Frame, description: str) -> None:
+    if frame.figure is None:
+        figure(frame.charts, description).savefig(path, format=file_format)
+    else:
+        users_figures.save(frame, path, file_format)
 
 
 def _write_csv(
@@ -42,16 +50,22 @@ def _write_csv(
     for number, pin in enumerate(pins, start=1):
         rows += [row | {"pin": number} for row in _rows(pin, control_names)]
 
+    setting_columns = list(map(_column, control_names))
     columns = list(FIRST_COLUMNS)
     for row in rows:
-        columns += [name for name in row if name not in columns and name not in control_names]
-    columns += [name for name in control_names if name not in columns]
-    files.write_csv(path, columns, rows)
+        columns += [name for name in row if name not in columns and name not in setting_columns]
+    files.write_csv(path, columns + setting_columns, rows)
+
+
+def _column(control_name: str) -> str:
+    """Return the column of a control. A user's may be called `x` or `seed`, as the data's are."""
+    is_taken = control_name in (*FIRST_COLUMNS, *OTHER_DATA_COLUMNS)
+    return f"{control_name}_setting" if is_taken else control_name
 
 
 def _rows(computed: ComputedFrame, control_names: Collection[str]) -> Iterator[dict[str, Any]]:
     """Yield a row for each point of each series, with the settings that gave it."""
-    settings = {name: plain_value(computed.values[name]) for name in control_names}
+    settings = {_column(name): plain_value(computed.values[name]) for name in control_names}
     for chart in computed.frame.charts:
         for label, columns in chart.tables():
             series_settings = settings | dict(computed.frame.settings_by_series.get(label, {}))

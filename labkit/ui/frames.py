@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from labkit.plots.charts import Chart, Curve, Mark, Style
-from labkit.ui.controls import describe_values, plain_value
+from matplotlib.figure import Figure
+
+from labkit.plots.charts import Axis, Chart, Curve, Mark, Style
 from labkit.ui.show_code import Call
+from labkit.ui.values import describe_values, is_same
 
 PIN_MARKERS = ("o", "s", "^", "D")
 MAX_PINS = len(PIN_MARKERS)  # so that each pin has its own marker
@@ -28,6 +30,10 @@ class Frame:
     stopped: str = "Stopped before the end."  # the headline if the user stops the panel here
     # For the CSV: the settings of any series that did not use the controls' values, by its label.
     settings_by_series: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # A user's own figure is shown in place of the charts, which then only hold its data.
+    figure: Figure | None = None
+    pinned_curves: Sequence[Sequence[Curve]] = ()  # to draw on each of that figure's axes
+    uses_pyplot: bool = False  # which works only on the thread that runs the notebook's code
 
     @property
     def final_headline(self) -> str:
@@ -50,33 +56,59 @@ def iterate(result: Frame | Iterable[Frame]) -> Iterator[Frame]:
 
 
 def with_pins(current: ComputedFrame, pins: Sequence[ComputedFrame]) -> Frame:
-    """Return the current frame, with each pin's curves in its first chart and a note for each."""
-    chart, *other_charts = current.frame.charts
-    notes = list(current.frame.notes)
-    pinned_curves: list[Curve] = []
-    y = chart.y
-    markers = itertools.cycle(PIN_MARKERS)
+    """Return the current frame, with the curves of each pin and a note for each."""
+    frame = current.frame
+    notes = list(frame.notes)
+    labels = []
     for number, pin in enumerate(pins, start=1):
-        pinned_chart = pin.frame.charts[0]
-        y = y._replace(low=min(y.low, pinned_chart.y.low), high=max(y.high, pinned_chart.y.high))
-
         difference = _describe_difference(pin.values, current.values)
-        label = textwrap.shorten(f"pin {number}: {difference}", PIN_LABEL_WIDTH)
-        pinned_curves += _pinned_curves(pinned_chart.marks, label, next(markers))
+        labels.append(textwrap.shorten(f"pin {number}: {difference}", PIN_LABEL_WIDTH))
         # A headline that begins "γ = 0.2. " would repeat the difference.
         headline = pin.frame.headline.removeprefix(f"{difference}. ")
         notes.append(f"\nPin {number} ({difference}): {headline}")
-    chart = replace(chart, y=y, marks=[*pinned_curves, *chart.marks])
-    return replace(current.frame, charts=[chart, *other_charts], notes=notes)
+
+    pinned_frames = [pin.frame for pin in pins]
+    if frame.figure is not None:
+        curves = [_pins_of_chart(i, pinned_frames, labels) for i in range(len(frame.charts))]
+        return replace(frame, pinned_curves=curves, notes=notes)
+
+    # Our own figures have their pins in the first chart.
+    chart, *other_charts = frame.charts
+    x = chart.x
+    y = chart.y
+    for pinned in pinned_frames:
+        for pinned_chart in pinned.charts[:1]:
+            x = _covering(x, pinned_chart.x)
+            y = _covering(y, pinned_chart.y)
+    marks = [*_pins_of_chart(0, pinned_frames, labels), *chart.marks]
+    chart = replace(chart, x=x, y=y, marks=marks)
+    return replace(frame, charts=[chart, *other_charts], notes=notes)
+
+
+def _covering(axis: Axis, other: Axis) -> Axis:
+    """Return an axis that also covers the other's range, if the two measure the same thing."""
+    if (other.label, other.scale) != (axis.label, axis.scale):
+        return axis
+    wider = other if other.high > axis.high else axis
+    return wider._replace(low=min(axis.low, other.low))
 
 
 def _describe_difference(pinned: Mapping[str, Any], current: Mapping[str, Any]) -> str:
     """Return the pinned values that differ from the current ones, as text."""
     different = {}
     for name, value in pinned.items():
-        if plain_value(value) != plain_value(current[name]):
+        if not is_same(value, current.get(name)):
             different[name] = value
     return describe_values(different) or "the current settings"
+
+
+def _pins_of_chart(index: int, pins: Sequence[Frame], labels: Sequence[str]) -> list[Curve]:
+    """Return the pins' curves for the chart with this index, and a legend entry for each pin."""
+    curves: list[Curve] = []
+    for pin, label, marker in zip(pins, labels, itertools.cycle(PIN_MARKERS)):
+        if index < len(pin.charts):
+            curves += _pinned_curves(pin.charts[index].marks, label, marker)
+    return curves
 
 
 def _thin(style: Style, marker: str) -> Style:
@@ -86,14 +118,12 @@ def _thin(style: Style, marker: str) -> Style:
 def _pinned_curves(marks: Iterable[Mark], label: str, marker: str) -> Iterator[Curve]:
     """Yield pale copies of the runs' curves and divergence crosses, and then a legend entry."""
     for mark in marks:
-        if not isinstance(mark, Curve):
+        if not isinstance(mark, Curve) or mark.is_reference:
             continue
-        if mark.band is not None:  # a mean over seeds
+        if mark.style.linestyle:
             style = _thin(mark.style, marker)
-        elif not mark.style.linestyle:  # the crosses where seeds diverged
+        else:  # dots, or the crosses where seeds diverged
             style = mark.style._replace(fillstyle="none")
-        else:  # a reference line, such as the naive error
-            continue
         pale = style._replace(alpha=0.6)
         yield Curve(f"{mark.label}, {label}", mark.x, mark.y, pale, in_legend=False)
     yield Curve(label, [], [], _thin(PIN_LEGEND_STYLE, marker))

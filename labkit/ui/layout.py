@@ -98,11 +98,15 @@ class Viewer:
         self.status = widgets.HTML()
         self.activity = widgets.HTML()  # says "computing…" or "stopped"
         self.progress = widgets.FloatProgress(max=1)
+        self._width = 0  # of the picture on the page, in pixels
         self._heartbeats = itertools.count()
 
     def show_frame(self, frame: Frame) -> None:
         """Draw the frame, and show its text and its progress."""
-        self.picture.value = memoryview(rendering.render(frame.charts))
+        png = rendering.render_frame(frame)
+        self._width = rendering.shown_width(png)
+        self.picture.layout.width = f"{self._width}px"
+        self.picture.value = memoryview(png)
         self.show_text(frame.headline, frame.notes)
         self.progress.value = frame.progress
 
@@ -134,7 +138,7 @@ class Viewer:
         data = {"text/plain": headline}
         if self.has_picture:
             data["image/png"] = base64.b64encode(self.picture.value).decode()
-        metadata = png_metadata(f"{self.description} {headline}")
+        metadata = png_metadata(f"{self.description} {headline}", self._width)
         metadata[PANEL_KEY] = {"settings": settings, "finished": self.progress.value == 1}
         return data, metadata
 

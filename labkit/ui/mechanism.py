@@ -1,7 +1,7 @@
 """The panel mechanism: controls above a picture that always ends up matching them.
 
-To write a panel, decorate a function with `panel_of`, as `panels/boyan.py` does. When a control
-moves, this happens:
+To write a panel, decorate a function with `panel_of`, as `panels/boyan.py` does. Users have `live`,
+which does that for them. When a control moves, this happens:
 
 1. `scheduler` cancels any older work, and calls the function on a background thread.
 2. The function gets the values of the `controls`, and returns a `Frame` (see `frames`).
@@ -11,7 +11,8 @@ moves, this happens:
 the snapshot that a saved notebook keeps.
 
 A *synchronous* panel takes the same steps, but on the thread that moved the control. Google Colab
-needs this, because it drops the widget updates that other threads send.
+needs this, because it drops the widget updates that other threads send. So does a user's function
+that draws with pyplot.
 """
 
 import functools
@@ -28,11 +29,13 @@ from IPython.display import display
 
 from labkit._util.display import Printable, unattended
 from labkit._util.tracebacks import describe_error
-from labkit.ui import export, frames, jupyter, show_code
-from labkit.ui.controls import Control, ControlSet, Presets, describe_values
+from labkit.ui import export, frames, jupyter, ranges, show_code
+from labkit.ui.control_set import ControlSet, Presets
+from labkit.ui.controls import Control
 from labkit.ui.frames import MAX_PINS, ComputedFrame, Frame
 from labkit.ui.layout import Action, Toolbar, Viewer, arrange
 from labkit.ui.scheduler import Scheduler, State
+from labkit.ui.values import describe_values, is_same
 from labkit_saving import WIDGET_MIME_TYPE
 
 P = ParamSpec("P")
@@ -43,7 +46,8 @@ def panel_of(
     pins: bool = False,
     streams: bool = False,
     presets: Presets | None = None,
-    **controls: Control,
+    controls: Mapping[str, Control] | None = None,
+    **named_controls: Control,
 ) -> Callable[[Callable[P, Frame | Iterable[Frame]]], Callable[P, "Panel"]]:
     """Return a decorator that turns a function into a panel.
 
@@ -51,7 +55,8 @@ def panel_of(
     background thread, so it must not print or use pyplot. The first paragraph of its docstring
     describes the picture for users who cannot see it.
 
-    - `controls` gives a control for each argument that the user can change.
+    - Each argument that the user can change gets its control by name, or in `controls`. If the
+      function takes `methods` and `**parameters`, those methods' parameters get controls too.
     - `pins` adds a "Pin curves" button, and an argument `pinned` that lists settings to pin.
     - `streams` is for long work. The panel opens on its first frame, and has a Stop button.
     - `presets` maps the panel's values to defaults for some of its controls. They replace arguments
@@ -64,8 +69,15 @@ def panel_of(
             pinned: Any = kwargs.pop("pinned", ()) if pins else None
             if isinstance(pinned, Mapping):
                 pinned = [pinned]
-            control_set = ControlSet(controls, _bind(function, args, kwargs), presets)
-            return Panel(function, control_set, pinned, streams)
+            all_controls = {**(controls or {}), **named_controls}
+            arguments, parameters = _bind(function, args, kwargs)
+            for name, choice in parameters.items():
+                all_controls[name] = choice.control
+                arguments[name] = choice.value
+            control_set = ControlSet(all_controls, arguments, presets)
+            is_ours = function.__module__.startswith("labkit.")
+            opener = f"lk.ui.{function.__name__}" if is_ours else open_panel
+            return Panel(function, opener, control_set, pinned, streams)
 
         return open_panel
 
@@ -74,16 +86,29 @@ def panel_of(
 
 def _bind(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Return every argument of this call by name, including the defaults."""
+) -> tuple[dict[str, Any], dict[str, ranges.Choice]]:
+    """Return every argument of this call by name, and the controls of any methods' parameters."""
     signature = inspect.signature(function)
-    unknown = kwargs.keys() - signature.parameters.keys()
-    if unknown:
-        known = ", ".join(signature.parameters)
-        raise TypeError(f"{function.__name__} has no control {min(unknown)!r}: it has {known}")
-    bound = signature.bind(*args, **kwargs)
+    names = _named_arguments(function)
+    bound = signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in names})
     bound.apply_defaults()
-    return bound.arguments
+    arguments = {name: bound.arguments[name] for name in names}
+
+    parameters = {}
+    if len(names) < len(signature.parameters):
+        parameters = ranges.method_parameters(arguments["methods"], kwargs)
+    known = [*names, *parameters]
+    for name in kwargs:
+        if name not in known:
+            raise TypeError(
+                f"{function.__name__} has no control {name!r}: it has {', '.join(known)}"
+            )
+    return arguments, parameters
+
+
+def _named_arguments(function: Callable[..., Any]) -> list[str]:
+    arguments = inspect.signature(function).parameters.values()
+    return [argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD]
 
 
 def _first_paragraph(function: Callable[..., Any]) -> str:
@@ -104,22 +129,23 @@ class Panel(Printable, widgets.VBox):
     def __init__(
         self,
         function: Callable[..., Frame | Iterable[Frame]],
+        opener: str | Callable[..., "Panel"],  # what "Show code" calls to open it
         control_set: ControlSet,
         pinned: Sequence[Mapping[str, Any]] | None,  # None if the panel has no pins
         streams: bool,
     ) -> None:
         self.function = function
+        self._opener = opener
         self._control_set = control_set
         self._streams = streams
         self._pinned_values = [dict(values) for values in pinned or ()]
         self._pins: list[ComputedFrame] = []  # the pinned frames that are shown
-        self._synchronous = jupyter.needs_synchronous_panels()
         self._scheduler = Scheduler(
-            self._show_frames, self._on_state, self._on_error, self._synchronous
+            self._show_frames, self._on_state, self._on_error, jupyter.needs_synchronous_panels()
         )
         self._viewer = Viewer(_first_paragraph(function))
         self._toolbar = Toolbar(self._actions(has_pins=pinned is not None), self._script)
-        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot, self._synchronous)
+        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot, self._scheduler.synchronous)
 
         self.controls = control_set.widgets
         self.picture = self._viewer.picture
@@ -213,7 +239,7 @@ class Panel(Printable, widgets.VBox):
         self.observe(self._on_view_count, "_view_count")
 
     def _start_streaming(self) -> None:
-        if self._synchronous:
+        if self._scheduler.synchronous:
             self._control_set.update_on_release()  # long work cannot follow a dragged slider
             self._scheduler.request_restart()
             jupyter.after_this_cell(self.wait)  # by then the user can see the panel
@@ -229,6 +255,8 @@ class Panel(Printable, widgets.VBox):
         values = self.values
         pins = [self._pinned_frame(pinned) for pinned in self._pinned_values]
         for frame in frames.iterate(self.function(**values)):
+            if frame.uses_pyplot:
+                self._scheduler.synchronous = True
             current = ComputedFrame(values, frame)
             shown = frames.with_pins(current, pins)
             self._viewer.show_frame(shown)
@@ -244,20 +272,20 @@ class Panel(Printable, widgets.VBox):
         """Return the last frame for these values. It is computed only if it is not shown yet."""
         values = {**self._control_set.initial_values, **pinned_values}
         for pin in self._pins:
-            if pin.values == values:
+            if is_same(pin.values, values):
                 return pin
         *_, last_frame = frames.iterate(self.function(**values))
         return ComputedFrame(values, last_frame)
 
     def _on_state(self, state: State) -> None:
         is_stopped = state == "stopped"
-        if is_stopped and self._current.values == self.values:
+        if is_stopped and is_same(self._current.values, self.values):
             self._viewer.show_text(self.frame.final_headline, self.frame.notes)
         elif is_stopped:
             self._viewer.show_error("Stopped before these settings were drawn. Press Resume.")
         self._viewer.show_state(state)
         # A synchronous panel would get the click only after its work. An interrupt stops it.
-        can_stop = self._streams and not self._synchronous
+        can_stop = self._streams and not self._scheduler.synchronous
         self._toolbar.set_visible("Stop", can_stop and not is_stopped)
         self._toolbar.set_visible("Resume", is_stopped)
         if state in ("done", "stopped"):
@@ -300,10 +328,14 @@ class Panel(Printable, widgets.VBox):
             raise ValueError(f"the current settings have no picture ({self._viewer.headline})")
 
     def _script(self) -> str:
-        arguments = dict(self._current.values)
+        values = self._current.values
+        names = _named_arguments(self.function)
+        if len(names) < len(values):  # only the selected methods' parameters can be passed
+            names += ranges.method_parameters(values["methods"], values)
+        arguments = {name: values[name] for name in names}
         if self._pins:
             arguments["pinned"] = [pin.values for pin in self._pins]
-        panel_call = show_code.call(f"lk.ui.{self.function.__name__}", **arguments)
+        panel_call = show_code.call(self._opener, **arguments)
         return show_code.script(self.frame.code, panel_call)
 
     # Display in a notebook

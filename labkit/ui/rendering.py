@@ -4,6 +4,7 @@ Most of matplotlib's time goes on the axes and the legend, which seldom change. 
 cached, and each new picture draws only its marks on top. matplotlib calls this blitting.
 """
 
+import io
 import struct
 import threading
 from collections.abc import Sequence
@@ -14,7 +15,18 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from labkit.plots.charts import Chart, Curve, add_legend, empty_figure, legend_of
+from labkit.plots.charts import (
+    DPI,
+    SHOWN_DPI,
+    WIDTH,
+    Chart,
+    Curve,
+    add_legend,
+    empty_figure,
+    legend_of,
+)
+from labkit.ui import users_figures
+from labkit.ui.frames import Frame
 
 try:
     from isal import isal_zlib as zlib  # several times quicker, but not built for every platform
@@ -27,6 +39,7 @@ PIXEL_TOLERANCE = 1e-6  # positions that are closer than this differ only by rou
 LEGEND_MARGIN = 2  # rows of pixels above a legend that its anti-aliased text can reach
 WHITE = 255
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_WIDTH_OFFSET = 16  # bytes: the signature, and the first chunk's length and kind
 
 
 class _Background(NamedTuple):
@@ -41,6 +54,22 @@ class _Background(NamedTuple):
 
 _drawing_lock = threading.Lock()  # matplotlib's text caches are shared by all figures
 _backgrounds: dict[Any, _Background] = {}  # from the least to the most recently used
+
+
+def render_frame(frame: Frame) -> bytes:
+    """Return the frame's charts, or the user's figure that it holds, as the bytes of a PNG file."""
+    if frame.figure is None:
+        return render(frame.charts)
+    file = io.BytesIO()
+    with _drawing_lock:
+        users_figures.save(frame, file, "png")
+    return file.getvalue()
+
+
+def shown_width(png: bytes) -> int:
+    """Return the width on the page of a picture from `render_frame`, in pixels."""
+    (width,) = struct.unpack_from(">I", png, PNG_WIDTH_OFFSET)
+    return round(min(width / DPI, WIDTH) * SHOWN_DPI)
 
 
 def render(charts: Sequence[Chart]) -> bytes:

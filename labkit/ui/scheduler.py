@@ -41,7 +41,7 @@ class Scheduler:
         self._start_work = start_work
         self._on_state = on_state
         self._on_error = on_error
-        self._synchronous = synchronous
+        self.synchronous = synchronous
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None  # the one that is doing the work
         self._steps: Iterator[None] | None = None  # the remaining work, if there is any
@@ -89,7 +89,7 @@ class Scheduler:
         with self._lock:
             if self._thread is not None:
                 return
-            if not self._synchronous:
+            if not self.synchronous:
                 thread = threading.Thread(target=self._run, name="labkit-panel", daemon=True)
                 thread.start()
                 self._thread = thread
@@ -100,7 +100,7 @@ class Scheduler:
     def _run(self) -> None:
         ended = threading.Event()
         try:
-            if self._synchronous:
+            if self.synchronous:
                 self._on_state("blocking")
             else:
                 threading.Thread(

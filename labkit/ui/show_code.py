@@ -2,7 +2,8 @@
 
 import json
 import keyword
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from labkit.methods import Method
 from labkit.results import Sweep
 from labkit.tasks.base import Task
 from labkit.ui import jupyter
+from labkit.ui.values import is_literal
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,13 @@ class Call:
     The arguments are kept as objects. The user's names for them are looked up when it is written.
     """
 
-    function: str
+    function: str | Callable[..., Any]  # its name, or a user's function itself
     arguments: Sequence[Any] = ()
     keywords: Mapping[str, Any] | None = None
     owner: Any = None  # the object that `function` is a method of, if any
 
 
-def call(function: str, /, *arguments: Any, **keywords: Any) -> Call:
+def call(function: str | Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Call:
     """Return the `Call` of the function with this name, as in `call("lk.reacher", gamma=0.9)`."""
     return Call(function, arguments, keywords)
 
@@ -58,18 +60,40 @@ def source(value: Any) -> str:
         case Sweep():
             return _variable_for(value, "grid")
         case Mapping():
-            return source(call("dict", **value))
+            return _mapping_source(value)
+        case tuple() if len(value) > 1:
+            return f"({', '.join(map(source, value))})"
         case tuple() | list():
             return f"[{', '.join(map(source, value))}]"
-        case np.generic() | np.ndarray():
-            return source(value.tolist())
+        case np.generic():
+            return source(value.item())
+        case np.ndarray():
+            return _array_source(value)
         case str():
             return json.dumps(value, ensure_ascii=False)
-    return repr(value)
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+    if is_literal(value) or isinstance(value, range):
+        return repr(value)
+    name = getattr(value, "__name__", "")
+    return _variable_for(value, name if _is_public_name(name) else "value")
+
+
+def _mapping_source(value: Mapping[Any, Any]) -> str:
+    if all(isinstance(key, str) and _is_public_name(key) for key in value):
+        return source(call("dict", **value))
+    return "{" + ", ".join(f"{source(key)}: {source(item)}" for key, item in value.items()) + "}"
+
+
+def _array_source(array: np.ndarray) -> str:
+    """Return the notebook's name for the array. With no notebook, write out its numbers."""
+    if jupyter.user_variables():
+        return _variable_for(array, "array")
+    return source(array.tolist())
 
 
 def _call_source(value: Call) -> str:
-    function = value.function
+    function = value.function if isinstance(value.function, str) else source(value.function)
     if value.owner is not None:
         function = f"{source(value.owner)}.{function}"
     arguments = [source(argument) for argument in value.arguments]
@@ -84,7 +108,7 @@ def _is_public_name(text: str) -> bool:
 
 def _preferred_name(method: Method) -> str:
     """Return a variable name for a user's method."""
-    for name in (method.name.removesuffix(" (yours)"), method.slopes.__name__):
+    for name in (method.name, method.slopes.__name__):
         if _is_public_name(name):
             return name
     return "method"

@@ -18,21 +18,24 @@ import numpy as np
 from numba import njit, uint64
 from numba.extending import register_jitable
 
-from labkit import methods
+from labkit import defaults, methods
 from labkit._util.compiling import cached, inlined
 from labkit.methods import METHODS, NONLINEARITIES, PAPER_METHODS, Sample, Slopes
-from labkit.solvers.compiled import products, simd
-from labkit.solvers.compiled.simd import load, select, store
+from labkit.solvers.compiled import adam, products, simd
+from labkit.solvers.compiled.simd import load, load_tuple, select, store
 
 # The layouts of the features. A positive layout is that many entries in each sparse row.
 DENSE = -1
 SPARSE_ANY_WIDTH = 0
 PREFETCH_DISTANCE = 8  # samples; dense rows come from main memory, so they are asked for early
-N_HYPERPARAMETERS = 6  # of a run: its place in PAPER_METHODS, lr, critic_lr, λ, ridge and radius
+# A run's hyperparameters are its place in PAPER_METHODS, lr, critic_lr, λ, ridge and radius. The
+# parameters of its method follow these.
+N_HYPERPARAMETERS = 6
 
 # numba notices edits to this file alone, so the files compiled into it join its cache key.
+_COMPILED_IN = (adam, defaults, methods, products, simd)
 _SOURCE_HASH = hashlib.sha256(
-    b"".join(Path(str(module.__file__)).read_bytes() for module in (methods, products, simd))
+    b"".join(Path(str(module.__file__)).read_bytes() for module in _COMPILED_IN)
 ).hexdigest()
 
 # The paper's three methods can share one loop. Compiled code cannot call the members of a list of
@@ -103,24 +106,13 @@ def _record(theta: Any, paths: Any, checkpoint: int) -> None:
             paths[run, checkpoint, j] = flat[uint64(first + j * lanes)]
 
 
-@inlined
-def _hyperparameters_of(hyperparameters: Any, run: int) -> tuple[Any, ...]:
-    first = N_HYPERPARAMETERS * run
-    return (
-        load(hyperparameters, first),
-        load(hyperparameters, first + 1),
-        load(hyperparameters, first + 2),
-        load(hyperparameters, first + 3),
-        load(hyperparameters, first + 4),
-        load(hyperparameters, first + 5),
-    )
-
-
 @cache
 def make_kernel(
     slopes_of: Callable[..., Any] | None,
+    n_parameters: int,
     nonlinearity: str,
     projected: bool,
+    uses_adam: bool,
     layout: int,
     uses_simd: bool,
     single: bool,
@@ -132,6 +124,7 @@ def make_kernel(
     """
     source_hash = _SOURCE_HASH
     mixes_methods = slopes_of is None
+    per_run = N_HYPERPARAMETERS + n_parameters
     ratio_of = NONLINEARITIES[nonlinearity].apply
     outputs_of = products.dense_outputs if layout == DENSE else products.sparse_outputs
     take_step = products.dense_step if layout == DENSE else products.sparse_step
@@ -149,23 +142,26 @@ def make_kernel(
         thetas: Any,  # for each seed, the θ of all its runs
         averages: Any,  # what is recorded: the running averages if projected, and else `thetas`
         snapshots: Any,  # where gradients are taken: θ as the batch began, or `thetas` itself
+        adam_states: Any,  # for each seed, what `adam.initial_states` describes
+        adam_corrections: Any,  # from `adam.corrections`
         paths: Any,  # the result, [seeds, runs, checkpoints, 2k + 1]
     ) -> None:
         _ = source_hash
         columns, entries, mass, rewards = data
         width = uint64(layout if layout > 0 else len(entries) // len(mass))
         features = (columns, entries, width)
-        n_runs = 1 if single else len(hyperparameters) // N_HYPERPARAMETERS
+        n_runs = 1 if single else len(hyperparameters) // per_run
         batch_size = 1 if single else len(samples_by_seed[0]) // len(decays)
         size = thetas.shape[1] // n_runs
         k = size // 2
-        first_hyperparameters = _hyperparameters_of(hyperparameters, 0)
+        first_values = load_tuple(hyperparameters, 0, per_run)
 
         for seed in range(len(thetas)):
             samples = samples_by_seed[seed]
             theta = thetas[seed]
             average = averages[seed]
             snapshot = snapshots[seed]
+            adam_state = adam_states[seed]
             step = 0
             left_in_batch = batch_size
             checkpoint = n_recorded
@@ -179,18 +175,17 @@ def make_kernel(
                 next_row = uint64(samples[i, 1]) if continues else row
                 rows = (row, next_row, uint64(samples[i, 2]))
                 decay = decays[uint64(step)]
-                if batch_size > 1 and left_in_batch == batch_size:
+                if batch_size > 1 and left_in_batch == batch_size and not uses_adam:
                     _copy(theta, snapshot)
 
                 for run in range(n_runs):
                     kappa_at = uint64(run * size)
                     w_at = uint64(run * size + k)
                     eta_at = run * size + 2 * k
-                    method, lr, critic_lr, lam, ridge, radius = (
-                        first_hyperparameters
-                        if single
-                        else _hyperparameters_of(hyperparameters, run)
-                    )
+                    values = first_values
+                    if not single:
+                        values = load_tuple(hyperparameters, per_run * run, per_run)
+                    method, lr, critic_lr, lam, ridge, _ = values[:N_HYPERPARAMETERS]
 
                     z, f, f_next, f_first = outputs_of(features, rows, snapshot, kappa_at, w_at)
                     f_next = continues * f_next
@@ -205,32 +200,41 @@ def make_kernel(
                     if mixes_methods:
                         slopes = _paper_method_slopes(method, sample)
                     else:
-                        slopes = slopes_of(sample)  # type: ignore[misc]
+                        slopes = slopes_of(sample, *values[N_HYPERPARAMETERS:])  # type: ignore[misc]
                     # A user's method may return a plain tuple, which has no field names.
                     d_ratio, d_f, d_next, d_first, d_eta = slopes
 
-                    if has_ridge and left_in_batch == batch_size:
-                        shrinkage = 1 - decay * lr * ridge
-                        for j in range(eta_at - k, eta_at):
-                            store(theta, j, shrinkage * load(theta, j))
-                    descent = decay * (-1 / batch_size) * lr
-                    ascent = decay * (1 / batch_size) * critic_lr
+                    if uses_adam:  # it collects the batch's gradient, and takes its step later
+                        target = adam_state[adam.GRADIENT]
+                        ratio_scale = critic_scale = 1 / batch_size
+                    else:
+                        target = theta
+                        ratio_scale = decay * (-1 / batch_size) * lr
+                        critic_scale = decay * (1 / batch_size) * critic_lr
+                        if has_ridge and left_in_batch == batch_size:
+                            shrinkage = 1 - decay * lr * ridge
+                            for j in range(eta_at - k, eta_at):
+                                store(theta, j, shrinkage * load(theta, j))
                     amounts = (
-                        descent * ratio_derivative * d_ratio,
-                        ascent * d_f,
-                        continues * ascent * d_next,
-                        ascent * d_first,
+                        ratio_scale * ratio_derivative * d_ratio,
+                        critic_scale * d_f,
+                        continues * critic_scale * d_next,
+                        critic_scale * d_first,
                     )
-                    take_step(features, rows, theta, kappa_at, w_at, amounts)
-                    store(theta, eta_at, load(theta, eta_at) + ascent * d_eta)
-                    if projected and left_in_batch == 1:
-                        own = slice(run * size, eta_at + 1)
-                        _project_and_average(
-                            theta[own], average[own], radius, average_weights[step]
-                        )
+                    take_step(features, rows, target, kappa_at, w_at, amounts)
+                    store(target, eta_at, load(target, eta_at) + critic_scale * d_eta)
 
                 left_in_batch -= 1
                 if left_in_batch == 0:
+                    if uses_adam:
+                        adam.step(theta, adam_state, decay, adam_corrections, step)
+                    if projected:
+                        for run in range(n_runs):
+                            own = slice(run * size, (run + 1) * size)
+                            radius = hyperparameters[per_run * run + N_HYPERPARAMETERS - 1]
+                            _project_and_average(
+                                theta[own], average[own], radius, average_weights[step]
+                            )
                     step += 1
                     left_in_batch = batch_size
                     if checkpoint < len(checkpoints) and step == checkpoints[uint64(checkpoint)]:
@@ -240,7 +244,8 @@ def make_kernel(
     # A name of its own gives each specialisation its own cache file. Otherwise, processes that
     # compile at the same moment would overwrite each other's entries.
     name = "mixed" if slopes_of is None else slopes_of.__name__
-    kernel.__qualname__ = f"{name}_{nonlinearity}_{projected:d}{uses_simd:d}{single:d}{layout + 1}"
+    flags = f"{projected:d}{uses_adam:d}{uses_simd:d}{single:d}"
+    kernel.__qualname__ = f"{name}_{nonlinearity}_{flags}{layout + 1}"
     is_built_in = slopes_of is None or slopes_of.__module__ == methods.__name__
     compile_function = cached if is_built_in else njit
     return compile_function(nogil=True, error_model="numpy")(kernel)

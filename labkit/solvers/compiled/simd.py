@@ -121,6 +121,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return (VECTOR if array.ndim == 2 else types.float64)(array, types.intp), emit
 
 
+@_intrinsic(prefer_literal=True)
+def load_tuple(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Return what `load` gives at `count` indices, from `index` on. `count` is a constant."""
+    result = types.UniTuple(VECTOR if array.ndim == 2 else types.float64, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array_value, first, _ = values
+        items = []
+        for offset in range(result.count):
+            position = builder.add(first, first.type(offset))
+            address = _address(context, builder, array, array_value, position)
+            items.append(builder.load(address, align=8))
+        return context.make_tuple(builder, result, items)
+
+    return result(array, types.intp, count), emit
+
+
 @_intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Set array[index] = value, for the arrays that `load` reads."""

@@ -12,16 +12,15 @@ from scipy import sparse
 from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES, PAPER_METHODS
 from labkit.results import Curves
-from labkit.solvers.compiled import kernel
+from labkit.solvers.compiled import adam, kernel
 from labkit.solvers.compiled.simd import LANES, aligned
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.sampling import make_rng, state_of
 from labkit.solvers.settings import Settings, rate_decay
 from labkit.tasks.base import Task
 
-WORK_PER_CALL = (
-    8_000_000  # weights read or written between two looks at the stop signal: tens of ms
-)
+# Weights read or written between two looks at the stop signal, which takes tens of milliseconds.
+WORK_PER_CALL = 8_000_000
 SEEDS_PER_CALL = 16  # after each call, a thread may wait milliseconds for the interpreter's lock
 SAMPLES_PER_SLICE = 2**15  # are drawn at a time, so that memory does not grow with the run
 MAX_CACHED_SAMPLES = 2**21  # 25 MB
@@ -50,7 +49,9 @@ def _kernel_features(X: Any) -> tuple[int, np.ndarray, np.ndarray]:
 
 def _hyperparameters(settings: Settings) -> list[float]:
     method = PAPER_METHODS.index(settings.method.name) if settings.is_paper_method else 0
-    return [method, settings.lr, settings.critic_lr, settings.lam, settings.ridge, settings.radius]
+    rates = [settings.lr, settings.critic_lr]
+    penalties = [settings.lam, settings.ridge]
+    return [method, *rates, *penalties, settings.radius, *settings.parameters.values()]
 
 
 def _kernel_layout(array: np.ndarray, uses_simd: bool) -> np.ndarray:
@@ -126,6 +127,8 @@ class CompiledLearner:
         self._draw = solver.draw_cached if cache_samples else solver.sampler.draw
         self._fixed_batch = fixed_batch
         self._total_decay = 0.0
+        self._uses_adam = shared.optimizer == "adam"
+        self._curves: list[Curves] = []  # each setting's, as far as they have been measured
 
         size = 2 * solver.matrix.n_features + 1
         self._paths = np.empty((len(seeds), len(group), len(self.checkpoints), size))
@@ -141,11 +144,13 @@ class CompiledLearner:
         uses_simd = self._can_use_simd()
         n_runs = math.ceil(len(group) / LANES) if uses_simd else len(group)
         self._kernel = self._choose_kernel(uses_simd, single=n_runs == shared.batch_size == 1)
-        hyperparameters = np.array([_hyperparameters(settings) for settings in group])
+        hyperparameters = np.array([_hyperparameters(settings) for settings in group], float)
         self._hyperparameters = _kernel_layout(hyperparameters[None], uses_simd)[0]
         self._thetas = _kernel_layout(self._paths[:, :, 0], uses_simd)
         self._averages = aligned(self._thetas) if shared.method.projected else self._thetas
-        self._snapshots = aligned(self._thetas) if shared.batch_size > 1 else self._thetas
+        moves_within_a_batch = shared.batch_size > 1 and not self._uses_adam
+        self._snapshots = aligned(self._thetas) if moves_within_a_batch else self._thetas
+        self._adam_states = adam.initial_states(group if self._uses_adam else [], len(seeds), size)
 
         work = n_runs * max(map(solver.work_per_step, group))
         max_steps = min(WORK_PER_CALL // work, SAMPLES_PER_SLICE // shared.batch_size)
@@ -160,16 +165,22 @@ class CompiledLearner:
             and method.supports_simd
             and NONLINEARITIES[self.shared.nonlinearity].supports_simd
             and not method.projected
+            and not self._uses_adam  # its lanes hold parameters
             and self.solver.layout != kernel.DENSE  # there the lanes hold features, and not runs
         )
 
     def _choose_kernel(self, uses_simd: bool, single: bool) -> Any:
         method = self.shared.method
-        layout = self.solver.layout
-        if any(settings.method is not method for settings in self.group):
-            return kernel.make_kernel(None, "none", False, layout, uses_simd, single)
+        mixes_methods = any(settings.method is not method for settings in self.group)
         return kernel.make_kernel(
-            method.slopes, self.shared.nonlinearity, method.projected, layout, uses_simd, single
+            slopes_of=None if mixes_methods else method.slopes,
+            n_parameters=len(method.parameters),
+            nonlinearity="none" if mixes_methods else self.shared.nonlinearity,
+            projected=method.projected,
+            uses_adam=self._uses_adam,
+            layout=self.solver.layout,
+            uses_simd=uses_simd,
+            single=single,
         )
 
     def paths_until(self, n_checkpoints: int, stop: StopSignal) -> np.ndarray:
@@ -180,7 +191,14 @@ class CompiledLearner:
 
     def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:
         """Return each setting's curves over the first n checkpoints."""
-        return self.solver.measure(self.group, self.paths_until(n_checkpoints, stop), stop)
+        paths = self.paths_until(n_checkpoints, stop)
+        if not self._curves:
+            self._curves = self.solver.measure(self.group, paths, stop)
+        n_measured = self._curves[0].value.shape[1]
+        if n_measured < n_checkpoints:
+            later_curves = self.solver.measure(self.group, paths[:, :, n_measured:], stop)
+            self._curves = list(map(Curves.followed_by, self._curves, later_curves))
+        return list(self._curves)
 
     def _samples(self, rng_state: np.ndarray, n_steps: int) -> np.ndarray:
         if self._fixed_batch is not None:
@@ -198,6 +216,8 @@ class CompiledLearner:
             totals = np.cumsum(np.append(self._total_decay, decays))[1:]
             average_weights = decays / totals
             self._total_decay = totals[-1]
+        adam_steps = self.step + np.arange(n_steps if self._uses_adam else 0)
+        adam_corrections = adam.corrections(adam_steps)
         n_recorded = np.searchsorted(self.checkpoints, self.step, side="right")
         has_ridge = any(settings.ridge for settings in self.group)
 
@@ -205,9 +225,8 @@ class CompiledLearner:
             stop.check()
             seeds = slice(first_seed, first_seed + self._seeds_per_call)
             samples = [self._samples(rng_state, n_steps) for rng_state in self._rng_states[seeds]]
-            samples += [samples[0]] * (
-                SEEDS_PER_CALL - len(samples)
-            )  # a tuple's length is compiled
+            # The kernel is compiled for a tuple of one length.
+            samples += [samples[0]] * (SEEDS_PER_CALL - len(samples))
             try:
                 self._kernel(
                     self.solver.kernel_data,
@@ -222,6 +241,8 @@ class CompiledLearner:
                     self._thetas[seeds],
                     self._averages[seeds],
                     self._snapshots[seeds],
+                    self._adam_states[seeds],
+                    adam_corrections,
                     self._paths[seeds],
                 )
             except Exception as error:  # compiled code leaves no traceback

@@ -18,11 +18,11 @@ from labkit._util import checks
 from labkit._util.arrays import chunks
 from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal, cores, split_evenly
-from labkit.defaults import NETWORK_WIDTH, RECIPES, Recipe
+from labkit.defaults import ADAM, NETWORK_WIDTH, RECIPES, Recipe
 from labkit.methods import NONLINEARITIES, Sample, Slopes
-from labkit.results import Curves, flag_divergence
+from labkit.results import Curves
 from labkit.solvers import sampling
-from labkit.solvers.neural.ensemble import RELU, Ensemble, InitialParameters, Networks
+from labkit.solvers.neural.ensemble import RELU, Ensemble, InitialParameters, Networks, Parameters
 from labkit.solvers.settings import Settings, rate_decay
 from labkit.tasks.base import Task
 
@@ -59,22 +59,23 @@ def initial_parameters(
 
 
 @cache
-def _vectorised(slopes_of: Any) -> Callable[[Sample], Any]:
+def _vectorised(slopes_of: Any) -> Callable[..., Any]:
     """Return the method as a function of arrays. A user's own was compiled for floats."""
     if not is_jitted(slopes_of):
         return slopes_of
 
     @njit(nogil=True)
-    def on_each_row(rows: np.ndarray) -> np.ndarray:
+    def on_each_row(rows: np.ndarray, parameters: tuple[float, ...]) -> np.ndarray:
         result = np.empty((5, len(rows)))
         for i, (ratio, f, f_next, f_first, eta, gamma, lam, mass, reward) in enumerate(rows):
             sample = Sample(ratio, f, f_next, f_first, eta, gamma, lam, mass, reward)
-            result[0, i], result[1, i], result[2, i], result[3, i], result[4, i] = slopes_of(sample)
+            slopes = slopes_of(sample, *parameters)
+            result[0, i], result[1, i], result[2, i], result[3, i], result[4, i] = slopes
         return result
 
-    def on_arrays(sample: Sample) -> Slopes:
+    def on_arrays(sample: Sample, *parameters: float) -> Slopes:
         fields = np.stack(np.broadcast_arrays(*sample), axis=-1, dtype=np.float64)
-        result = on_each_row(fields.reshape(-1, len(sample)))
+        result = on_each_row(fields.reshape(-1, len(sample)), tuple(map(float, parameters)))
         return Slopes(*result.reshape(-1, *fields.shape[:-1]))
 
     return on_arrays
@@ -107,7 +108,7 @@ class NeuralSolver:
     def check_memory_for_all_seeds(self, settings: Settings) -> None:
         """Refuse settings whose seeds could not all be in training at once."""
         n_parameters = NETWORK_WIDTH * (self.inputs(settings).shape[1] + NETWORK_WIDTH + 4)
-        n_results = settings.points + len(self.task.evaluation_rows)
+        n_results = settings.points + 2 * len(self.task.evaluation_rows)
         # There are two networks, each with a gradient and two moments, and one running average.
         bytes_per_seed = 9 * 4 * n_parameters + 32 * n_results + 2 * len(self.task.mrp.start)
         n_bytes = len(settings.seeds) * bytes_per_seed
@@ -136,9 +137,8 @@ class RatioEnsemble(Ensemble):
         self._mass = task.mrp.mass(task.gamma)
         self._nonlinearity = NONLINEARITIES[settings.nonlinearity]
         self._slopes_of = _vectorised(settings.method.slopes)
-        self._errors: list[np.ndarray] = []  # a column for each checkpoint so far
-        self._values: list[np.ndarray] = []
-        self._last_ratios = np.zeros((len(seeds), 1))
+        self._checkpoints_measured = 0
+        self._curves: Curves | None = None
 
         rngs = [sampling.make_rng(seed) for seed in seeds]
         self._rng_states = [sampling.state_of(rng) for rng in rngs]
@@ -148,9 +148,11 @@ class RatioEnsemble(Ensemble):
         n_inputs = inputs.shape[1]
         self._rows_at_once = min(MAX_ROWS_AT_ONCE, max(1, MAX_NUMBERS_AT_ONCE // n_inputs))
 
+        adam = (recipe.adam or ADAM) if settings.optimizer == "adam" else None
+
         def networks(output: float) -> Networks:
             initial = [initial_parameters(recipe, n_inputs, output, rng) for rng in weight_rngs]
-            return Networks(initial, RELU, recipe.adam, settings.device)
+            return Networks(initial, RELU, adam, settings.device)
 
         self.eta = np.zeros((len(seeds), 1))
         with serial_torch():
@@ -189,7 +191,7 @@ class RatioEnsemble(Ensemble):
             mass=self._mass[data_rows],
             reward=self.task.mrp.rewards[data_rows],
         )
-        slopes = self._slopes_of(sample)
+        slopes = self._slopes_of(sample, *self.settings.parameters.values())
 
         # The objective's derivative by each output. They go to the device as one array.
         derivatives = np.empty((n_seeds, 5, count), dtype=np.float32)
@@ -225,39 +227,47 @@ class RatioEnsemble(Ensemble):
             weight = (AVERAGE_POWER + 1) / (AVERAGE_POWER + 1 + self.step)
             self._reported.lerp_(self.ratio.flat, weight)
 
-    def _ratios(self, rows: np.ndarray, stop: StopSignal) -> np.ndarray:
-        """Return τ on these rows, as [seeds, rows]."""
-        parameters = self.ratio.unflatten(self._reported)
+    def _outputs(
+        self, networks: Networks, parameters: Parameters, rows: np.ndarray, stop: StopSignal
+    ) -> np.ndarray:
+        """Return the networks' outputs on these rows, as [seeds, rows]."""
         n_seeds = len(self.eta)
         outputs = np.empty((n_seeds, len(rows)))
         if not parameters.weights[-1].any():  # at a naive start, no pass over the data is needed
             outputs[:] = parameters.biases[-1][:, 0, :1].cpu().numpy()
-        else:
-            for part in chunks(np.arange(len(rows)), self._rows_at_once):
-                stop.check()
-                x = self._inputs_of(rows[part]).expand(n_seeds, -1, -1).contiguous()
-                z, _ = self.ratio.forward(x, parameters)
-                outputs[:, part] = z.cpu().numpy()
+            return outputs
+        for part in chunks(np.arange(len(rows)), self._rows_at_once):
+            stop.check()
+            x = self._inputs_of(rows[part]).expand(n_seeds, -1, -1).contiguous()
+            z, _ = networks.forward(x, parameters)
+            outputs[:, part] = z.cpu().numpy()
+        return outputs
+
+    def _ratios(self, rows: np.ndarray, stop: StopSignal) -> np.ndarray:
+        """Return τ on these rows, as [seeds, rows]."""
+        outputs = self._outputs(self.ratio, self.ratio.unflatten(self._reported), rows, stop)
         ratios, _ = self._nonlinearity.apply(outputs)
         return ratios
 
-    def _measure(self, stop: StopSignal) -> None:
+    def _measure(self, stop: StopSignal) -> Curves:
+        """Return curves that have one checkpoint, the present one."""
         task = self.task
         weighted_rewards = task.mrp.sampling * task.mrp.rewards
         rewarded = np.flatnonzero(weighted_rewards)
         values = (self._ratios(rewarded, stop) * weighted_rewards[rewarded]).sum(axis=1)
         ratios = self._ratios(task.evaluation_rows, stop)
-        ratios[np.isnan(self._last_ratios[:, 0])] = np.nan  # a seed that has diverged stays so
         errors = np.array(list(map(task.score, ratios, values)))
-        checkpoint = flag_divergence(ratios[:, None], errors[:, None], values[:, None])
-        self._errors.append(checkpoint.ratio_error)
-        self._values.append(checkpoint.value)
-        self._last_ratios = checkpoint.ratio
+        critic = self._outputs(self.critic, self.critic.parameters, task.evaluation_rows, stop)
+        eta = self.eta[:, 0]
+        return Curves.measured(ratios[:, None], errors[:, None], values[:, None], critic, eta)
 
     def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:
         """Train on, and return the curves over the first n checkpoints."""
-        for step in self.settings.checkpoints()[len(self._errors) : n_checkpoints]:
+        for step in self.settings.checkpoints()[self._checkpoints_measured : n_checkpoints]:
             self.train_until(step, stop)
             with serial_torch(), np.errstate(all="ignore"):
-                self._measure(stop)
-        return [Curves(np.hstack(self._errors), np.hstack(self._values), self._last_ratios)]
+                latest = self._measure(stop)
+            self._curves = latest if self._curves is None else self._curves.followed_by(latest)
+            self._checkpoints_measured += 1
+        assert self._curves is not None
+        return [self._curves]

@@ -13,13 +13,13 @@ from labkit.methods import PAPER_METHODS, Method
 from labkit.plots import figures
 from labkit.results import Run, Sweep
 from labkit.solvers.learning import run_requests
-from labkit.solvers.settings import make_settings
 from labkit.tasks.base import Task
 from labkit.tasks.boyan import boyan_chain
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.panels import comparison
+from labkit.ui.result_frames import final_errors, settings_by_series
 from labkit.ui.show_code import call
 
 STEPS = 30_000
@@ -54,6 +54,7 @@ def boyan_panel(
     features: str = "tabular",
     methods: Sequence[str | Method] = PAPER_METHODS,
     best_rates: bool = False,
+    **parameters: float,
 ) -> Frame:
     """Left: each method's ratio error against steps on Boyan's Chain, as the mean of 30 seeds.
     Right: the learned ratio of each state-action pair, beside the true ratio.
@@ -61,11 +62,13 @@ def boyan_panel(
     The ratio error is the mean squared difference between the learned ratio and the true one.
     The critic's learning rate is `critic_speed` × `lr`. With `best_rates`, each method's learning
     rate is tuned, and `lr` is ignored. `methods` may include your own, made with `lk.method`.
+    Each of their parameters gets a slider.
     """
     # 1. Compute: solve for GradientDICE's fixed point, its "limit", and train each method.
     task = boyan_chain(gamma)
-    limit, notes = comparison.limit_and_notes(task, features=features, lam=lam, ridge=ridge)
     settings = {"features": features, "lam": lam, "ridge": ridge, "decay": decay, "steps": STEPS}
+    settings |= parameters
+    limit, notes = comparison.limit_and_notes(task, settings)
     if best_rates:
         rates = [best_rate(task, method, critic_speed, settings) for method in methods]
     else:
@@ -82,20 +85,17 @@ def boyan_panel(
         notes.append(describe_rates(runs))
     if gamma == 1:
         notes.append("At γ = 1 the chain is a continuing task: it restarts after state 0.")
-    if "dualdice" in methods:
-        notes.append(comparison.DUALDICE_LAMBDA_NOTE)
+    notes += comparison.method_notes(methods)
     if runs:
         notes.append("Each shaded band covers the middle 80% of the 30 seeds.")
-    else:
-        notes.append("Select a method to see its curve.")
 
     task_code = call("lk.boyan_chain", gamma=gamma)
     return Frame(
         charts=[error_chart, ratio_chart],
-        headline=comparison.final_errors(task, runs),
+        headline=final_errors(task.truth, runs),
         notes=notes,
         code=comparison.learn_calls(task_code, methods, runs),  # for the "Show code" button
-        settings_by_series=rates_by_series(runs),  # for the "Save CSV" button
+        settings_by_series=settings_by_series(runs),  # for the "Save CSV" button
     )
 
 
@@ -113,7 +113,7 @@ def train(
     requests = []
     for method, lr in zip(methods, rates, strict=True):
         arguments = settings | {"lr": lr, "critic_lr": critic_speed * lr}
-        requests.append((task, make_settings(task, method, arguments)))
+        requests.append((task, comparison.settings_for(task, method, arguments)))
     return run_requests(requests)
 
 
@@ -134,13 +134,3 @@ def describe_rates(runs: Sequence[Run]) -> str:
         f"Learning rates with the least area under the curve: {rates}. "
         "They may not give the lowest final error."
     )
-
-
-def rates_by_series(runs: Sequence[Run]) -> dict[str, dict[str, float]]:
-    """Return the learning rate of each curve, by its label. It may not be the slider's rate."""
-    rates = {}
-    for run in runs:
-        rate = {"lr": run.settings["lr"]}
-        rates[run.label] = rate
-        rates[figures.divergence_label(run)] = rate  # the crosses that mark diverged seeds
-    return rates

@@ -1,20 +1,21 @@
 """Parts that are shared by the panels that compare methods on one task."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from labkit._util.display import format_value
-from labkit.methods import PAPER_METHODS
-from labkit.plots import figures
+from labkit.methods import PAPER_METHODS, Method, find
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Mark
 from labkit.results import Limit, Run
 from labkit.solvers.exact import solve
 from labkit.solvers.jobs import stream
-from labkit.solvers.settings import Settings, make_settings
+from labkit.solvers.settings import Settings, applicable, make_settings
 from labkit.solvers.tabular import NoUniqueLimit
 from labkit.tasks.base import Task
 from labkit.ui.frames import Frame
+from labkit.ui.result_frames import final_errors, settings_by_series
 from labkit.ui.show_code import Call, call
 
 STAGES = 3  # pictures that are drawn while the methods train; more would delay the last one
@@ -40,27 +41,12 @@ SETTINGS_IN_CODE = (
 )
 
 
-def limit_and_notes(task: Task, **settings: Any) -> tuple[Limit | None, list[str]]:
+def limit_and_notes(task: Task, settings: Mapping[str, Any]) -> tuple[Limit | None, list[str]]:
     """Return GradientDICE's limit and no notes, or else None and a note that says why."""
     try:
-        return solve(task, **settings), []
+        return solve(task, settings["features"], lam=settings["lam"], ridge=settings["ridge"]), []
     except NoUniqueLimit:
         return None, [NO_LIMIT_NOTE]
-
-
-def final_errors(task: Task, runs: Sequence[Run], relative: bool = False) -> str:
-    """Return a headline with each run's final error, divided by the naive error if `relative`."""
-    unit = task.naive_error if relative else 1
-    errors = []
-    for run in runs:
-        mean_error = run.format_mean(run.ratio_error[:, -1] / unit, 2)
-        errors.append(f"{run.label} {mean_error}")
-    if relative:
-        quantity = f"{task.error_name} ÷ naive"
-    else:
-        quantity = task.error_name
-        errors.append(f"naive {format_value(task.naive_error, 2)}")
-    return f"γ = {task.gamma:g}. Final {quantity}: {'; '.join(errors)}."
 
 
 def learn_calls(task_code: Call, methods: Sequence[Any], runs: Sequence[Run]) -> list[Call]:
@@ -68,22 +54,48 @@ def learn_calls(task_code: Call, methods: Sequence[Any], runs: Sequence[Run]) ->
     calls = []
     for method, run in zip(methods, runs, strict=True):
         settings = {name: run.settings[name] for name in SETTINGS_IN_CODE if name in run.settings}
+        settings |= run.parameters
         n_seeds = len(run.diverged)
         calls.append(call("lk.learn", task_code, method, **settings, seeds=n_seeds))
     return calls
 
 
-def scaled_settings(task: Task, lr: float, **shared: Any) -> list[Settings]:
-    """Return settings for the paper's three methods, with `lr` as GradientDICE's learning rate.
+class Requests(NamedTuple):
+    """The runs that a panel compares. There may be none."""
+
+    methods: Sequence[str | Method]  # as the user named them
+    settings: Sequence[Settings]  # one for each method
+    steps: int
+
+
+def scaled_requests(task: Task, values: Mapping[str, Any]) -> Requests:
+    """Return the runs for a panel's values, whose `lr` is GradientDICE's learning rate.
 
     Each method's default rates are multiplied by the same factor, so they keep their proportions.
     """
-    defaults = [make_settings(task, method, shared) for method in PAPER_METHODS]
-    factor = lr / defaults[0].lr
-    return [
-        replace(settings, lr=factor * settings.lr, critic_lr=factor * settings.critic_lr)
-        for settings in defaults
-    ]
+    methods = values.get("methods", PAPER_METHODS)
+    shared = {"points": POINTS, **values, "lr": None}
+    gradientdice = settings_for(task, "gradientdice", shared)
+    factor = values["lr"] / gradientdice.lr
+    scaled = []
+    for method in methods:
+        default = settings_for(task, method, shared)
+        scaled.append(
+            replace(default, lr=factor * default.lr, critic_lr=factor * default.critic_lr)
+        )
+    return Requests(methods, scaled, gradientdice.steps)
+
+
+def settings_for(task: Task, method: str | Method, given: Mapping[str, Any]) -> Settings:
+    """Return the method's settings. `given` may also hold the parameters of other methods."""
+    return make_settings(task, method, applicable(find(method), given))
+
+
+def method_notes(methods: Sequence[str | Method]) -> list[str]:
+    """Return what the reader should know about this choice of methods."""
+    if not methods:
+        return ["Select a method to see its curve."]
+    return [DUALDICE_LAMBDA_NOTE] if "dualdice" in methods else []
 
 
 def _format_rate(rate: float) -> str:
@@ -98,7 +110,7 @@ def _legend_entry(settings: Settings) -> Curve:
     label = f"{settings.method.label}: rate {_format_rate(settings.lr)}"
     if settings.critic_lr != settings.lr:
         label += f", critic's rate {_format_rate(settings.critic_lr)}"
-    return Curve(label, [], [], figures.style_of(settings.method.name), data=None)
+    return Curve(label, [], [], legends.style_of(settings.method.name), data=None)
 
 
 def _with_rates_in_legend(charts: Sequence[Chart], requests: Sequence[Settings]) -> list[Chart]:
@@ -123,37 +135,43 @@ def _with_rates_in_legend(charts: Sequence[Chart], requests: Sequence[Settings])
 def training_frames(
     task: Task,
     task_code: Call,
-    requests: Sequence[Settings],
+    requests: Requests,
     draw: Callable[[Sequence[Run]], list[Chart]],
     headline: Callable[[Sequence[Run]], str],
     notes: Sequence[str],
 ) -> Iterator[Frame]:
     """Yield a frame with no runs at once, and then a frame after each stage of training.
 
-    `requests` holds the three methods' settings, from `scaled_settings`. `draw` makes the charts
-    of the runs so far, and `headline` describes the finished runs.
+    `draw` makes the charts of the runs so far, and `headline` describes the finished runs.
     """
-    total_steps = requests[0].steps
     discount = f"γ = {task.gamma:g}."
-    settings_by_series = {}
-    for settings in requests:
-        used = {"lr": settings.lr, "critic_lr": settings.critic_lr, "lam": settings.lam}
-        settings_by_series[settings.method.label] = used
+    notes = [*notes, *method_notes(requests.methods)]
 
     def frame_of(runs: Sequence[Run], step: int) -> Frame:
-        is_finished = step == total_steps
-        return Frame(
-            charts=_with_rates_in_legend(draw(runs), requests),
-            headline=headline(runs) if is_finished else f"{discount} Learning…",
-            notes=[*notes, DUALDICE_LAMBDA_NOTE],
-            code=learn_calls(task_code, PAPER_METHODS, runs) if is_finished else (),
-            progress=step / total_steps,
-            stopped=f"{discount} Stopped at step {step:,} of {total_steps:,}.",
-            settings_by_series=settings_by_series,
+        frame = Frame(
+            charts=_with_rates_in_legend(draw(runs), requests.settings),
+            headline=f"{discount} Learning…",
+            notes=notes,
+            progress=step / requests.steps,
+            stopped=f"{discount} Stopped at step {step:,} of {requests.steps:,}.",
+            settings_by_series=settings_by_series(runs),
+        )
+        if step < requests.steps:
+            return frame
+        # A true value would show that an estimate is wrong. Without one, a warning must.
+        warnings = [text for run in runs if run.truth.value is None for text in run.warnings]
+        return replace(
+            frame,
+            headline=headline(runs) if runs else discount,
+            notes=[*notes, *(f"Warning: {warning}" for warning in warnings)],
+            code=learn_calls(task_code, requests.methods, runs),
         )
 
+    if not requests.methods:
+        yield frame_of([], step=requests.steps)
+        return
     yield frame_of([], step=0)
-    for runs in stream(task, requests, STAGES):
+    for runs in stream(task, requests.settings, STAGES):
         yield frame_of(runs, step=runs[0].steps[-1])
 
 
@@ -170,7 +188,7 @@ def _value_note(task: Task, limit: Limit | None, relative: bool) -> str:
 
 
 def frames_with_truth(
-    task: Task, task_code: Call, value_axis: Axis, lr: float, seeds: int, **shared: Any
+    task: Task, task_code: Call, value_axis: Axis, values: Mapping[str, Any]
 ) -> Iterator[Frame]:
     """Return the `training_frames` for a task whose true ratio and value are known.
 
@@ -178,8 +196,8 @@ def frames_with_truth(
     from the first frame.
     """
     truth = task.truth
-    limit, limit_notes = limit_and_notes(task, **shared)
-    requests = scaled_settings(task, lr, seeds=seeds, points=POINTS, **shared)
+    limit, limit_notes = limit_and_notes(task, values)
+    requests = scaled_requests(task, values)
     relative = truth.naive_error > MIN_NAIVE_ERROR
 
     def draw(runs: Sequence[Run]) -> list[Chart]:
@@ -187,13 +205,13 @@ def frames_with_truth(
         if limit is not None:
             ratios.insert(0, (figures.LIMIT_LABEL, limit.ratio, figures.LIMIT))
         return [
-            figures.error_chart(truth, runs, requests[0].steps, limit, relative=relative),
+            figures.error_chart(truth, runs, requests.steps, limit, relative=relative),
             figures.ratio_chart(truth, ratios),
             figures.value_chart(truth, runs, limit, value_axis),
         ]
 
     def headline(runs: Sequence[Run]) -> str:
-        return final_errors(task, runs, relative)
+        return final_errors(truth, runs, relative)
 
     notes = [_value_note(task, limit, relative), *limit_notes]
     return training_frames(task, task_code, requests, draw, headline, notes)

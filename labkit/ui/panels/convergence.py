@@ -7,7 +7,7 @@ from scipy import linalg
 
 from labkit import theory
 from labkit._util.display import format_value
-from labkit.plots import figures
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Style
 from labkit.results import DIVERGED_PAST
 from labkit.solvers.learning import silent_sweep
@@ -21,7 +21,7 @@ from labkit.ui.mechanism import panel_of
 FEATURES_MENU = controls.menu(
     "features", {"tabular": "tabular", "linear": "linear", "repeated": "linear, one repeated"}
 )
-SAMPLED_STYLE = figures.style_of("gradientdice")
+SAMPLED_STYLE = legends.style_of("gradientdice")
 MEAN_STYLE = Style("#882255", linewidth=2)
 EIGENVALUE_STYLE = Style("#332288").dots(6, 0.6)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from labkit import theory
 from labkit._util.display import format_value
-from labkit.plots import figures
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Style, tick_label
 from labkit.solvers.exact import limit_weights, solve
 from labkit.solvers.settings import make_settings
@@ -17,7 +17,7 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 
-GRADIENTDICE_STYLE = figures.style_of("gradientdice")
+GRADIENTDICE_STYLE = legends.style_of("gradientdice")
 FLOW_TERM_STYLE = Style("#882255", "--")
 PENALTY_TERM_STYLE = Style("black", ":")
 CANDIDATE_STYLE = Style("#332288", ":")
@@ -165,7 +165,7 @@ def _smallest_radius(G: np.ndarray, g: np.ndarray) -> float:
 
 def _curve_over_seeds(values: np.ndarray) -> Curve:
     """Return the mean of [seeds, checkpoints] as a curve, in a band that contains every seed."""
-    style = figures.style_of("projected").line()
+    style = legends.style_of("projected").line()
     band = (values.min(axis=0), values.max(axis=0))
     return Curve("Projected GradientDICE", GAP_CHECKPOINTS, values.mean(axis=0), style, band)
 

@@ -1,10 +1,11 @@
-"""The panel that compares the three methods on any task."""
+"""The panel that compares methods on any task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from labkit.methods import PAPER_METHODS, Method
 from labkit.plots.charts import Axis
 from labkit.tasks.base import Task, check_task
 from labkit.ui import controls
@@ -20,12 +21,13 @@ MAX_SEEDS = 5  # keeps the panel quick
 class DrawsItself(Protocol):
     """A task that has no true ratio, such as a user's log, supplies its own frames."""
 
-    def panel_frames(self, **settings: Any) -> Iterator[Frame]: ...
+    def panel_frames(self, task_code: Call, settings: Mapping[str, Any]) -> Iterator[Frame]: ...
 
 
 def _task_defaults(values: Mapping[str, Any]) -> dict[str, float]:
     task = check_task(values.get("task"))
-    return {"gamma": task.gamma, "lr": task.defaults["lr"], "ridge": task.defaults["ridge"]}
+    defaults = task.default_settings(task.check_features(values.get("features")))
+    return {"gamma": task.gamma, "lr": defaults.lr, "ridge": defaults.ridge}
 
 
 def _value_axis(task: Task) -> Axis:
@@ -43,6 +45,7 @@ def _value_axis(task: Task) -> Axis:
     lam=controls.LAMBDA,
     lr=controls.log_slider("learning rate", low=-13, high=2),
     ridge=controls.RIDGE,
+    methods=controls.MethodCheckboxes,
 )
 def panel(
     task: Task,
@@ -50,18 +53,31 @@ def panel(
     lam: float = 1.0,
     lr: float | None = None,
     ridge: float | None = None,
+    methods: Sequence[str | Method] = PAPER_METHODS,
+    features: Any = None,
+    **parameters: float,
 ) -> Iterator[Frame]:
-    """The three methods on your task, beside GradientDICE's limit: their errors, ratios and
+    """The methods on your task, beside GradientDICE's limit: their errors, ratios and
     values. On a log, their returns beside the checked estimate, and their weights.
 
     `lr` is GradientDICE's learning rate, and the other methods' rates change in proportion. On a
     continuous log, each new γ waits for `evaluate`.
+
+    `methods` may include your own, and each of their parameters gets a slider. `features` are those
+    of `lk.solve`.
     """
     assert gamma is not None and lr is not None  # the presets have filled them in
     task_code = Call("at", [gamma], owner=task)
     task = task.at(gamma)
-    seeds = min(task.defaults["seeds"], MAX_SEEDS)
-    settings: dict[str, Any] = {"lr": lr, "seeds": seeds, "lam": lam, "ridge": ridge}
+    settings: dict[str, Any] = {
+        "methods": methods,
+        "features": features,
+        "lr": lr,
+        "lam": lam,
+        "ridge": ridge,
+        "seeds": min(task.defaults["seeds"], MAX_SEEDS),
+        **parameters,
+    }
     if isinstance(task, DrawsItself):
-        return task.panel_frames(task_code=task_code, **settings)
-    return comparison.frames_with_truth(task, task_code, _value_axis(task), **settings)
+        return task.panel_frames(task_code, settings)
+    return comparison.frames_with_truth(task, task_code, _value_axis(task), settings)

@@ -6,16 +6,17 @@ from labkit import theory
 from labkit._util.display import format_value
 from labkit.lessons import pitfalls
 from labkit.methods import METHODS, NONLINEARITIES
-from labkit.plots import figures
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Bars, Chart, ColourPlot, ColourScale, Curve, Mark, Style
-from labkit.results import Run, flag_divergence
+from labkit.results import Curves, Run
+from labkit.solvers.linear import split_theta
 from labkit.solvers.settings import make_settings
 from labkit.tasks.boyan import boyan_chain
 from labkit.tasks.finite import FiniteTask
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
-from labkit.ui.panels import comparison
+from labkit.ui.result_frames import final_errors
 
 # The two distributions that the divergence panel compares.
 P = np.array([0.3, 0.3, 0.2, 0.2])
@@ -43,7 +44,7 @@ SOLUTION_STYLE = figures.TRUTH._replace(linestyle="", marker="*", markersize=16)
 
 def _method_curve(method: str, x: np.ndarray, y: np.ndarray) -> Curve:
     """Return a line with the method's own label and style."""
-    return Curve(METHODS[method].label, x, y, figures.style_of(method).line())
+    return Curve(METHODS[method].label, x, y, legends.style_of(method).line())
 
 
 @panel_of(scale=controls.slider("scale of p", 0.05, MAX_SCALE, 0.05))
@@ -143,7 +144,7 @@ def _loss_surface_chart(method: str, z: np.ndarray, colour_bar: bool) -> Chart:
         solutions = np.array([[1, 1]])
 
     label = METHODS[method].label
-    style = figures.style_of(method).line()
+    style = legends.style_of(method).line()
     marks: list[Mark] = [
         ColourPlot("loss", grid, grid, pitfalls.loss(method, grid_ratios)),
         Curve("τ* = (1, 1)", solutions[:, 0], solutions[:, 1], SOLUTION_STYLE),
@@ -215,7 +216,7 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
         # The chosen distance is the first. The two actions' ratios are equal, so one is drawn.
         label = METHODS[method].label
         ratio_curves.append(_method_curve(method, steps, ratios_by_distance[0][steps, 0]))
-        time_curves.append(Curve(label, distances, escape_times, figures.style_of(method)))
+        time_curves.append(Curve(label, distances, escape_times, legends.style_of(method)))
         outcomes.append(f"{label} {format_value(escape_times[0], 4)}")
 
     steps_axis = figures.steps_axis(PLOTTED_STEPS)
@@ -248,12 +249,11 @@ def _learn_with_ratios(
     """
     settings = make_settings(task, method, arguments)
     theta = theory.sampled_paths(task, settings)
-    n_pairs = task.policy.size
-    outputs = theta[..., n_pairs:-1]  # θ = (f, z, η), where f and z have an entry for each pair
+    critic, outputs, eta = split_theta(theta)  # in a table, each weight is one pair's output
     with np.errstate(all="ignore"):  # diverged seeds overflow
         ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs)
         values = ratios @ (task.sampling * task.rewards).ravel()
-        curves = flag_divergence(ratios, task.error(ratios), values)
+        curves = Curves.measured(ratios, task.error(ratios), values, critic[:, -1], eta[:, -1])
     run = Run(task.truth, settings.arguments(), settings.checkpoints(), *curves)
     diverged = np.isinf(curves.ratio_error)
     return run, np.where(diverged[..., None], np.nan, ratios)
@@ -274,7 +274,7 @@ def nonlinearity_panel(
     min_ratios = ratios.min(axis=-1)
 
     x_axis = figures.steps_axis(steps[-1])
-    solid_style = figures.style_of("gendice")._replace(linestyle="-")
+    solid_style = legends.style_of("gendice")._replace(linestyle="-")
     error_chart = figures.error_chart(task.truth, runs, steps[-1])
     min_ratio_chart = Chart(
         "GenDICE's smallest ratio",
@@ -292,7 +292,7 @@ def nonlinearity_panel(
         f"{was_negative.sum()} of {len(was_negative)} seeds had a negative τ "
         "at some checkpoint after step 0."
     )
-    return Frame([error_chart, min_ratio_chart], comparison.final_errors(task, runs), [note])
+    return Frame([error_chart, min_ratio_chart], final_errors(task.truth, runs), [note])
 
 
 @panel_of(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
@@ -314,11 +314,13 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
         Axis("mean of τ", -0.2, 1.4),
         [
             figures.horizontal_line("truth", x_axis, 1, figures.TRUTH),
-            figures.seed_curve(gradientdice_run, gradientdice_ratios.mean(axis=-1)),
-            figures.seed_curve(dualdice_run, dualdice_ratios.mean(axis=-1)),
+            *figures.seed_curves(
+                [gradientdice_run, dualdice_run],
+                [gradientdice_ratios.mean(axis=-1), dualdice_ratios.mean(axis=-1)],
+            ),
         ],
     )
 
     final_means = dualdice_ratios[:, -1].mean(axis=-1)
     note = f"DualDICE's final mean ratio: {dualdice_run.format_mean(final_means, 2)}."
-    return Frame([error_chart, mean_chart], comparison.final_errors(task, runs), [note])
+    return Frame([error_chart, mean_chart], final_errors(task.truth, runs), [note])

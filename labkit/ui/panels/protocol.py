@@ -43,6 +43,10 @@ CELL_COLOURS = {
     "fails": CONTRADICTS,
 }
 
+# Parts of the usual height of a figure, for the scoreboard's title and labels, and for each row.
+MARGIN_HEIGHT = 0.225
+ROW_HEIGHT = 0.125
+
 # The protocol takes seconds to run, so the scoreboard runs it only once for each decay.
 cached_protocol = cache(paper.protocol)
 
@@ -139,10 +143,9 @@ def map_panel(
 
 def _scoreboard_rows(grid: Sweep | None, by: str, decay: float) -> list[ScoreboardRow]:
     """Return the scoreboard's rows. Run the protocol if `grid` has no runs with this decay."""
-    lacks_decay = isinstance(grid, Sweep) and all(run.settings["decay"] != decay for run in grid)
-    if grid is None or lacks_decay:
+    if grid is None:
         grid = cached_protocol(decay)
-    return paper.scoreboard_rows(grid, by, decay)
+    return paper.scoreboard_rows(paper.with_decay(paper.check_grid(grid), decay), by, decay)
 
 
 def _flag_if_changed(text: str, default_text: str) -> str:
@@ -182,8 +185,8 @@ def _scoreboard_chart(rows: list[ScoreboardRow], default_rows: list[ScoreboardRo
     x_axis = Axis("", -0.5, len(column_labels) - 0.5, ticks=tuple(enumerate(column_labels)))
     y_axis = Axis("", len(row_labels) - 0.5, -0.5, ticks=tuple(enumerate(row_labels)))
     marks = [_row_cells(index, row, default_rows[index]) for index, row in enumerate(rows)]
-    title = "Below 1, GradientDICE is better. In the λ rows, 1 means no effect."
-    return Chart(title, x_axis, y_axis, marks, height=1.35)
+    title = "Below 1 supports the claim. In the λ rows, 1 means no effect."
+    return Chart(title, x_axis, y_axis, marks, height=MARGIN_HEIGHT + ROW_HEIGHT * len(rows))
 
 
 @panel_of(by=controls.CRITERION, rates=controls.menu("rate schedule", ["constant", "decaying"]))

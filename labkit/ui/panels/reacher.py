@@ -13,7 +13,7 @@ import numpy as np
 
 from labkit import methods
 from labkit.defaults import RECIPES
-from labkit.plots import figures
+from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, ColourPlot, ColourScale, Curve, Mark, Style
 from labkit.results import Run
 from labkit.solvers.exact import solve
@@ -127,7 +127,7 @@ MAP_CORRECTION_EDGES = np.arange(0, 0.41, 0.04)
 MAP_STEP_EDGES = np.arange(0, HORIZON + 1, 2)
 MIN_ROWS_PER_BIN = 5  # the mean of fewer rows is too noisy to draw
 STEP_AXIS = Axis("step t", 0, HORIZON)
-LEARNED_STYLE = figures.style_of("gradientdice").line()
+LEARNED_STYLE = legends.style_of("gradientdice").line()
 
 
 def _bin_means(ratio: np.ndarray, values: list[np.ndarray], edges: list[np.ndarray]) -> np.ndarray:
@@ -255,9 +255,8 @@ def reacher_panel(
     task = reacher(gamma)
     task_code = call("lk.reacher", gamma=gamma)
     value_axis = Axis("reward per step", -0.45, 0.15)
-    return comparison.frames_with_truth(
-        task, task_code, value_axis, lr=lr, seeds=SEEDS, features=features, lam=lam, ridge=ridge
-    )
+    settings = {"features": features, "lr": lr, "lam": lam, "ridge": ridge, "seeds": SEEDS}
+    return comparison.frames_with_truth(task, task_code, value_axis, settings)
 
 
 # One method with neural networks, drawn while they train

@@ -1,0 +1,90 @@
+"""`plot(ax=...)`: a run or a sweep on a user's own axes.
+
+Only colours, dashes and markers are ours. Fonts, sizes, widths and limits are left to the user's
+matplotlib settings, and a label that the user has set is kept.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import rcParams
+from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
+
+from labkit.plots import figures, legends, sweeps
+from labkit.plots.charts import BAND_OPACITY, Curve, Style
+from labkit.results import Run, Sweep
+
+CROSS_HEIGHT = 1 - figures.CROSS_MARGIN  # as a fraction of the axes' height
+METHOD_ID = "labkit-{}"  # marks a method's lines, so that its next line can get another style
+
+
+def _check_axes(ax: Any) -> Axes:
+    if not isinstance(ax, Axes):
+        raise TypeError(
+            f"ax must be one matplotlib Axes, as from plt.subplots(), not {type(ax).__name__}"
+        )
+    return ax
+
+
+def _line_options(style: Style) -> dict[str, Any]:
+    return {"color": style.color, "linestyle": style.linestyle, "marker": style.marker}
+
+
+def _draw_crosses(ax: Axes, x: np.ndarray, color: Any, label: str | None = None) -> None:
+    heights = np.full(len(x), CROSS_HEIGHT)
+    options = _line_options(figures.CROSS._replace(color=color))
+    ax.plot(x, heights, transform=ax.get_xaxis_transform(), label=label, **options)
+
+
+def _finish(ax: Axes, x_label: str, y_label: str) -> Axes:
+    if not ax.get_xlabel():
+        ax.xaxis.label.set_text(x_label)
+    if not ax.get_ylabel():
+        ax.yaxis.label.set_text(y_label)
+    handles, _ = ax.get_legend_handles_labels()
+    if handles:
+        ax.legend()
+    return ax
+
+
+def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
+    """Draw the run's mean error against steps, with a band over the middle 80% of its seeds."""
+    if ax is None:
+        raise TypeError(f"{min(line_options)}= applies only on your own axes: pass ax= too")
+    ax = _check_axes(ax)
+    (curve,) = figures.seed_curves([run], [run.ratio_error])
+    method_id = METHOD_ID.format(run.method)
+    n_earlier = sum(line.get_gid() == method_id for line in ax.lines)
+    options = _line_options(legends.variant_style(run.method, n_earlier).line())
+    options["label"] = run.label if n_earlier == 0 else f"{run.label} #{n_earlier + 1}"
+    options |= normalize_kwargs(dict(line_options), Line2D)
+    if run.diverged.any():
+        options["label"] = f"{options['label']} ({run.diverged.sum()} of {len(run.ratio)} diverged)"
+
+    if not ax.has_data():
+        ax.set_yscale("log")
+    (line,) = ax.plot(curve.x, curve.y, **{"gid": method_id, **options})
+    assert curve.band is not None
+    ax.fill_between(curve.x, *curve.band, color=line.get_color(), alpha=BAND_OPACITY, linewidth=0)
+    if run.diverged.any():
+        _draw_crosses(ax, figures.divergence_steps(run), line.get_color())
+    return _finish(ax, "steps", run.truth.error_name)
+
+
+def draw_sweep(sweep: Sweep, by: str, setting: str | None, ax: Any) -> Axes:
+    """Draw the curves of `sweeps.sweep_chart`."""
+    ax = _check_axes(ax)
+    chart = sweeps.sweep_chart(sweep, by, setting)
+    if not ax.has_data():
+        ax.set_xscale(chart.x.scale)
+        ax.set_yscale(chart.y.scale)
+    for curve in chart.marks:
+        assert isinstance(curve, Curve)
+        if curve.label == sweeps.DIVERGED_LABEL:
+            _draw_crosses(ax, curve.x, rcParams["text.color"], curve.label)
+        else:
+            ax.plot(curve.x, curve.y, label=curve.label, **_line_options(curve.style))
+    return _finish(ax, chart.x.label, chart.y.label)

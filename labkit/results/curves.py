@@ -1,0 +1,48 @@
+"""What a solver measures while it runs, and when a seed counts as diverged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+DIVERGED_PAST = 1e6  # far above any true ratio that a run could learn
+
+
+class Curves(NamedTuple):
+    """Some seeds of one run. Once a seed has diverged, its error is inf and the rest is NaN."""
+
+    ratio_error: np.ndarray  # [seeds, checkpoints]
+    value: np.ndarray  # [seeds, checkpoints]
+    ratio: np.ndarray  # [seeds, evaluation rows], at the last checkpoint
+    critic: np.ndarray  # the same
+    eta: np.ndarray  # [seeds], at the last checkpoint
+
+    @classmethod
+    def measured(
+        cls,
+        ratios: np.ndarray,  # [seeds, checkpoints, evaluation rows]
+        errors: np.ndarray,
+        values: np.ndarray,
+        critic: np.ndarray,
+        eta: np.ndarray,
+    ) -> "Curves":
+        """Return the curves of these measurements, marked from where each seed first diverges."""
+        in_range = (ratios.max(axis=-1) <= DIVERGED_PAST) & (ratios.min(axis=-1) >= -DIVERGED_PAST)
+        return cls(errors, values, ratios[:, -1], critic, eta).diverging_at(~in_range)
+
+    def followed_by(self, later: "Curves") -> "Curves":
+        """Return these curves with those of the same seeds' next checkpoints."""
+        errors = np.hstack([self.ratio_error, later.ratio_error])
+        values = np.hstack([self.value, later.value])
+        return later._replace(ratio_error=errors, value=values).diverging_at(np.isinf(errors))
+
+    def diverging_at(self, is_out_of_range: np.ndarray) -> "Curves":
+        """Return the curves, marking each seed from its first checkpoint that is out of range."""
+        has_diverged = np.logical_or.accumulate(is_out_of_range, axis=1)
+        ends_diverged = has_diverged[:, -1]
+        return Curves(
+            ratio_error=np.where(has_diverged, np.inf, self.ratio_error),
+            value=np.where(has_diverged, np.nan, self.value),
+            ratio=np.where(ends_diverged[:, None], np.nan, self.ratio.astype(np.float64)),
+            critic=np.where(ends_diverged[:, None], np.nan, self.critic.astype(np.float64)),
+            eta=np.where(ends_diverged, np.nan, self.eta),
+        )

@@ -1,0 +1,55 @@
+"""Comparing and describing the values of a panel's arguments, which can be any objects."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from labkit._util.display import format_settings, format_value, function_name
+from labkit.methods import METHODS, Method
+from labkit.tasks.base import Task
+
+
+def is_literal(value: Any) -> bool:
+    """Return whether the value is a number, text or None."""
+    return value is None or isinstance(value, numbers.Number | str | np.bool_)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Return whether two values are equal, even if they are arrays or hold arrays."""
+    if a is b:
+        return True
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(is_same(a[key], b[key]) for key in a)
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    return is_literal(a) and is_literal(b) and bool(a == b)
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, str) and value in METHODS:
+        return METHODS[value].label
+    return format_value(plain_value(value))
+
+
+def plain_value(value: Any) -> Any:
+    """Return a value as a number or as short text. A tuple of methods becomes their labels."""
+    if is_literal(value):
+        return value
+    if isinstance(value, tuple | list):
+        return " + ".join(map(_label, value)) or "none"
+    if isinstance(value, Method):
+        return value.label
+    if isinstance(value, Task):
+        return value.name
+    if isinstance(value, np.ndarray):
+        return f"array {list(value.shape)}"
+    return function_name(value)
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    """Return controls' values as text, such as "γ = 0.5, best rate for each = off"."""
+    return format_settings({name: plain_value(value) for name, value in values.items()})
