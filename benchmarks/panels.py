@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import print_row
-from labkit.ui.panels.comparison import STAGES
 from tests.jupyterlab import Lab, jupyterlab
 
 ROUNDS = 3  # the panels and the baseline take turns, because a machine's speed drifts
@@ -24,7 +23,7 @@ class Target(NamedTuple):
     """A limit on the time until one of the pictures that follow a key press."""
 
     name: str
-    picture: int  # counted from 0
+    picture: int  # 0 for the first, and -1 for the last
     at_most: float  # as a share of the baseline's time
 
 
@@ -33,15 +32,41 @@ TARGETS = {
     ("boyan_panel", "γ"): [Target("chain panel, final picture", picture=0, at_most=0.2)],
     ("reacher_panel", "γ"): [
         Target("Reacher panel, first picture", picture=0, at_most=0.3),
-        Target("Reacher panel, final picture", picture=STAGES, at_most=1),
+        Target("Reacher panel, final picture", picture=-1, at_most=0.5),
     ],
     ("reacher_panel", "rate"): [
         Target("Reacher panel, learning rate slider, first picture", picture=0, at_most=0.3),
-        Target("Reacher panel, learning rate slider, final picture", picture=STAGES, at_most=1),
+        Target("Reacher panel, learning rate slider, final picture", picture=-1, at_most=0.5),
     ],
     ("map_panel", "γ"): [Target("map panel, 12 × 8 settings with 10 seeds", picture=0, at_most=1)],
     ("neural_panel", "γ"): [Target("neural panel, first picture", picture=0, at_most=1)],
 }
+
+OWN_METHOD = """
+import labkit as lk
+
+@lk.method
+def mine(s, cost=1.0):
+    return lk.Slopes(
+        ratio=s.gamma * s.f_next - s.f + s.lam * s.eta,
+        f=-s.ratio - cost * s.f,
+        f_next=s.gamma * s.ratio,
+        f_first=1 - s.gamma,
+        eta=s.lam * (s.ratio - 1 - s.eta),
+    )
+
+@lk.ui.live(cost=(0.1, 2.0))
+def own_panel(gamma=0.5, cost=1.0, rivals=()):
+    chain = lk.boyan_chain(gamma)
+    return [lk.learn(chain, mine, cost=cost), *(lk.learn(chain, rival) for rival in rivals)]
+"""
+# A user's panels, by name: the call that opens each, and a part of the slider's label.
+OWN_PANELS = {
+    "your own panel and method": ("own_panel()", "γ"),
+    "the same, with the parameter's slider": ("own_panel()", "cost"),
+    "the same, beside GradientDICE": ("own_panel(rivals=['gradientdice'])", "γ"),
+}
+OWN_PANEL_AT_MOST = 1.25  # times as long as the chain panel
 
 BASELINE_CELL = """
 import matplotlib.pyplot as plt, numpy as np
@@ -75,9 +100,10 @@ RECORD_LOAD_TIMES = """() => {
         }
     }, true);
 }"""
+HAS_FINISHED = 'loadTimes.length > 0 && !document.body.innerText.includes("Learning…")'
 
 
-def latencies(lab: Lab, name: str, cell: str, slider: str, n_pictures: int) -> list[list[float]]:
+def latencies(lab: Lab, name: str, cell: str, slider: str) -> list[list[float]]:
     """Return the milliseconds from each key press on the slider to each picture that follows."""
     lab.run(f"{name}.ipynb", cell)
     lab.page.locator(".jp-OutputArea img").first.wait_for()
@@ -87,9 +113,9 @@ def latencies(lab: Lab, name: str, cell: str, slider: str, n_pictures: int) -> l
     for key in itertools.islice(itertools.cycle(KEYS), PRESSES + 1):
         lab.page.keyboard.press(key)
         time.sleep(IDLE_SECONDS)
-        lab.page.wait_for_function(f"loadTimes.length >= {n_pictures}", polling=100)
-        times.append(lab.page.evaluate("loadTimes")[:n_pictures])
-        time.sleep(SECONDS_BETWEEN_PRESSES)
+        lab.page.wait_for_function(HAS_FINISHED, polling=100)
+        time.sleep(SECONDS_BETWEEN_PRESSES)  # a picture loads a little after its text is shown
+        times.append(lab.page.evaluate("loadTimes"))
     lab.shut_down_kernels()
     return times[1:]  # the first press is a warm-up
 
@@ -109,15 +135,18 @@ def print_target(target: Target, times: list[list[float]], baseline: float) -> N
 def main() -> None:
     baseline_times = []
     panel_times = defaultdict(list)
+    own_times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, jupyterlab(Path(folder)) as lab:
         for turn in range(ROUNDS):
             name = f"interact_{turn}"
-            baseline_times += latencies(lab, name, BASELINE_CELL, slider="γ", n_pictures=1)
-            for (panel, slider), targets in TARGETS.items():
+            baseline_times += latencies(lab, name, BASELINE_CELL, slider="γ")
+            for panel, slider in TARGETS:
                 name = f"{panel}_{slider}_{turn}"
                 cell = f"import labkit as lk\nlk.ui.{panel}()"
-                n_pictures = targets[-1].picture + 1
-                panel_times[panel, slider] += latencies(lab, name, cell, slider, n_pictures)
+                panel_times[panel, slider] += latencies(lab, name, cell, slider)
+            for number, (title, (call, slider)) in enumerate(OWN_PANELS.items()):
+                cell = OWN_METHOD + call
+                own_times[title] += latencies(lab, f"own_{number}_{turn}", cell, slider)
 
     baseline = float(np.median(baseline_times))
     print_row(
@@ -129,3 +158,13 @@ def main() -> None:
     for panel_and_slider, targets in TARGETS.items():
         for target in targets:
             print_target(target, panel_times[panel_and_slider], baseline)
+
+    chain_time = np.median([press[0] for press in panel_times["boyan_panel", "γ"]])
+    for title, times in own_times.items():
+        median = np.median([press[0] for press in times])
+        print_row(
+            f"{title}: time ÷ time of the chain panel",
+            median / chain_time,
+            at_most=OWN_PANEL_AT_MOST,
+            details=f"median {median:.0f} ms",
+        )

@@ -140,6 +140,22 @@ def measure_own_method() -> None:
         print_row(measure, own / built_in, at_most=2)
 
 
+def measure_adam() -> None:
+    """Print the time of runs with Adam, against the same runs with SGD."""
+    taxi = lk.from_gymnasium(worlds.newest_version("Taxi"), np.full((500, 6), 1 / 6), 0.9)
+    calls = {
+        "`learn` on the tabular chain": partial(lk.learn, CHAIN, "gradientdice"),
+        "`learn` on the linear chain": partial(lk.learn, CHAIN, "gradientdice", "linear"),
+        "`learn` on Reacher": partial(lk.learn, lk.reacher(), "gradientdice"),
+        "a sweep on the tabular chain": sweep_rates,
+        "`learn` on Taxi's table of 3,000 pairs": partial(lk.learn, taxi, "gradientdice", seeds=4),
+    }
+    for name, call in calls.items():
+        adam = median_seconds(partial(call, optimizer="adam"))
+        sgd = median_seconds(call, SHORT_CALL_REPEATS)
+        print_row(f"{name}: time with Adam ÷ time with SGD", adam / sgd, at_most=10)
+
+
 def measure_taxi() -> None:
     """Print the time to read Gymnasium's Taxi and solve it."""
     taxi = worlds.newest_version("Taxi")
@@ -156,4 +172,5 @@ def main() -> None:
     measure_update_speed()
     measure_scaling()
     measure_own_method()
+    measure_adam()
     measure_taxi()

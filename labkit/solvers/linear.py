@@ -20,6 +20,8 @@ from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
 
+CHECKPOINTS_PER_BLOCK = 8  # a panel measures at most this many at each stage
+
 
 def split_theta(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
     """Return κ, w and η, from the last axis of θ."""
@@ -30,6 +32,18 @@ def split_theta(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
 def project(vector: np.ndarray, radius: float) -> np.ndarray:
     """Return the nearest vector whose length is at most `radius`."""
     return vector * (radius / max(float(np.linalg.norm(vector)), radius))
+
+
+def _blockwise_product(w: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Return `w @ matrix`, for w of [seeds, checkpoints, k].
+
+    BLAS rounds a row's product differently beside another number of rows. With blocks of one size,
+    a run that is measured in stages gets the same numbers as one that is measured at its end.
+    """
+    n_seeds, n_checkpoints, k = w.shape
+    padded = np.pad(w, [(0, 0), (0, -n_checkpoints % CHECKPOINTS_PER_BLOCK), (0, 0)])
+    products = padded.reshape(n_seeds, -1, CHECKPOINTS_PER_BLOCK, k) @ matrix
+    return products.reshape(n_seeds, -1, matrix.shape[1])[:, :n_checkpoints]
 
 
 class LinearSolver(ABC):
@@ -127,12 +141,12 @@ class LinearSolver(ABC):
     def _outputs(self, X: Any, w: np.ndarray) -> np.ndarray:
         """Return a linear model's outputs on the rows of X, for weights [seeds, checkpoints, k].
 
-        Both products are arranged so that one seed's rounding does not depend on the other seeds.
+        The rounding of one seed's outputs at one checkpoint does not depend on the others.
         """
         if sparse.issparse(X):
             flat_outputs = (X @ w.reshape(-1, w.shape[-1]).T).T
             return np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
-        return w.astype(X.dtype) @ X.T
+        return _blockwise_product(w.astype(X.dtype), X.T)
 
     def _ratios(self, X: Any, w: np.ndarray, nonlinearity: str) -> np.ndarray:
         ratios, _ = NONLINEARITIES[nonlinearity].apply(self._outputs(X, w))
@@ -145,9 +159,9 @@ class LinearSolver(ABC):
         if nonlinearity == "none":
             return np.einsum("...i,i->...", w, self.matrix.reward_vector)
         if nonlinearity == "square" and not sparse.issparse(self.matrix.X):
-            return np.einsum("...i,...i->...", w @ self.matrix.reward_matrix, w)
+            return np.einsum("...i,...i->...", _blockwise_product(w, self.matrix.reward_matrix), w)
         values = np.zeros(w.shape[:-1])
         for rows in chunks(np.flatnonzero(self._weighted_rewards)):
             row_ratios = self._ratios(self.matrix.X[rows], w, nonlinearity)
-            values += row_ratios @ self._weighted_rewards[rows].astype(row_ratios.dtype)
+            values += np.einsum("...i,i->...", row_ratios, self._weighted_rewards[rows])
         return values

@@ -131,8 +131,9 @@ class Task(Summarised, ABC):
 
     def error(self, ratios: np.ndarray) -> np.ndarray:
         """Return the mean squared error of each ratio in [..., evaluation rows]."""
-        gap = ratios - self.true_ratio
-        return np.einsum("...i,...i,i->...", gap, gap, self.evaluation_weights)
+        squared_gaps = ratios - self.true_ratio
+        squared_gaps *= squared_gaps
+        return np.einsum("...i,i->...", squared_gaps, self.evaluation_weights)
 
     def score(self, ratios: np.ndarray, values: Any) -> np.ndarray:
         """Return the error that runs are judged by, given their ratios and estimated values."""

@@ -24,10 +24,7 @@ from labkit.methods import METHODS, NONLINEARITIES, PAPER_METHODS, Sample, Slope
 from labkit.solvers.compiled import adam, products, simd
 from labkit.solvers.compiled.simd import load, load_tuple, select, store
 
-# The layouts of the features. A positive layout is that many entries in each sparse row.
-DENSE = -1
-SPARSE_ANY_WIDTH = 0
-PREFETCH_DISTANCE = 8  # samples; dense rows come from main memory, so they are asked for early
+PREFETCH_DISTANCE = 4  # samples; dense rows come from main memory, so they are asked for early
 # A run's hyperparameters are its place in PAPER_METHODS, lr, critic_lr, λ, ridge and radius. The
 # parameters of its method follow these.
 N_HYPERPARAMETERS = 6
@@ -113,21 +110,23 @@ def make_kernel(
     nonlinearity: str,
     projected: bool,
     uses_adam: bool,
-    layout: int,
+    is_dense: bool,
+    fixed_width: int | None,
     uses_simd: bool,
     single: bool,
 ) -> Callable[..., None]:
     """Return the compiled loop. numba takes these arguments as constants, and drops dead branches.
 
     If `slopes_of` is None, each run uses one of the paper's methods, with its usual nonlinearity.
+    With a `fixed_width` for the features' rows, the loops along a row are unrolled.
     A `single` kernel takes one run (or one vector of runs) at batch size 1, which saves two loops.
     """
     source_hash = _SOURCE_HASH
     mixes_methods = slopes_of is None
     per_run = N_HYPERPARAMETERS + n_parameters
     ratio_of = NONLINEARITIES[nonlinearity].apply
-    outputs_of = products.dense_outputs if layout == DENSE else products.sparse_outputs
-    take_step = products.dense_step if layout == DENSE else products.sparse_step
+    outputs_of = products.dense_outputs if is_dense else products.sparse_outputs
+    take_step = products.dense_step if is_dense else products.sparse_step
 
     def kernel(
         data: Any,  # the features' flat columns and entries, then each row's mass and reward
@@ -148,7 +147,7 @@ def make_kernel(
     ) -> None:
         _ = source_hash
         columns, entries, mass, rewards = data
-        width = uint64(layout if layout > 0 else len(entries) // len(mass))
+        width = uint64(len(entries) // len(mass) if fixed_width is None else fixed_width)
         features = (columns, entries, width)
         n_runs = 1 if single else len(hyperparameters) // per_run
         batch_size = 1 if single else len(samples_by_seed[0]) // len(decays)
@@ -167,7 +166,7 @@ def make_kernel(
             checkpoint = n_recorded
 
             for i in range(len(samples)):
-                if layout == DENSE:
+                if is_dense:
                     later = min(i + PREFETCH_DISTANCE, len(samples) - 1)
                     products.prefetch_sample(features, mass, samples, later)
                 row = uint64(samples[i, 0])
@@ -244,8 +243,8 @@ def make_kernel(
     # A name of its own gives each specialisation its own cache file. Otherwise, processes that
     # compile at the same moment would overwrite each other's entries.
     name = "mixed" if slopes_of is None else slopes_of.__name__
-    flags = f"{projected:d}{uses_adam:d}{uses_simd:d}{single:d}"
-    kernel.__qualname__ = f"{name}_{nonlinearity}_{flags}{layout + 1}"
+    flags = f"{projected:d}{uses_adam:d}{is_dense:d}{uses_simd:d}{single:d}"
+    kernel.__qualname__ = f"{name}_{nonlinearity}_{flags}_{fixed_width}"
     is_built_in = slopes_of is None or slopes_of.__module__ == methods.__name__
     compile_function = cached if is_built_in else njit
     return compile_function(nogil=True, error_model="numpy")(kernel)

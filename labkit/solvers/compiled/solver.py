@@ -24,7 +24,9 @@ WORK_PER_CALL = 8_000_000
 SEEDS_PER_CALL = 16  # after each call, a thread may wait milliseconds for the interpreter's lock
 SAMPLES_PER_SLICE = 2**15  # are drawn at a time, so that memory does not grow with the run
 MAX_CACHED_SAMPLES = 2**21  # 25 MB
-MAX_UNROLLED_WIDTH = 2  # sparse rows this short, as on the chain, get a kernel of their own
+# Rows this short get a kernel of their own: the chain's sparse ones, and Reacher's tailored ones.
+MAX_FIXED_SPARSE_WIDTH = 2
+MAX_FIXED_DENSE_WIDTH = 32
 
 # Drawing costs nearly as much as stepping, and a panel needs the same samples at most settings.
 # The key is the sampler's hash, the generator's state and a count. The value is the samples, and
@@ -32,10 +34,10 @@ MAX_UNROLLED_WIDTH = 2  # sparse rows this short, as on the chain, get a kernel 
 _sample_cache: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
 
-def _kernel_features(X: Any) -> tuple[int, np.ndarray, np.ndarray]:
-    """Return the layout, columns and entries of X. Short sparse rows are padded with zeros."""
+def _kernel_features(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns and the entries of X. Short sparse rows are padded with zeros."""
     if not sparse.issparse(X):
-        return kernel.DENSE, np.zeros((0, 0), np.uint32), X.materialise()
+        return np.zeros((0, 0), np.uint32), X.materialise()
     row_lengths = np.diff(X.indptr)
     width = max(int(row_lengths.max()), 1)
     is_filled = np.arange(width) < row_lengths[:, None]
@@ -43,8 +45,7 @@ def _kernel_features(X: Any) -> tuple[int, np.ndarray, np.ndarray]:
     entries = np.zeros(is_filled.shape)
     columns[is_filled] = X.indices
     entries[is_filled] = X.data
-    layout = width if width <= MAX_UNROLLED_WIDTH else kernel.SPARSE_ANY_WIDTH
-    return layout, columns, entries
+    return columns, entries
 
 
 def _hyperparameters(settings: Settings) -> list[float]:
@@ -69,7 +70,11 @@ class CompiledSolver(LinearSolver):
 
     def __init__(self, task: Task, features: Any) -> None:
         super().__init__(task, features)
-        self.layout, self._columns, self._entries = _kernel_features(self.matrix.X)
+        self._columns, self._entries = _kernel_features(self.matrix.X)
+        self.is_dense = not sparse.issparse(self.matrix.X)
+        width = self._entries.shape[1]
+        max_fixed_width = MAX_FIXED_DENSE_WIDTH if self.is_dense else MAX_FIXED_SPARSE_WIDTH
+        self.fixed_width = width if width <= max_fixed_width else None
 
     @cached_property
     def kernel_data(self) -> tuple[np.ndarray, ...]:
@@ -166,7 +171,7 @@ class CompiledLearner:
             and NONLINEARITIES[self.shared.nonlinearity].supports_simd
             and not method.projected
             and not self._uses_adam  # its lanes hold parameters
-            and self.solver.layout != kernel.DENSE  # there the lanes hold features, and not runs
+            and not self.solver.is_dense  # there the lanes hold features, and not runs
         )
 
     def _choose_kernel(self, uses_simd: bool, single: bool) -> Any:
@@ -178,7 +183,8 @@ class CompiledLearner:
             nonlinearity="none" if mixes_methods else self.shared.nonlinearity,
             projected=method.projected,
             uses_adam=self._uses_adam,
-            layout=self.solver.layout,
+            is_dense=self.solver.is_dense,
+            fixed_width=self.solver.fixed_width,
             uses_simd=uses_simd,
             single=single,
         )
@@ -216,8 +222,9 @@ class CompiledLearner:
             totals = np.cumsum(np.append(self._total_decay, decays))[1:]
             average_weights = decays / totals
             self._total_decay = totals[-1]
-        adam_steps = self.step + np.arange(n_steps if self._uses_adam else 0)
-        adam_corrections = adam.corrections(adam_steps)
+        adam_corrections = np.empty((0, 2))  # not read without Adam
+        if self._uses_adam:
+            adam_corrections = adam.corrections(self.step + np.arange(n_steps))
         n_recorded = np.searchsorted(self.checkpoints, self.step, side="right")
         has_ridge = any(settings.ridge for settings in self.group)
 

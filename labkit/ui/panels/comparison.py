@@ -1,5 +1,6 @@
 """Parts that are shared by the panels that compare methods on one task."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ from labkit.ui.frames import Frame
 from labkit.ui.result_frames import final_errors, settings_by_series
 from labkit.ui.show_code import Call, call
 
-STAGES = 3  # pictures that are drawn while the methods train; more would delay the last one
+STAGES = 3  # of training. A picture may follow each
+# Seconds. A picture that came sooner after the one before would only delay the last picture.
+MIN_PICTURE_INTERVAL = 0.25
 POINTS = 22  # checkpoints on a curve: step 0, and 7 more for each stage
 MIN_NAIVE_ERROR = 1e-12  # a smaller naive error is 0 but for rounding, so nothing is divided by it
 FRACTIONS_BELOW = 0.2  # a smaller rate is written as 1/n, which is then within 10% of it
@@ -140,7 +143,7 @@ def training_frames(
     headline: Callable[[Sequence[Run]], str],
     notes: Sequence[str],
 ) -> Iterator[Frame]:
-    """Yield a frame with no runs at once, and then a frame after each stage of training.
+    """Yield a frame with no runs at once, then any of slow training, and then the result.
 
     `draw` makes the charts of the runs so far, and `headline` describes the finished runs.
     """
@@ -171,8 +174,12 @@ def training_frames(
         yield frame_of([], step=requests.steps)
         return
     yield frame_of([], step=0)
+    next_picture_time = time.monotonic() + MIN_PICTURE_INTERVAL
     for runs in stream(task, requests.settings, STAGES):
-        yield frame_of(runs, step=runs[0].steps[-1])
+        step = runs[0].steps[-1]
+        if step == requests.steps or time.monotonic() >= next_picture_time:
+            yield frame_of(runs, step)
+            next_picture_time = time.monotonic() + MIN_PICTURE_INTERVAL
 
 
 def _value_note(task: Task, limit: Limit | None, relative: bool) -> str:
