@@ -1,6 +1,7 @@
 """Splitting runs into jobs that share samples, fit in memory and keep every core busy."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -170,13 +171,14 @@ def _streaming_jobs(task: Task, requests: Sequence[Settings]) -> list[Job]:
 
 
 def stream(
-    task: Task, requests: Sequence[Settings], stages: int | None = None
+    task: Task, requests: Sequence[Settings], stages: int | None = None, min_interval: float = 0
 ) -> Iterator[list[Run]]:
     """Yield the runs so far, for a panel to draw. The last are those that `learn` gives.
 
     The requests share their features, seeds and checkpoints. There are `stages` evenly spaced
-    results, or by default one for each checkpoint from step 0. Nothing runs between two results,
-    and `threads.current_stop` cancels the work.
+    results, or by default one for each checkpoint from step 0. One that would come within
+    `min_interval` seconds of the one before is left out, unless it is the last. Nothing runs while
+    the caller has a result, and `threads.current_stop` cancels the work.
     """
     jobs: list[Any] = _streaming_jobs(task, requests)
     learners = run_all([lambda _, job=job: job.solver.start(job.group, job.seeds) for job in jobs])
@@ -185,6 +187,11 @@ def stream(
     counts: Sequence[int] = range(1, points + 1)
     if stages is not None:
         counts = [1 + (points - 1) * stage // stages for stage in range(1, stages + 1)]
-    for n_checkpoints in counts:
-        results = run_all([partial(learner.curves_until, n_checkpoints) for learner in learners])
-        yield gather(jobs, results)
+    next_result_time = time.monotonic() + min_interval
+    for count in counts:
+        if count < points and time.monotonic() < next_result_time:
+            run_all([partial(learner.advance_to, count) for learner in learners])
+            if time.monotonic() < next_result_time:
+                continue
+        yield gather(jobs, run_all([partial(learner.curves_until, count) for learner in learners]))
+        next_result_time = time.monotonic() + min_interval

@@ -20,7 +20,7 @@ from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
 
-CHECKPOINTS_PER_BLOCK = 8  # a panel measures at most this many at each stage
+CHECKPOINTS_PER_BLOCK = 24  # a block takes one pass over the rows, and holds all of a panel's
 
 
 def split_theta(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -41,7 +41,8 @@ def _blockwise_product(w: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     a run that is measured in stages gets the same numbers as one that is measured at its end.
     """
     n_seeds, n_checkpoints, k = w.shape
-    padded = np.pad(w, [(0, 0), (0, -n_checkpoints % CHECKPOINTS_PER_BLOCK), (0, 0)])
+    padding = np.zeros((n_seeds, -n_checkpoints % CHECKPOINTS_PER_BLOCK, k), w.dtype)
+    padded = np.concatenate([w, padding], axis=1)
     products = padded.reshape(n_seeds, -1, CHECKPOINTS_PER_BLOCK, k) @ matrix
     return products.reshape(n_seeds, -1, matrix.shape[1])[:, :n_checkpoints]
 
@@ -123,10 +124,13 @@ class LinearSolver(ABC):
             kappa, w, eta = split_theta(paths[:, i])
             w = np.ascontiguousarray(w)
             with np.errstate(all="ignore"):  # divergence is a result, and not an error
-                ratios = self._ratios(self._evaluation_features, w, settings.nonlinearity)
+                # The last κ goes with the w of each checkpoint, which saves a pass over the rows.
+                weights = np.concatenate([w, kappa[:, -1:]], axis=1)
+                outputs = self._outputs(self._evaluation_features, weights)
+                critic = outputs[:, -1]
+                ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs[:, :-1])
                 values = self._values(w, settings.nonlinearity, ratios)
                 errors = self.task.score(ratios, values)
-                critic = self._outputs(self._evaluation_features, kappa[:, -1:])[:, 0]
             curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1]))
         return curves
 
@@ -148,10 +152,6 @@ class LinearSolver(ABC):
             return np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
         return _blockwise_product(w.astype(X.dtype), X.T)
 
-    def _ratios(self, X: Any, w: np.ndarray, nonlinearity: str) -> np.ndarray:
-        ratios, _ = NONLINEARITIES[nonlinearity].apply(self._outputs(X, w))
-        return ratios
-
     def _values(self, w: np.ndarray, nonlinearity: str, ratios: np.ndarray) -> np.ndarray:
         """Return the estimated value Σ d τ r, without a pass over the data where possible."""
         if ratios.shape[-1] == len(self._weighted_rewards):  # every row is an evaluation row
@@ -162,6 +162,7 @@ class LinearSolver(ABC):
             return np.einsum("...i,...i->...", _blockwise_product(w, self.matrix.reward_matrix), w)
         values = np.zeros(w.shape[:-1])
         for rows in chunks(np.flatnonzero(self._weighted_rewards)):
-            row_ratios = self._ratios(self.matrix.X[rows], w, nonlinearity)
+            outputs = self._outputs(self.matrix.X[rows], w)
+            row_ratios, _ = NONLINEARITIES[nonlinearity].apply(outputs)
             values += np.einsum("...i,i->...", row_ratios, self._weighted_rewards[rows])
         return values

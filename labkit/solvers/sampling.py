@@ -5,7 +5,11 @@ The numbers come from NumPy's SFC64 generator, whose step is written out here be
 would cost more than a whole update.
 """
 
-from typing import Any, NamedTuple
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numba import uint64
@@ -17,7 +21,8 @@ MIN_PROBABILITY = 1e-12  # a smaller remainder of a row's probabilities is round
 OUTCOME, ALIAS, THRESHOLD = range(3)  # the three numbers in a slot of an alias table
 
 
-class Sampler(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sampler:
     """Alias tables, end to end: one for the successors of each of the n rows, then d, then μ₀.
 
     Among successors, the outcome n means a termination, and n + 1 means a new episode's start.
@@ -26,9 +31,18 @@ class Sampler(NamedTuple):
     bounds: np.ndarray  # the slot at which each table begins, [n + 3]
     slots: np.ndarray  # [slots × 3]
 
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Bytes that are equal for samplers that draw the same samples."""
+        return b"".join(hashlib.sha256(table.data).digest() for table in (self.bounds, self.slots))
+
     def draw(self, rng_state: np.ndarray, count: int) -> np.ndarray:
         """Return the next `count` samples as [count, 3], and advance `rng_state` in place."""
         return _draw(self.bounds, self.slots, rng_state, count)
+
+
+# For each process that is still in use: its weights of a restart at the last γ, and its sampler.
+_last_samplers: WeakKeyDictionary[MarkovRewardProcess, tuple[Any, Any]] = WeakKeyDictionary()
 
 
 @cached(nogil=True)
@@ -96,14 +110,19 @@ def _build_tables(
 
 
 def make_sampler(mrp: MarkovRewardProcess, gamma: float) -> Sampler:
-    """Return the tables for drawing samples from this process."""
+    """Return the tables for drawing samples from this process. Most γ share the last ones made."""
     restart, _ = mrp.restart_and_mass(gamma)
+    last_restart, sampler = _last_samplers.get(mrp, (None, None))
+    if sampler is not None and np.array_equal(restart, last_restart):
+        return sampler
     row_starts = mrp.successors.indptr.astype(np.int64)
     successors = mrp.successors.indices.astype(np.int64)
-    tables = _build_tables(
+    bounds, slots = _build_tables(
         row_starts, successors, mrp.successors.data, restart, mrp.sampling, mrp.start
     )
-    return Sampler(*tables)
+    sampler = Sampler(bounds, slots)
+    _last_samplers[mrp] = (restart, sampler)
+    return sampler
 
 
 def make_rng(seed: int) -> np.random.Generator:

@@ -1,6 +1,5 @@
 """Preparing the compiled kernel's arrays, and calling it on one slice of steps after another."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -29,7 +28,7 @@ MAX_FIXED_SPARSE_WIDTH = 2
 MAX_FIXED_DENSE_WIDTH = 32
 
 # Drawing costs nearly as much as stepping, and a panel needs the same samples at most settings.
-# The key is the sampler's hash, the generator's state and a count. The value is the samples, and
+# The key is the sampler's fingerprint, the generator's state and a count. The value is the samples, and
 # the generator's state after them.
 _sample_cache: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
@@ -81,15 +80,11 @@ class CompiledSolver(LinearSolver):
         mrp = self.task.mrp
         return self._columns.ravel(), self._entries.ravel(), mrp.mass(self.task.gamma), mrp.rewards
 
-    @cached_property
-    def _sampler_hash(self) -> bytes:
-        return b"".join(hashlib.sha256(table.data).digest() for table in self.sampler)
-
     def draw_cached(self, rng_state: np.ndarray, count: int) -> np.ndarray:
         """Do what `Sampler.draw` does, and remember the samples."""
         if count > SAMPLES_PER_SLICE:
             return self.sampler.draw(rng_state, count)
-        key = (self._sampler_hash, rng_state.tobytes(), count)
+        key = (self.sampler.fingerprint, rng_state.tobytes(), count)
         entry = _sample_cache.get(key)
         if entry is None:
             if sum(size for _, _, size in list(_sample_cache)) > MAX_CACHED_SAMPLES:
@@ -189,10 +184,14 @@ class CompiledLearner:
             single=single,
         )
 
-    def paths_until(self, n_checkpoints: int, stop: StopSignal) -> np.ndarray:
-        """Return θ at the first n checkpoints, as [seeds, settings, checkpoints, 2k + 1]."""
+    def advance_to(self, n_checkpoints: int, stop: StopSignal) -> None:
+        """Take steps until the first n checkpoints have been passed."""
         while self.step < self.checkpoints[n_checkpoints - 1]:
             self._run_slice(stop)
+
+    def paths_until(self, n_checkpoints: int, stop: StopSignal) -> np.ndarray:
+        """Return θ at the first n checkpoints, as [seeds, settings, checkpoints, 2k + 1]."""
+        self.advance_to(n_checkpoints, stop)
         return self._paths[:, :, :n_checkpoints]
 
     def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:

@@ -261,13 +261,17 @@ class RatioEnsemble(Ensemble):
         eta = self.eta[:, 0]
         return Curves.measured(ratios[:, None], errors[:, None], values[:, None], critic, eta)
 
-    def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:
-        """Train on, and return the curves over the first n checkpoints."""
+    def advance_to(self, n_checkpoints: int, stop: StopSignal) -> None:
+        """Train until the first n checkpoints have been passed, and measure each on the way."""
         for step in self.settings.checkpoints()[self._checkpoints_measured : n_checkpoints]:
             self.train_until(step, stop)
             with serial_torch(), np.errstate(all="ignore"):
                 latest = self._measure(stop)
             self._curves = latest if self._curves is None else self._curves.followed_by(latest)
             self._checkpoints_measured += 1
+
+    def curves_until(self, n_checkpoints: int, stop: StopSignal) -> list[Curves]:
+        """Return the curves over the first n checkpoints."""
+        self.advance_to(n_checkpoints, stop)
         assert self._curves is not None
         return [self._curves]

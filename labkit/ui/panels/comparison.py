@@ -1,6 +1,5 @@
 """Parts that are shared by the panels that compare methods on one task."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -174,12 +173,8 @@ def training_frames(
         yield frame_of([], step=requests.steps)
         return
     yield frame_of([], step=0)
-    next_picture_time = time.monotonic() + MIN_PICTURE_INTERVAL
-    for runs in stream(task, requests.settings, STAGES):
-        step = runs[0].steps[-1]
-        if step == requests.steps or time.monotonic() >= next_picture_time:
-            yield frame_of(runs, step)
-            next_picture_time = time.monotonic() + MIN_PICTURE_INTERVAL
+    for runs in stream(task, requests.settings, STAGES, MIN_PICTURE_INTERVAL):
+        yield frame_of(runs, step=runs[0].steps[-1])
 
 
 def _value_note(task: Task, limit: Limit | None, relative: bool) -> str:
