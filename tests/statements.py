@@ -15,6 +15,7 @@ import numpy as np
 from labkit._util import files
 from labkit.paper import other_lambdas
 from labkit.ui.panels.protocol import cached_protocol
+from tools.suggestions import is_panel
 
 NOTCH = 2**-3  # a step of the learning rate's slider
 
@@ -37,7 +38,7 @@ def seeded(shift):
 
 def cells(number):
     """Return the cells of the notebook with this number."""
-    (path,) = files.bundled("notebooks").glob(f"0{number}_*.ipynb")
+    (path,) = files.bundled("notebooks").glob(f"{number:02}_*.ipynb")
     return nbformat.read(path, 4).cells
 
 
@@ -56,7 +57,7 @@ def run_notebook(number):
     """Run the notebook's code cells, except its panels, and return the variables that they set."""
     variables = {}
     for cell in cells(number):
-        if cell.cell_type == "code" and "lk.ui." not in cell.source:
+        if cell.cell_type == "code" and not is_panel(cell):
             exec(cell.source, variables)
     return SimpleNamespace(**variables)
 

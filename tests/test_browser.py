@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import labkit as lk
 from labkit._util import files
 from tests.jupyterlab import LAPTOP_SCREEN, jupyterlab
-from tests.panel_helpers import pixels
+from tests.panel_helpers import pixels, wait_until
 
 MAX_PANEL_HEIGHT = 560  # pixels; what JupyterLab's bars leave of a laptop's screen
 COUNT_CLIPPED = "elements => elements.filter(each => each.scrollWidth > each.clientWidth).length"
@@ -148,6 +148,37 @@ def test_what_a_control_shows_is_what_was_computed(lab):
     lab.page.wait_for_timeout(600)  # long enough for five steps, if it were still playing
     assert lab.evaluate("arm.values['step']") == "3"
     lab.page.set_viewport_size(LAPTOP_SCREEN)
+
+
+OWN_PANEL_CELL = """
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+import labkit as lk
+
+@lk.ui.live(height=(0.0, 2.0, 0.1))
+def my_panel(height=1.0):
+    figure = {new_figure}
+    figure.gca().plot([0, height], label="line")
+    return figure
+
+my_panel()
+"""
+
+
+@pytest.mark.parametrize("new_figure", ["Figure()", "plt.figure()"])
+def test_a_users_own_panel_follows_its_slider_and_is_saved_as_it_stands(lab, new_figure):
+    name = f"own_{len(new_figure)}.ipynb"
+    lab.run(name, OWN_PANEL_CELL.format(new_figure=new_figure))
+    for _ in range(8):
+        lab.slider("height").press("ArrowRight")
+    expect(lab.page.locator(".lk-panel:visible")).to_contain_text("line ends at 1.8")
+    assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
+
+    def is_saved():
+        lab.command("docmanager:save")
+        return "height = 1.8" in (lab.folder / name).read_text(encoding="utf-8")
+
+    wait_until(is_saved)
 
 
 CELL_THAT_RUNS_SHOWN_CODE = """

@@ -47,9 +47,9 @@ def test_installing_the_lab_replaces_none_of_colabs_packages():
     run(PYTHON, "-m", "pip", "check")
 
 
-@pytest.mark.parametrize("number", range(7))  # the others need PyTorch, which is not installed
+@pytest.mark.parametrize("number", [*range(7), 10])  # the others need PyTorch
 def test_a_notebook_runs_alone_in_an_empty_folder(number, tmp_path):
-    (notebook,) = files.bundled("notebooks").glob(f"0{number}_*.ipynb")
+    (notebook,) = files.bundled("notebooks").glob(f"{number:02}_*.ipynb")
     shutil.copy(notebook, tmp_path)
     run(PYTHON.with_name("jupyter-execute"), notebook.name, cwd=tmp_path)
 

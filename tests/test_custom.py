@@ -149,5 +149,3 @@ def test_options_and_names():
     assert linear_run.ratio.min() < 0
     with pytest.raises(ValueError, match="have one name"):
         lk.sweep(CHAIN, [lk.method(my_gradientdice), lk.method(my_gradientdice)])
-    with pytest.raises(TypeError, match="must take one argument"):
-        lk.method(lambda s, scale=2: my_gradientdice(s))

@@ -38,13 +38,13 @@ def test_each_solution_passes(name):
     assert check(name, worked_answer(name)).status == "right"
 
 
-@pytest.mark.parametrize("number", range(1, 8))
+@pytest.mark.parametrize("number", [*range(1, 8), 10])
 def test_each_notebook_has_its_exercises_in_order_and_unfinished(number):
-    (path,) = NOTEBOOKS.glob(f"0{number}_*.ipynb")
+    (path,) = NOTEBOOKS.glob(f"{number:02}_*.ipynb")
     cells = nbformat.read(path, 4).cells
     sources = [cell.source for cell in cells if "lk.exercises.check(" in cell.source]
     names = [re.search(r'check\("(\w+)"', source)[1] for source in sources]
-    assert names == [name for name in EXERCISES if name.startswith(str(number))]
+    assert names == [name for name in EXERCISES if name[:-1] == str(number)]
     assert len(names) in (2, 3, 4)
     for source in sources:
         variables = {"np": np, "lk": lk}

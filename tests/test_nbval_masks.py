@@ -147,7 +147,7 @@ def stored_texts(cell):
                 yield re.sub(r'src="data:[^"]*"', "", text)
 
 
-@pytest.mark.parametrize("notebook", range(10))
+@pytest.mark.parametrize("notebook", range(11))
 def test_outputs_that_use_no_network_are_compared_whole(notebook):
     network_cells = [find_cell(*place) for place in (TRAINING_LOOP, *REPORTS, RANKING)]
     for cell in cells(notebook):

@@ -49,6 +49,20 @@ def test_a_file_of_format_version_1_opens():
     assert best.ratio_error[:, -1] == pytest.approx(squared_errors.mean(axis=1))
 
 
+def test_a_file_of_format_version_2_opens_and_joins_new_runs(tmp_path):
+    grid = lk.load(Path(__file__).with_name("sweep_version_2.npz"))
+    assert [run.method for run in grid] == ["gradientdice", "mine (yours)"]
+    old = grid.runs[0]
+    assert old.critic is None and old.eta is None
+    new = lk.learn(CHAIN, **old.settings)
+    assert new.ratio_error == pytest.approx(old.ratio_error)
+
+    (grid + lk.sweep(CHAIN, "gendice", optimizer="adam", steps=10)).save(tmp_path / "all")
+    joined = lk.load(tmp_path / "all")
+    assert len(joined.select(optimizer="sgd")) == 2
+    assert joined.runs[0].critic is None and joined.runs[2].critic.shape == (30, 26)
+
+
 def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
     path = tmp_path / "grid.npz"
     grid.save(path)

@@ -16,11 +16,12 @@ from labkit._util.display import UNATTENDED_VARIABLE
 from tools.refresh_notebooks import compress
 
 SHOW = re.compile(r" ?<!-- show: (.+?) -->")
+PANEL_CALL = re.compile(r"^[\w.]*panel\(", re.MULTILINE)  # one of ours, or one from `lk.ui.live`
 
 
 def is_panel(cell: nbformat.NotebookNode) -> bool:
     """Return whether the cell opens a panel."""
-    return cell.cell_type == "code" and "lk.ui." in cell.source
+    return cell.cell_type == "code" and PANEL_CALL.search(cell.source) is not None
 
 
 def _parse_call(source: str) -> ast.Call:

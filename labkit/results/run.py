@@ -67,8 +67,8 @@ class Run(Summarised):
 
     @property
     def warnings(self) -> list[str]:
-        """What is known to be wrong with the estimated values, apart from divergence."""
-        if self.truth.reward_range is None:
+        """What is known to be wrong with the estimated values, if no true value shows it."""
+        if self.truth.value is not None or self.truth.reward_range is None:
             return []
         low, high = self.truth.reward_range
         margin = RANGE_TOLERANCE * max(abs(low), abs(high))

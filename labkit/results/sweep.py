@@ -156,7 +156,7 @@ class Sweep(Summarised):
 
     @property
     def warnings(self) -> list[str]:
-        """What is known to be wrong with the estimated values, apart from divergence."""
+        """What is known to be wrong with the estimated values, if no true value shows it."""
         n_wrong = sum(bool(run.warnings) for run in self.runs)
         if n_wrong == 0:
             return []

@@ -79,9 +79,8 @@ def learn(
     else:
         results = run_all(jobs)
     (run,) = gather(jobs, results)
-    if run.truth.value is None:  # a true value would show that the estimate is wrong
-        for message in run.warnings:
-            warn(message)
+    for message in run.warnings:
+        warn(message)
     return run
 
 
@@ -194,7 +193,6 @@ def sweep(
     grid = Sweep(tuple(gather(jobs, results)), complete=None not in results)
     if not grid.complete:
         warn(f"interrupted: kept the {len(grid):,} settings that finished")
-    if any(run.truth.value is None for run in grid):
-        for message in grid.warnings:
-            warn(message)
+    for message in grid.warnings:
+        warn(message)
     return grid

@@ -75,7 +75,7 @@ def panel_of(
                 all_controls[name] = choice.control
                 arguments[name] = choice.value
             control_set = ControlSet(all_controls, arguments, presets)
-            is_ours = function.__module__.startswith("labkit.")
+            is_ours = str(function.__module__).startswith("labkit.")
             opener = f"lk.ui.{function.__name__}" if is_ours else open_panel
             return Panel(function, opener, control_set, pinned, streams)
 

@@ -28,8 +28,8 @@ MAX_FIXED_SPARSE_WIDTH = 2
 MAX_FIXED_DENSE_WIDTH = 32
 
 # Drawing costs nearly as much as stepping, and a panel needs the same samples at most settings.
-# The key is the sampler's fingerprint, the generator's state and a count. The value is the samples, and
-# the generator's state after them.
+# The key is the sampler's fingerprint, the generator's state and a count. The value is the samples,
+# and the generator's state after them.
 _sample_cache: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
 

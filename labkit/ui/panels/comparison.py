@@ -160,8 +160,7 @@ def training_frames(
         )
         if step < requests.steps:
             return frame
-        # A true value would show that an estimate is wrong. Without one, a warning must.
-        warnings = [text for run in runs if run.truth.value is None for text in run.warnings]
+        warnings = [text for run in runs for text in run.warnings]
         return replace(
             frame,
             headline=headline(runs) if runs else discount,
