@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 SETTING_NAMES = (
     *("features", "lr", "critic_lr", "lam", "ridge", "decay", "steps", "batch_size", "seeds"),
-    *("nonlinearity", "radius", "points", "optimizer", "recipe", "device", "solver"),
+    *("nonlinearity", "radius", "points", "recipe", "device", "solver", "optimizer"),
 )
 # No parameter of a user's method can have these names. Calls, tables and panels use them.
 RESERVED_NAMES = {
     *SETTING_NAMES,
     *("task", "method", "methods", "gamma", "n_jobs", "progress"),
     *("seed", "auc", "final", "value", "value_error", "diverged"),
-    *("critic_speed", "best_rates", "pinned"),
+    "pinned",
 }
 
 

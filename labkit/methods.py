@@ -216,15 +216,20 @@ class Method:
 
 
 class MethodName(str):
-    """A method's name in a run's settings. It remembers its method, until it is saved or sent."""
+    """A user's method in a run's settings. It remembers the method, until it is saved or sent."""
 
     method: Method
 
     @classmethod
-    def of(cls, method: Method) -> "MethodName":
+    def of(cls, method: Method) -> str:
+        if METHODS.get(method.name) is method:
+            return method.name
         name = cls(method.name)
         name.method = method
         return name
+
+    def __deepcopy__(self, _memo: Any) -> "MethodName":
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -285,7 +290,10 @@ def find(method: str | Method, uncompiled: bool = False) -> Method:
         return Method(name, name, method, parameters=parameters_of(method))
     if callable(method):
         raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
-    return METHODS[checks.choice("method", method, METHODS)]
+    try:
+        return METHODS[checks.choice("method", method, METHODS)]
+    except ValueError as error:
+        raise ValueError(f"{error}, or pass your own method itself, and not its name") from None
 
 
 def find_all(arguments: Any, uncompiled: bool = False) -> list[Method]:

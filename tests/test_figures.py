@@ -56,6 +56,17 @@ def test_a_sweep_has_a_curve_for_each_other_setting():
     assert np.ptp(by_cost.lines[0].get_ydata()) == 0  # GenDICE has no cost
 
 
+def test_two_sweeps_on_one_axes_differ_and_datasets_are_drawn_by_their_size():
+    ax = Figure().subplots()
+    for seed in (0, 1):
+        datasets = [CHAIN.dataset(n, seed) for n in (500, 5000)]
+        lk.sweep(datasets, "gendice", steps=10).plot(ax=ax, label=f"seed {seed}")
+    first, second = ax.lines
+    assert (ax.get_xlabel(), list(first.get_xdata())) == ("n", [500, 5000])
+    assert (first.get_label(), second.get_label()) == ("seed 0", "seed 1")
+    assert first.get_color() != second.get_color()
+
+
 def test_exported_pdfs_have_truetype_fonts_and_the_users_setting_stays(tmp_path):
     path = tmp_path / "figure.pdf"
     for save in (RUN.plot().savefig, GRID.plot().savefig, lk.ui.flow_panel().save):

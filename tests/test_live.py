@@ -85,6 +85,11 @@ def test_runs_on_different_tasks_are_not_drawn_against_one_truth():
     assert [mark.label for mark in chart.marks] == ["GenDICE, γ = 0.1", "GenDICE, γ = 0.5"]
     assert "naive" not in repr(panel)
 
+    tasks = [lk.boyan_chain(0.1), lk.boyan_chain(0.5)]
+    assert "on several tasks" in repr(lk.ui.live(lambda: lk.sweep(tasks, "gendice"))())
+    with pytest.raises(ValueError, match="different true ratios"):
+        lk.ui.live(lambda: [lk.learn(tasks[0], "gendice"), lk.solve(tasks[1])])()
+
 
 def test_a_figures_data_is_in_its_headline_and_its_csv(tmp_path):
     panel = figure_panel(cost=0.5)
@@ -170,6 +175,20 @@ def test_each_kind_of_range_gets_its_control(tmp_path):
     assert set(read_csv(panel, tmp_path).x_setting) == {0.5}
     panel.reset()
     assert panel.wait().values["X"] is matrices["identity"]
+
+
+def test_a_count_over_a_wide_range_gets_whole_numbers_on_a_log_scale():
+    panel = lk.ui.live(n=(100, 1e4))(lambda n=3000: lk.solve(lk.boyan_chain().dataset(n)))()
+    values = [value for _, value in panel.controls["n"].options]
+    assert values == [100, 200, 500, 1000, 2000, 3000, 5000, 10_000]
+
+
+def test_settings_that_fail_cannot_be_pinned():
+    panel = lk.ui.live(n=[1000, -1])(lambda n: lk.solve(lk.boyan_chain().dataset(n)))()
+    panel.controls["n"].value = -1
+    press(panel, "Pin curves")
+    panel.controls["n"].value = 1000
+    assert "ratio error" in repr(panel.wait())
 
 
 def anything(cost=1.0):

@@ -1,5 +1,6 @@
 """A user's method with parameters, in every place where a built-in method goes."""
 
+import copy
 import pickle
 from pathlib import Path
 
@@ -67,6 +68,12 @@ def test_a_sweep_has_learns_numbers_and_a_new_value_compiles_nothing(monkeypatch
     lk.learn(CHAIN, mine, cost=7, shift=True, **SHORT)
     lk.sweep(CHAIN, mine, cost=np.array([0.1, 0.2, 0.3]), **SHORT)
     assert kernel.make_kernel.cache_info().currsize == n_kernels
+
+
+def test_a_runs_settings_can_be_copied_and_are_plain_for_a_built_in_method():
+    run = lk.learn(CHAIN, mine, shift=np.inf, **SHORT)
+    assert same_curves(lk.learn(CHAIN, **copy.deepcopy(run.settings)), run)
+    assert type(lk.learn(CHAIN, "gendice", **SHORT).settings["method"]) is str
 
 
 def test_a_boolean_parameter_can_choose_a_branch():
@@ -166,6 +173,7 @@ def test_a_panel_gives_each_parameter_a_slider(name):
         (lambda: lk.method(lambda s, gamma=0.9: slopes(s)), r"read s\.gamma"),
         (lambda: lk.method(lambda s, lr=0.1: slopes(s)), "labkit uses that name"),
         (lambda: lk.paper.protocol(methods=[mine], lam=2), "'lam' is not a parameter"),
+        (lambda: lk.ui.data_panel(methods=lk.method(lambda s, n=2: slopes(s))), "has its own n"),
         (lambda: lk.ui.boyan_panel(cost=1), "has no control 'cost'"),
         (lambda: lk.ui.panel(CHAIN, methods=[mine], cost="x"), "cost must be"),
         (lambda: lk.ui.panel(CHAIN, features="neural"), "unknown features"),

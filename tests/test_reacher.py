@@ -18,6 +18,7 @@ from labkit.plots.charts import legend_of
 from labkit.solvers import jobs
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import HORIZON, load_dataset, unpack
+from labkit.ui.panels import comparison
 from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures
@@ -93,7 +94,14 @@ def gendice_curve(frame):
     return next((mark for mark in frame.charts[0].marks if mark.label == "GenDICE"), None)
 
 
-def test_the_panels_curves_grow_into_learns():
+def test_quick_training_draws_only_the_first_picture_and_the_last(monkeypatch):
+    monkeypatch.setattr(comparison, "MIN_PICTURE_INTERVAL", np.inf)
+    frames = lk.ui.reacher_panel.__wrapped__(lr=1 / 64)
+    assert [frame.progress for frame in frames] == [0, 1]
+
+
+def test_the_curves_of_slow_training_grow_into_learns(monkeypatch):
+    monkeypatch.setattr(comparison, "MIN_PICTURE_INTERVAL", 0)
     frames = list(lk.ui.reacher_panel.__wrapped__(lr=1 / 64))
     first_curve, *curves = map(gendice_curve, frames)
     assert first_curve is None
@@ -115,12 +123,12 @@ def test_the_panels_lowest_rate_is_too_slow_and_its_highest_diverges():
     assert repr(lk.ui.reacher_panel(lr=2**-2)).count("2 of 2 diverged") >= 2
 
 
-def test_a_given_rate_is_the_critics_too():
+def test_the_critics_rate_keeps_its_multiple_of_a_given_rate():
     default = lk.learn(lk.reacher(), "dualdice", steps=1).settings
     assert default["lr"] == 2**-12
     assert default["critic_lr"] == 1 / 4
     given = lk.learn(lk.reacher(), "dualdice", steps=1, lr=0.01).settings
-    assert given["lr"] == given["critic_lr"] == 0.01
+    assert given["critic_lr"] == 1024 * given["lr"] == 10.24
 
 
 def test_ratio_at_gives_the_limits_ratio_on_the_held_out_rows():

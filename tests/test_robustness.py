@@ -63,7 +63,7 @@ print(lk.evaluate(lk.boyan_chain()), lk.exercises.check("1a", "rises"))
 """
     text = run_python(code, PYTHONIOENCODING="cp1252")
     assert "gamma = 0.9" in text
-    assert "learning rate, lambda" in text
+    assert "lambda, ridge" in text
     assert "x Not yet" in text
 
 

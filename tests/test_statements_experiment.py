@@ -25,7 +25,8 @@ def interval(baseline_scores, variant_scores):
 
 
 def test_a_cost_of_one_is_gradientdice(notebook):
-    same = np.allclose(notebook.ours.critic, notebook.theirs.critic)
+    variant = lk.learn(notebook.chain, notebook.cheap_critic, cost=1)
+    same = np.allclose(variant.critic, lk.learn(notebook.chain, "gradientdice").critic)
     says("it must give GradientDICE's ratios and critic", same)
 
 
@@ -39,21 +40,23 @@ def test_the_panels_winner_depends_on_the_rate(notebook):
     says("A larger cost makes learning slower", costly > baseline)
 
 
-def test_the_tuned_variant_wins_once_and_loses_twice(notebook):
+def test_the_tuned_variant_loses_twice_and_is_close_once(notebook):
     scores = {gamma: [run.scores() for run in runs] for gamma, runs in notebook.runs.items()}
-    says("The variant wins at γ = 0.9", interval(*scores[0.9]).high < 0)
-    says("it loses at γ = 0.1", interval(*scores[0.1]).low > 0)
+    says("The variant loses at γ = 0.1", interval(*scores[0.1]).low > 0)
     says("and at γ = 0.5", interval(*scores[0.5]).low > 0)
     baseline, variant = np.mean(scores[0.9], axis=1)
-    says("less than a fifth lower", variant > 0.8 * baseline)
+    says("less than a tenth apart", variant == pytest.approx(baseline, rel=0.1))
     tuned_rate = notebook.runs[0.9][0].settings["lr"]
-    says("a learning rate that was too small for GradientDICE", tuned_rate > 1 / 32)
-    assert lk.exercises.check("10a", 1)
+    says("learning rate was too small for GradientDICE", tuned_rate > 2 / 32)
+    assert lk.exercises.check("10a", 0)
 
 
-def test_the_win_remains_on_fixed_data(notebook):
-    for scores in notebook.data_scores.values():
-        says("The small win remains at both sizes", interval(*scores).high < 0)
+def test_fixed_data_gives_the_same_result(notebook):
+    scores = notebook.data_scores
+    loses = interval(*scores[0.1]).low > 0 and interval(*scores[0.5]).low > 0
+    says("Again the variant loses at the two smaller discounts", loses)
+    baseline, variant = np.mean(scores[0.9], axis=1)
+    says("is close to GradientDICE at γ = 0.9", variant == pytest.approx(baseline, rel=0.1))
 
 
 def test_the_exported_pdf_has_truetype_fonts(notebook):
@@ -85,6 +88,8 @@ def test_the_data_panel(seeds):
     panel = lk.ui.data_panel()
     data, learning = error_sources(panel)
     says("most of the error comes from the data", data > 2 * learning)
+    errors = series(panel, 0, "GradientDICE")
+    says("The run is best early, and then gets worse", errors[:30].min() < errors[-1] / 2)
     (band,) = [mark.band for mark in panel.frame.charts[1].marks if mark.band is not None]
     medians = series(panel, 1, "the limit, median of 11 datasets")
     says("This dataset is worse than most", data > medians[1] and data > band[1][1] / 2)
@@ -95,9 +100,11 @@ def test_the_data_panel(seeds):
     says("the limit is almost exact", data < 0.005)
     says("most of the error comes from the learning", learning > 2 * data)
 
-    skewed, _ = error_sources(lk.ui.data_panel(n=3000, skew=64))
-    even, _ = error_sources(lk.ui.data_panel(n=3000))
-    says("much larger than with even data", skewed > 10 * even)
+    _, _, skewed, _, skewed_naive = figures(
+        repr(lk.ui.data_panel(n=3000, skew=64)).replace(",", "")
+    )
+    _, _, even, _, naive = figures(repr(lk.ui.data_panel(n=3000)).replace(",", ""))
+    says("even as a fraction of the naive error", skewed / skewed_naive > 10 * even / naive)
     state_occupancy = lk.boyan_chain(0.5).occupancy.sum(axis=1)
     says("spends the most time in state 0", state_occupancy.argmax() == 0)
     says("and the panel says so", "The data lacks" in lk.ui.data_panel(n=30).status.value)

@@ -11,10 +11,10 @@ from labkit.exercises.definitions import define
 define(
     "10a",
     choices=["0", "1", "2", "3"],
-    answer="1",
+    answer="0",
     hints={
-        "0": "Where GradientDICE is slowest, at γ = 0.9, a larger critic still helps a little.",
-        "2": "A larger critic adds noise. That matters most where GradientDICE is already quick.",
+        "1": "At γ = 0.9, compare the variant at learning rate 0.0625 with GradientDICE at 0.125.",
+        "2": "In the panel, move γ to 0.1 or to 0.5. Which curve is lower for most of the run?",
         "3": "That is the hypothesis. In the panel, move γ to 0.1, and try some learning rates.",
     },
 )

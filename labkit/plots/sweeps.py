@@ -78,14 +78,19 @@ def _series_curve(
     return Curve(label, values[order], scores[order], style)
 
 
-def sweep_chart(sweep: Sweep, by: str, setting: str | None = None) -> Chart:
-    """Return a chart of each run's mean score against a setting."""
+def sweep_chart(
+    sweep: Sweep, by: str, setting: str | None = None, drawn: Counter[str] | None = None
+) -> Chart:
+    """Return a chart of each run's mean score against a setting.
+
+    `drawn` counts each method's curves so far, and is updated, so that no style is used twice.
+    """
     name = _plotted_setting(sweep, setting)
     values = [run.describe()[name] for run in sweep if name in run.describe()]
     x = _setting_axis(name, np.array(values, dtype=float))
 
     curves = []
-    method_counts: Counter[str] = Counter()
+    method_counts = Counter() if drawn is None else drawn
     for label, runs in _series(sweep, name).items():
         method = runs[0].method
         style = legends.variant_style(method, method_counts[method])

@@ -4,8 +4,10 @@ Only colours, dashes and markers are ours. Fonts, sizes, widths and limits are l
 matplotlib settings, and a label that the user has set is kept.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from matplotlib import rcParams
@@ -18,14 +20,21 @@ from labkit.plots.charts import BAND_OPACITY, Curve, Style
 from labkit.results import Run, Sweep
 
 CROSS_HEIGHT = 1 - figures.CROSS_MARGIN  # as a fraction of the axes' height
-METHOD_ID = "labkit-{}"  # marks a method's lines, so that its next line can get another style
+
+# How many lines each method has on each of the user's axes. Its next line gets another style.
+_lines_drawn: WeakKeyDictionary[Axes, Counter[str]] = WeakKeyDictionary()
 
 
-def _check_axes(ax: Any) -> Axes:
+def _check_axes(ax: Any, line_options: Mapping[str, Any]) -> Axes:
+    if ax is None:
+        raise TypeError(f"{min(line_options)}= applies only on your own axes: pass ax= too")
     if not isinstance(ax, Axes):
         raise TypeError(
             f"ax must be one matplotlib Axes, as from plt.subplots(), not {type(ax).__name__}"
         )
+    if not ax.has_data():
+        _lines_drawn.pop(ax, None)  # it may have been cleared
+    _lines_drawn.setdefault(ax, Counter())
     return ax
 
 
@@ -52,12 +61,10 @@ def _finish(ax: Axes, x_label: str, y_label: str) -> Axes:
 
 def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
     """Draw the run's mean error against steps, with a band over the middle 80% of its seeds."""
-    if ax is None:
-        raise TypeError(f"{min(line_options)}= applies only on your own axes: pass ax= too")
-    ax = _check_axes(ax)
+    ax = _check_axes(ax, line_options)
     (curve,) = figures.seed_curves([run], [run.ratio_error])
-    method_id = METHOD_ID.format(run.method)
-    n_earlier = sum(line.get_gid() == method_id for line in ax.lines)
+    n_earlier = _lines_drawn[ax][run.method]
+    _lines_drawn[ax][run.method] += 1
     options = _line_options(legends.variant_style(run.method, n_earlier).line())
     options["label"] = run.label if n_earlier == 0 else f"{run.label} #{n_earlier + 1}"
     options |= normalize_kwargs(dict(line_options), Line2D)
@@ -66,7 +73,7 @@ def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
 
     if not ax.has_data():
         ax.set_yscale("log")
-    (line,) = ax.plot(curve.x, curve.y, **{"gid": method_id, **options})
+    (line,) = ax.plot(curve.x, curve.y, **options)
     assert curve.band is not None
     ax.fill_between(curve.x, *curve.band, color=line.get_color(), alpha=BAND_OPACITY, linewidth=0)
     if run.diverged.any():
@@ -74,17 +81,25 @@ def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
     return _finish(ax, "steps", run.truth.error_name)
 
 
-def draw_sweep(sweep: Sweep, by: str, setting: str | None, ax: Any) -> Axes:
-    """Draw the curves of `sweeps.sweep_chart`."""
-    ax = _check_axes(ax)
-    chart = sweeps.sweep_chart(sweep, by, setting)
+def draw_sweep(
+    sweep: Sweep, by: str, setting: str | None, ax: Any, line_options: Mapping[str, Any]
+) -> Axes:
+    """Draw the curves of `sweeps.sweep_chart`. A `label` names one, or is added to several."""
+    ax = _check_axes(ax, line_options)
+    chart = sweeps.sweep_chart(sweep, by, setting, _lines_drawn[ax])
     if not ax.has_data():
         ax.set_xscale(chart.x.scale)
         ax.set_yscale(chart.y.scale)
-    for curve in chart.marks:
-        assert isinstance(curve, Curve)
-        if curve.label == sweeps.DIVERGED_LABEL:
-            _draw_crosses(ax, curve.x, rcParams["text.color"], curve.label)
-        else:
-            ax.plot(curve.x, curve.y, label=curve.label, **_line_options(curve.style))
+    _, earlier_labels = ax.get_legend_handles_labels()
+    curves = [mark for mark in chart.marks if isinstance(mark, Curve)]
+    series = [curve for curve in curves if curve.label != sweeps.DIVERGED_LABEL]
+    for curve in series:
+        options = _line_options(curve.style) | {"label": curve.label}
+        options |= normalize_kwargs(dict(line_options), Line2D)
+        if "label" in line_options and len(series) > 1:
+            options["label"] = f"{curve.label}, {line_options['label']}"
+        ax.plot(curve.x, curve.y, **options)
+    for crosses in curves[len(series) :]:
+        label = None if crosses.label in earlier_labels else crosses.label
+        _draw_crosses(ax, crosses.x, rcParams["text.color"], label)
     return _finish(ax, chart.x.label, chart.y.label)

@@ -85,6 +85,9 @@ class Run(Summarised):
     def describe(self) -> dict[str, Any]:
         """Return the task and the settings, as one plain value each."""
         described = {"task": self.truth.name, "gamma": self.truth.gamma, **self.settings}
+        dataset = self.truth.dataset or {}
+        if not dataset.keys() & self.parameters:  # otherwise only the task's name has them
+            described |= dataset
         described["method"] = self.method
         del described["seeds"]
         features = described["features"]

@@ -175,7 +175,7 @@ class Sweep(Summarised):
             "varied": ", ".join(varied) or "nothing",
             "runs": f"{len(diverged):,}, of which {diverged.sum():,} diverged",
         }
-        if "task" not in varied and "gamma" not in varied:  # errors on two tasks do not compare
+        if {"task", "gamma", "n", "dataset_seed"}.isdisjoint(varied):  # or errors do not compare
             for by in CRITERIA:
                 best = self.best(by)
                 settings = best.describe()
@@ -192,18 +192,25 @@ class Sweep(Summarised):
             figures["warning"] = " ".join(self.warnings)
         return title, figures
 
-    def plot(self, by: str = "auc", *, x: str | None = None, ax: "Axes | None" = None) -> Any:
+    def plot(
+        self,
+        by: str = "auc",
+        *,
+        x: str | None = None,
+        ax: "Axes | None" = None,
+        **line_options: Any,
+    ) -> Any:
         """Return a figure of each setting's mean error against the setting `x`.
 
         By default `x` is the learning rate, or whichever number is varied. With `ax`, draw on those
-        axes and in their style, and return them.
+        axes and in their style, and return them. `line_options` are then as in a run's `plot`.
         """
         from labkit.plots import sweeps, users_axes
 
         by = checks.choice("by", by, CRITERIA)
-        if ax is None:
+        if ax is None and not line_options:
             return sweeps.sweep_figure(self, by, x)
-        return users_axes.draw_sweep(self, by, x, ax)
+        return users_axes.draw_sweep(self, by, x, ax, line_options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the runs and their settings to one file, which `lk.load` reads."""

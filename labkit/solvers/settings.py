@@ -1,5 +1,6 @@
 """The settings of one run: filled in from labkit/defaults.py, and checked."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,10 +37,10 @@ class Settings:
     nonlinearity: str
     radius: float
     points: int
-    optimizer: str = "sgd"
     recipe: str | None = None  # None unless the features are "neural"
     device: str = "cpu"
     solver: str = "compiled"
+    optimizer: str = "sgd"
     parameters: Mapping[str, float] = field(default_factory=dict)  # the method's own, by name
 
     @property
@@ -148,9 +149,9 @@ def check_parameter(name: str, value: Any) -> float:
     """Return the value of a method's parameter. A bool or an int keeps its type."""
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, bool):
-        return value
-    number = checks.number(name, value, low=-np.inf)
+    if isinstance(value, bool) or (isinstance(value, float) and math.isinf(value)):
+        return value  # infinity is the usual way to turn a limit off
+    number = checks.number(name, value, low=-math.inf)
     return value if isinstance(value, int) else number
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,8 @@ class Truth:
     action_names: Sequence[str]
     checked_value: float | None = None  # on a log, the value that `evaluate` gives, if it is known
     reward_range: Sequence[float] | None = None  # the least and the most. Every value lies between
+    # On a fixed dataset: the "task" that it came from, its size "n", and its "dataset_seed".
+    dataset: Mapping[str, Any] | None = None
 
     @property
     def is_unchecked(self) -> bool:

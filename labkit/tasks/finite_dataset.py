@@ -5,6 +5,7 @@ So a dataset is held as counts, and costs the same whatever n is.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from labkit._util import checks
-from labkit.tasks.base import Task
+from labkit._util.display import format_value
+from labkit.tasks.base import Task, Truth
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.mrp import TabularMRP, tabular_mrp
 
@@ -87,6 +89,11 @@ class FiniteDataset(Task):
     def naive_value(self) -> float:
         return float(self.mrp.sampling @ self.mrp.rewards)
 
+    @cached_property
+    def truth(self) -> Truth:
+        dataset = {"task": self.source.name, "n": self.n, "dataset_seed": self.seed}
+        return replace(super().truth, dataset=dataset)
+
     @property
     def warnings(self) -> Sequence[str]:
         is_missing = (self.counts.pairs == 0) & (self.occupancy > 0)
@@ -95,7 +102,8 @@ class FiniteDataset(Task):
         share = self.occupancy[is_missing].sum()
         return [
             f"The data lacks {is_missing.sum():,} of the pairs that the policy visits, which have "
-            f"{100 * share:.2g}% of its occupancy. A table gives them τ = 0. Draw more data."
+            f"{format_value(100 * float(share), 2)}% of its occupancy. Nothing can be learned "
+            "about them, so draw more data."
         ]
 
     def at(self, gamma: float) -> "FiniteDataset":

@@ -107,6 +107,20 @@ def log_range(label: str, low: float, high: float) -> Control:
     return build
 
 
+def whole_log_slider(label: str, low: int, high: int) -> Control:
+    """Return a slider over whole numbers such as 10, 20, 50 and 100, from `low` to `high`."""
+
+    def build(name: str, value: Any) -> Any:
+        value = checks.count(name, value, low, high)
+        powers = range(len(str(high)))
+        round_numbers = [digit * 10**power for power in powers for digit in (1, 2, 5)]
+        values = {low, value, high, *(each for each in round_numbers if low < each < high)}
+        options = [(f"{each:,}", each) for each in sorted(values)]
+        return widgets.SelectionSlider(options=options, value=value, **_labelled(label))
+
+    return build
+
+
 def selection_slider(label: str, values: Sequence[float]) -> Control:
     """Return a slider over a list of values. Unlike a log slider, it can include 0."""
 
@@ -134,7 +148,9 @@ def menu_of(label: str, options: Sequence[tuple[str, Any]]) -> Control:
 
     def build(name: str, value: Any) -> Any:
         for index, (_, option) in enumerate(options):
-            if is_same(option, value):
+            is_float = isinstance(option, float) and isinstance(value, float)
+            # 0.3 should find linspace's 0.30000000000000004.
+            if is_same(option, value) or (is_float and math.isclose(option, value)):
                 menu = widgets.Dropdown(options=options, equals=is_same, **_labelled(label))
                 menu.index = index
                 return menu

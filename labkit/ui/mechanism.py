@@ -72,8 +72,9 @@ def panel_of(
             all_controls = {**(controls or {}), **named_controls}
             arguments, parameters = _bind(function, args, kwargs)
             for name, choice in parameters.items():
-                all_controls[name] = choice.control
                 arguments[name] = choice.value
+                if choice.control is not None:
+                    all_controls[name] = choice.control
             control_set = ControlSet(all_controls, arguments, presets)
             is_ours = str(function.__module__).startswith("labkit.")
             opener = f"lk.ui.{function.__name__}" if is_ours else open_panel
@@ -95,8 +96,10 @@ def _bind(
     arguments = {name: bound.arguments[name] for name in names}
 
     parameters = {}
-    if len(names) < len(signature.parameters):
+    if _takes_parameters(function):
         parameters = ranges.method_parameters(arguments["methods"], kwargs)
+    for name in parameters.keys() & names:
+        raise TypeError(f"{function.__name__} has its own {name}: rename your method's parameter")
     known = [*names, *parameters]
     for name in kwargs:
         if name not in known:
@@ -104,6 +107,11 @@ def _bind(
                 f"{function.__name__} has no control {name!r}: it has {', '.join(known)}"
             )
     return arguments, parameters
+
+
+def _takes_parameters(function: Callable[..., Any]) -> bool:
+    """Return whether the function has `**parameters`, for those of its `methods`."""
+    return inspect.getfullargspec(function).varkw is not None
 
 
 def _named_arguments(function: Callable[..., Any]) -> list[str]:
@@ -200,6 +208,8 @@ class Panel(Printable, widgets.VBox):
 
     def pin(self) -> str | None:
         """Keep the current curves in the picture. Return a message if an older pin is dropped."""
+        if not self._streams:
+            self._require_picture()  # settings that fail would fail in every later picture too
         pinned_values = [*self._pinned_values, self.values]
         self._pinned_values = pinned_values[-MAX_PINS:]
         self._recompute()
@@ -330,7 +340,7 @@ class Panel(Printable, widgets.VBox):
     def _script(self) -> str:
         values = self._current.values
         names = _named_arguments(self.function)
-        if len(names) < len(values):  # only the selected methods' parameters can be passed
+        if _takes_parameters(self.function):  # only the selected methods' parameters can be passed
             names += ranges.method_parameters(values["methods"], values)
         arguments = {name: values[name] for name in names}
         if self._pins:

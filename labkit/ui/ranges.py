@@ -25,7 +25,7 @@ MAX_STEPS = 100_000  # of a slider; far more than it has pixels
 class Choice(NamedTuple):
     """A control, and the value that it opens on if its argument has no default."""
 
-    control: Control
+    control: Any  # a `Control`, or None for an argument that the user cannot change
     value: Any
 
 
@@ -66,6 +66,10 @@ def _slider(name: str, label: str, limits: tuple[Any, ...], default: Any) -> Cho
         raise ValueError(f"{name}={limits} must have low < high, and any step above 0")
     for step in steps:
         checks.size_limit(round((high - low) / step), MAX_STEPS, f"steps of the slider {name}")
+    is_wide = not steps and low > 0 and high / low >= LOG_SPAN
+    has_whole_ends = low.is_integer() and high.is_integer()
+    if is_wide and has_whole_ends and isinstance(default, int) and name not in LAB_SLIDERS:
+        return Choice(controls.whole_log_slider(label, int(low), int(high)), default)
     is_whole = all(isinstance(each, numbers.Integral) for each in limits)
     if not is_whole or isinstance(default, float) or name in LAB_SLIDERS:
         return _float_slider(label, low, high, *steps)
@@ -141,4 +145,8 @@ def method_parameters(chosen_methods: Any, given: Mapping[str, Any]) -> dict[str
                     f"two methods have different defaults for {name}, and would share its slider: "
                     f"pass {name}=, or rename one of the two"
                 )
-    return {name: Choice(around(name, value), value) for name, value in values.items()}
+    # No slider reaches infinity, so such a parameter stays as it is.
+    return {
+        name: Choice(None if value in (math.inf, -math.inf) else around(name, value), value)
+        for name, value in values.items()
+    }

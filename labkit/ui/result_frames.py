@@ -83,6 +83,10 @@ def _runs_frame(runs: Sequence[Run], limit: Limit | None) -> Frame:
     checks.size_limit(len(runs), MAX_RUNS, "runs in one picture", "Return a sweep instead.")
     truth = runs[0].truth
     steps = max(int(run.steps[-1]) for run in runs)
+    if limit is not None and not _share_a_truth(limit.truth, runs):
+        raise ValueError(
+            "the limit and the runs have different true ratios, so they do not compare"
+        )
     error_chart = figures.error_chart(truth, runs, steps, limit)
     notes = [_values_note(runs), "Each shaded band covers the middle 80% of the seeds."]
     if _share_a_truth(truth, runs):
@@ -107,13 +111,17 @@ def _limit_frame(limit: Limit) -> Frame:
 
 def _sweep_frame(sweep: Sweep) -> Frame:
     chart = sweeps.sweep_chart(sweep, by="auc")
+    n_diverged = sum(run.diverged.any() for run in sweep)
+    notes = [f"Diverged: {n_diverged} of {len(sweep)} settings."]
+    if not _share_a_truth(sweep.runs[0].truth, sweep):  # then no setting is the best
+        scores = [run.scores().mean() for run in sweep if not run.diverged.any()] or [np.inf]
+        span = " to ".join(format_value(float(end), 2) for end in (min(scores), max(scores)))
+        return Frame([chart], f"Area under the curve, on several tasks: {span}.", notes)
     best = sweep.best()
     described = best.describe() | {"method": best.label}
     setting = format_settings({key: described[key] for key in sweep.varied() if key in described})
     headline = f"Lowest area under the curve: {best.format_mean(best.scores(), 2)}"
-    n_diverged = sum(run.diverged.any() for run in sweep)
-    note = f"Diverged: {n_diverged} of {len(sweep)} settings."
-    return Frame([chart], f"{headline}, at {setting}." if setting else f"{headline}.", [note])
+    return Frame([chart], f"{headline}, at {setting}." if setting else f"{headline}.", notes)
 
 
 def _frame_without_warnings(result: Any, name: str) -> Frame:

@@ -214,5 +214,5 @@ def frames_with_truth(
     def headline(runs: Sequence[Run]) -> str:
         return final_errors(truth, runs, relative)
 
-    notes = [_value_note(task, limit, relative), *limit_notes]
+    notes = [_value_note(task, limit, relative), *limit_notes, *task.warnings]
     return training_frames(task, task_code, requests, draw, headline, notes)

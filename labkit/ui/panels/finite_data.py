@@ -97,13 +97,13 @@ def _sources_note(data: FiniteDataset, limit: Limit, endless: Limit, runs: Seque
 
     from_data = float(distance(limit.ratio, endless.ratio))
     parts = [
-        f"the features {format_value(endless.ratio_error, 2)}",
-        f"the data {format_value(from_data, 2)}",
+        f"from the features {format_value(endless.ratio_error, 2)}",
+        f"from the data {format_value(from_data, 2)}",
     ]
     for run in runs:
         from_learning = run.format_mean(distance(run.ratio, limit.ratio), 2)
-        parts.append(f"{run.label}'s learning {from_learning}")
-    return f"Squared distance added by {'; '.join(parts)}."
+        parts.append(f"from {run.label}'s learning {from_learning}")
+    return f"Error {'; '.join(parts)}. These are squared distances, so they do not add up."
 
 
 @panel_of(
