@@ -17,6 +17,8 @@ MAX_FEATURES = 1000  # the closed form's cost grows as the square of this, for e
 # fills the memory. Two sizes show whether its width depends on the batch.
 TRIAL_SIZES = (7, 11)
 
+AsLogged = Callable[[Pairs], tuple[Any, np.ndarray]]  # gives the observations and the actions
+
 
 def _steps_parameter(function: Callable[..., Any]) -> str | None:
     """Return the name under which the function takes the step t, if it does."""
@@ -32,9 +34,7 @@ def _steps_parameter(function: Callable[..., Any]) -> str | None:
 class _CheckedFunction:
     """A user's feature function, which must return finite rows of the same width every time."""
 
-    def __init__(
-        self, function: Callable[..., Any], as_logged: Callable[[np.ndarray], np.ndarray]
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], as_logged: AsLogged) -> None:
         self._function = function
         self._as_logged = as_logged
         self._name = f"features={function_name(function)}"
@@ -42,8 +42,7 @@ class _CheckedFunction:
         self.width: int | None = None  # set by the first call
 
     def __call__(self, pairs: Pairs) -> np.ndarray:
-        observations = pairs.observations.copy()
-        actions = self._as_logged(pairs.actions)
+        observations, actions = self._as_logged(pairs)
         keywords = {}
         if self._steps_parameter:
             keywords[self._steps_parameter] = pairs.steps.astype(np.int64)
@@ -51,18 +50,18 @@ class _CheckedFunction:
             returned = self._function(observations, actions, **keywords)
         except Exception as error:
             error.add_note(
-                f"{self._name} was given observations of shape {observations.shape} and actions "
-                f"of shape {actions.shape}. It may also take `steps`."
+                f"{self._name} was given observations of shape {np.shape(observations)} and "
+                f"actions of shape {actions.shape}. It may also take `steps`."
             )
             raise
         rows = checks.numeric(f"what {self._name} returned", returned)
-        self._check_shape(rows.shape, len(observations))
+        self._check_shape(rows.shape, len(actions))
         if not np.isfinite(rows).all():
             row, column = np.argwhere(~np.isfinite(rows))[0]
             raise ValueError(
                 f"{self._name} returned {checks.spell_nan(rows[row, column])} in column {column}, "
-                f"for the observation {observations[row]} and the action {actions[row]}: every "
-                "feature must be finite"
+                f"for the observation {pairs.observations[row]} and the action {actions[row]}: "
+                "every feature must be finite"
             )
         return rows
 
@@ -82,12 +81,10 @@ class _CheckedFunction:
         self.width = shape[1]
 
 
-def custom_features(
-    function: Callable[..., Any], sample: Pairs, as_logged: Callable[[np.ndarray], np.ndarray]
-) -> FeatureMap:
+def custom_features(function: Callable[..., Any], sample: Pairs, as_logged: AsLogged) -> FeatureMap:
     """Return `function(observations, actions)` as a feature map, with a constant added.
 
-    `as_logged` gives actions the shape and type that they had in the user's log.
+    `as_logged` gives pairs the form that they had in the user's log.
     """
     checked_function = _CheckedFunction(function, as_logged)
     for size in TRIAL_SIZES:

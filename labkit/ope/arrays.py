@@ -1,14 +1,17 @@
 """Turning one column of a log into a NumPy array, whichever container holds it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import reprlib
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib import format as npy_format
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
+from labkit.ope.codes import Words
 
 # A larger log would not fit in a laptop's memory.
 MAX_STEPS = 10_000_000
@@ -84,6 +87,11 @@ def named_columns(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if level:
             yield str(level), source.index.get_level_values(level)
 
+    is_frame = isinstance(source, pd.DataFrame)
+    repeated = source.columns[source.columns.duplicated()] if is_frame else ()
+    if len(repeated) > 0:
+        raise ValueError(f"two columns have the name {repeated[0]!r}: rename or remove one of them")
+
     is_npz_file = isinstance(source, np.lib.npyio.NpzFile)
     for key in source.keys():  # noqa: SIM118, since Tianshou's and TorchRL's iterate over rows
         value = NpzArray(source, key) if is_npz_file else source[key]
@@ -110,7 +118,7 @@ def count_numbers(value: Any) -> int:
 
 
 def _is_missing(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+    return cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _nan_like(cell: Any) -> Any:
@@ -122,7 +130,7 @@ def _nan_like(cell: Any) -> Any:
     return np.full(np.shape(cell), np.nan)
 
 
-def _fill_missing_cells(value: Any) -> Any:
+def fill_missing_cells(value: Any) -> Any:
     """Return a column of Python objects as a list, with a row of NaN for each missing cell.
 
     Any other column is returned as it is.
@@ -138,82 +146,55 @@ def _fill_missing_cells(value: Any) -> Any:
     return [filler if missing else cell for cell, missing in zip(value, is_missing, strict=True)]
 
 
-def to_array(name: str, value: Any) -> np.ndarray:
-    """Return the column as an array of numbers, with a row for each step."""
-    array = checks.numeric(name, _fill_missing_cells(value))
-    if array.ndim == 0 or 0 in array.shape[1:]:
-        raise ValueError(f"{name} must have a row for each step, not shape {array.shape}")
+def as_cells(name: str, value: Any) -> np.ndarray:
+    """Return the column as an array. Text stays as Python objects, with NaN where it is missing."""
+    if hasattr(value, "detach"):  # a tensor
+        value = value.detach().cpu()
+    if not isinstance(value, list | tuple):
+        value = np.asarray(value)
+    try:
+        array = np.asarray(fill_missing_cells(value))
+    except ValueError:
+        shapes = [np.shape(cell) for cell in value if not _is_missing(cell)]
+        other = next((shape for shape in shapes if shape != shapes[0]), shapes[0])
+        raise ValueError(
+            f"{name} must have rows of equal length, but has the shapes {shapes[0]} and {other}"
+        ) from None
+    if array.dtype.kind in "US":
+        return np.array(value.tolist() if isinstance(value, np.ndarray) else value, dtype=object)
     return array
 
 
-# Observations that are dicts or tuples of arrays
+def _parse_numbers(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cells as numbers, and which of them are not numbers."""
+    numbers = pd.to_numeric(cells.ravel(), errors="coerce").reshape(cells.shape)
+    return numbers, pd.isna(numbers) & ~pd.isna(cells)
 
 
-class Part(NamedTuple):
-    """Where one array of a dict or tuple observation lies in the joined row."""
+def to_array(name: str, value: Any, words: Words | None = None) -> np.ndarray:
+    """Return the column as an array of numbers, with a row for each step.
 
-    columns: slice
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-
-def _group_by_part(value: Any) -> Any:
-    """Turn a list of dicts into a dict of lists, and likewise a list of tuples.
-
-    A tuple whose items have the same shape is an ordinary row, so a list of those is left alone.
+    With `words`, it may hold words, which become their numbers there.
     """
-    if not isinstance(value, list) or not value:
-        return value
-    first = value[0]
-    if is_dict_like(first):
-        return {key: [cell[key] for cell in value] for key, _ in first.items()}
-    if isinstance(first, tuple) and len({np.shape(part) for part in first}) > 1:
-        return tuple(list(part) for part in zip(*value, strict=True))
-    return value
+    array = as_cells(name, value)
+    if array.ndim == 0 or 0 in array.shape[1:]:
+        raise ValueError(f"{name} must have a row for each step, not shape {array.shape}")
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind != "O":
+        kind = {"M": "dates", "m": "durations", "c": "complex numbers"}.get(array.dtype.kind)
+        raise TypeError(f"{name} must hold real numbers, but holds {kind or array.dtype}")
+    if array.size > 0 and not isinstance(array.flat[0], Hashable):
+        raise TypeError(f"{name} must hold real numbers, but holds {reprlib.repr(array.flat[0])}")
 
-
-def join_observations(name: str, value: Any, axes: int, in_parts: bool) -> tuple[np.ndarray, Any]:
-    """Return the observations as one array, and the layout that `split_observations` needs.
-
-    axes: how many leading axes count steps, such as 2 for [steps, environments].
-    in_parts: whether a tuple holds one array for each part, and not one observation for each step.
-
-    The layout is a dict or tuple of `Part`s, or None if the observations were one array already.
-    """
-    arrays: list[np.ndarray] = []
-
-    def collect(name: str, value: Any) -> Any:
-        """Append the value's arrays to `arrays`, and return its layout."""
-        value = _group_by_part(_fill_missing_cells(value))
-        if is_dict_like(value):
-            return {key: collect(f"{name}[{key!r}]", part) for key, part in sorted(value.items())}
-        if isinstance(value, tuple):
-            return tuple(collect(f"{name}[{index}]", part) for index, part in enumerate(value))
-
-        array = to_array(name, value)
-        if arrays and array.shape[:axes] != arrays[0].shape[:axes]:
-            raise ValueError(
-                f"{name} has {len(array):,} rows, and other parts of the observations have "
-                f"{len(arrays[0]):,}: every part must have the same number"
-            )
-        start = sum(math.prod(earlier.shape[axes:]) for earlier in arrays)
-        shape = array.shape[axes:]
-        arrays.append(array)
-        return Part(slice(start, start + math.prod(shape)), shape, array.dtype)
-
-    if isinstance(value, tuple) and not in_parts:
-        value = list(value)
-    layout = collect(name, value)
-    if isinstance(layout, Part):
-        return arrays[0], None
-    flattened = [array.reshape(*array.shape[:axes], -1) for array in arrays]
-    return np.concatenate(flattened, axis=-1), layout
-
-
-def split_observations(rows: np.ndarray, layout: Any) -> Any:
-    """Return joined observations as the dict or tuple of arrays that they came from."""
-    if isinstance(layout, Part):
-        return rows[:, layout.columns].reshape(-1, *layout.shape).astype(layout.dtype)
-    if isinstance(layout, dict):
-        return {key: split_observations(rows, part) for key, part in layout.items()}
-    return tuple(split_observations(rows, part) for part in layout)
+    numbers, is_text = _parse_numbers(array)
+    # Whole numbers in quotes are names, such as "007", and the policy expects them as they are.
+    if words is not None and (is_text.any() or is_whole(numbers)):
+        return words.encode(array)
+    if is_text.any():
+        entry, index = checks.first(name, is_text)
+        raise TypeError(
+            f"{entry} is {reprlib.repr(array[index])}, but {name} must hold real numbers. Convert "
+            "the column first: a flag, for example, to 0 and 1."
+        )
+    return numbers

@@ -57,7 +57,9 @@ def compare(
     level: float = 0.95,
     seed: int = 0,
     progress: bool = True,
-    **reading: Any,
+    time_limit: int | None = None,
+    columns: Mapping[str, Any] | None = None,
+    starts: Any = None,
 ) -> Ranking:
     """Rank `policies`, a dict from names to policies, by what `evaluate` finds for each on one log.
 
@@ -72,6 +74,7 @@ def compare(
     if isinstance(episodes, Iterator):  # it is read once for each policy
         episodes = list(episodes)
 
+    reading: dict[str, Any] = {"time_limit": time_limit, "columns": columns, "starts": starts}
     tasks = {}
     for name, policy in policies.items():  # all first, so that a bad one fails before any fitting
         try:

@@ -1,5 +1,6 @@
 """A user's transitions and policy, laid out as the rows of a dataset."""
 
+import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy import sparse, spatial
 from labkit._util import checks
 from labkit.features import basis
 from labkit.features.maps import FeatureMap, Pairs
-from labkit.ope.arrays import join_observations
+from labkit.ope.arrays import as_cells
+from labkit.ope.codes import OneHot, Words
 from labkit.ope.episodes import Transitions
+from labkit.ope.observations import has_words, split
 from labkit.ope.policy import PolicyFunction, seeded_global_generators, unlogged_action_warnings
 from labkit.tasks.dataset import (
     FIRST_ACTION_DRAWS,
@@ -30,16 +33,20 @@ PAIR_EMBEDDING_SIZE = 64  # numbers that stand for a pair of a table, as a netwo
 
 
 def _logged_steps(transitions: Transitions) -> LoggedSteps:
+    n_episodes = len(transitions.first_index)
+    if transitions.has_separate_starts:
+        n_episodes = int(transitions.episode.max()) + 1
     return LoggedSteps(
         rewards=transitions.rewards,
         t=transitions.t,
         episode=transitions.episode,
         has_successor=transitions.next_index >= 0,
-        n_episodes=len(transitions.first_index),
+        n_episodes=n_episodes,
         mean_rewards=transitions.mean_rewards,
         horizon=transitions.horizon,
         observation_shape=transitions.observations.shape[1:],
         action_shape=transitions.action_shape,
+        has_separate_starts=transitions.has_separate_starts,
     )
 
 
@@ -55,12 +62,29 @@ class LogDataset(Dataset):
         self.observations = transitions.observations
         self.description = transitions.description
         self.default_reports: dict[float, Report] = {}  # by γ, so that networks are fitted once
-        self._has_parts = transitions.layout is not None
+        self.reading = transitions.reading
+        self._layout = transitions.layout
+        self._joiner = transitions.joiner
+        self._action_code = transitions.action_code
+
+    def as_logged(self, pairs: Pairs) -> tuple[Any, np.ndarray]:
+        observations, actions = super().as_logged(pairs)
+        if has_words(self._layout):
+            observations = split(observations, self._layout)
+        if self._action_code is not None:
+            actions = self._action_code.decode(actions)
+        return observations, actions
 
     def new_pairs(self, observations: Any, actions: Any, steps: Any) -> Pairs:
         """Return a user's pairs, checked. A discrete state that the log lacks has the number −1."""
-        if self._has_parts and not isinstance(observations, np.ndarray):
-            observations, _ = join_observations("observations", observations, 1, in_parts=True)
+        is_joined = isinstance(observations, np.ndarray) and not has_words(self._layout)
+        if self._layout is not None and not is_joined:
+            joiner = copy.deepcopy(self._joiner)  # the log must not learn new words
+            observations = joiner.join_like("observations", observations, self._layout)
+        if isinstance(self._action_code, Words):
+            actions = self._action_code.encode(as_cells("actions", actions), learn=False)
+        if isinstance(self._action_code, OneHot) and OneHot.fits(np.asarray(actions)):
+            actions = np.argmax(actions, axis=1)
         pairs = super().new_pairs(observations, actions, steps)
         if self.states is None:
             return pairs

@@ -10,7 +10,6 @@ episode.
 import numpy as np
 
 from labkit.ope.arrays import flatten_rows
-from labkit.ope.columns import is_flag_name
 from labkit.ope.continuity import (
     MIN_SIGN_MARGIN,
     SMALL_SAMPLE,
@@ -193,7 +192,8 @@ def late_flags_warning(log: RawLog) -> str | None:
         return None
     return (
         f"The flags at {log.describe_rows(rows)} seem to come one row late, after the reset. If "
-        "they mark where episodes begin, as in CleanRL's PPO, name that column episode_starts."
+        "they mark where episodes begin, as in CleanRL's PPO, pass "
+        f"{log.roles.line('terminals', 'dones', episode_starts=log.user_name('terminals'))}."
     )
 
 
@@ -270,7 +270,7 @@ def _unflagged_reset_warning(log: RawLog, t: np.ndarray) -> str | None:
     return None
 
 
-# Rows in the wrong order, and columns that were not recognised
+# Rows in the wrong order
 
 
 def _interleaved_warning(log: RawLog, t: np.ndarray) -> str | None:
@@ -301,57 +301,19 @@ def _interleaved_warning(log: RawLog, t: np.ndarray) -> str | None:
     )
 
 
-def _ends_shown_by(log: RawLog, name: str, column: np.ndarray) -> tuple[np.ndarray, str] | None:
-    """Return which rows an unused column marks as last, and the role that it seems to have.
-
-    The log's final row is left out. Return None if the column is like no flag, step or id.
-    """
-    is_last = log["is_last"][:-1]
-    if np.isin(column[:SMALL_SAMPLE], (0, 1)).all() and is_flag_name(name):
-        rarer_value = 1 if np.mean(column == 1) < 0.5 else 0
-        is_set = column == rarer_value
-        marks_new_ends = is_set[:-1][~is_last].any()
-        marks_new_starts = is_set[1:][~is_last].any()
-        if marks_new_ends and marks_new_starts:  # otherwise one meaning of the flag adds nothing
-            return is_set[:-1], "terminals, timeouts or episode_starts"
-        return None
-
-    changes = column[1:] != column[:-1]
-    if log.is_numbered or not changes[is_last].all():
-        return None
-
-    if column.dtype.kind in "iuf":
-        rises_by_one = np.diff(1.0 * column) == 1  # as floats, since unsigned integers would wrap
-        if rises_by_one[~is_last].mean() > 0.5:
-            restarts = column[1:] == column.min()
-            return (restarts, "step") if restarts[is_last].all() else None
-
-    if changes.mean() < 0.5:
-        new_values = column[1:][changes].tolist()
-        if len(set(new_values)) == len(new_values):
-            return changes, "episode_id"
-    return None
+def _one_step_cuts_warnings(log: RawLog, horizon: int | None) -> list[str]:
+    if horizon == 1 or log["terminals"].all() or len(log) < MIN_ROWS:
+        return []
+    return [
+        "Every row is an episode of its own, so every logged state counts as a start. If the rows "
+        "are independent transitions, pass a sample of first observations as starts=."
+    ]
 
 
-def _unused_column_warning(log: RawLog, name: str, column: np.ndarray) -> str | None:
-    """Return a warning if a column with an unknown name shows more ends than were found."""
-    shown = _ends_shown_by(log, name, column[log["source_row"]])
-    if shown is None:
-        return None
-    is_end, role = shown
-    new_ends = np.flatnonzero(is_end & ~log["is_last"][:-1])
-    if len(new_ends) == 0:
-        return None
-    return (
-        f"The column {name} was not used, but it suggests that episodes also end at "
-        f"{log.describe_rows(new_ends)}. If they do, name it {role}. If they do not, remove it."
-    )
-
-
-def diagnose(log: RawLog, unused_columns: dict[str, np.ndarray], horizon: int | None) -> list[str]:
+def diagnose(log: RawLog, horizon: int | None) -> list[str]:
     """Return the warnings about a log whose episode ends have been found."""
-    if log["is_last"].all():
-        return []  # episodes of one step have no moves to test
+    if log["is_last"].all():  # episodes of one step have no moves to test
+        return _one_step_cuts_warnings(log, horizon)
     t = step_numbers(log["is_last"])
 
     order_warning = None
@@ -367,6 +329,4 @@ def diagnose(log: RawLog, unused_columns: dict[str, np.ndarray], horizon: int | 
     else:
         warnings.append(_time_limit_as_termination_warning(log, t, horizon))
         warnings.append(_termination_as_cut_warning(log, t))
-    for name, column in unused_columns.items():
-        warnings.append(_unused_column_warning(log, name, column))
     return [warning for warning in warnings if warning]

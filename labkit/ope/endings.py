@@ -6,9 +6,11 @@ observations. `find_episode_ends`, at the bottom, gives the order of the stages.
 """
 
 import numpy as np
+import pandas as pd
 
 from labkit.ope import diagnostics
 from labkit.ope.arrays import flatten_rows, is_whole
+from labkit.ope.columns import PREVIOUS_ROLES
 from labkit.ope.continuity import Z_THRESHOLD
 from labkit.ope.raw_log import (
     RawLog,
@@ -100,12 +102,35 @@ def _move_observations_back(log: RawLog, rows: np.ndarray) -> None:
     log.next_observations = np.concatenate([log.next_observations, log["observations"][rows]])
 
 
+def _drop_stated_final_rows(log: RawLog, is_final: np.ndarray) -> None:
+    """Drop the rows that, as the user says, hold only a last observation."""
+    for previous_role, role in PREVIOUS_ROLES.items():
+        if previous_role in log.roles.stated:
+            log[role] = np.roll(log[role], -1, axis=0)
+    if "previous_rewards" not in log.roles.stated:
+        rewarded = np.flatnonzero(is_final & (np.nan_to_num(log["rewards"]) != 0))
+        if len(rewarded) > 0:
+            name = log.user_name("rewards")
+            raise ValueError(
+                f"{name} is not 0 at {log.describe_rows(rewarded)}, where no action is taken. If "
+                "each row has the reward of the step before it, pass\n"
+                f"{log.roles.line('rewards', previous_rewards=name)}"
+            )
+    follows_a_step = ~at_previous_row(is_final | log.is_last_of("env_id", "episode_id"))
+    _move_observations_back(log, np.flatnonzero(is_final & follows_a_step))
+    log.drop(is_final, "holding only a last observation")
+
+
 def _drop_last_observation_rows(log: RawLog) -> None:
     """Drop each row that holds only a last observation, and give that to the step before it."""
     has_next_row = ~log.is_last_of("env_id")
     is_end = log.has_end_flag | log.is_last_of("env_id", "episode_id")
     if "step" in log:
         is_end |= at_next_row(log["step"]) < log["step"]
+
+    if log.roles.has_final_rows:
+        _drop_stated_final_rows(log, log.columns.get("final_rows", is_end))
+        return
 
     has_no_action = np.isnan(flatten_rows(log["actions"])).all(axis=1)
     has_no_reward = np.nan_to_num(log["rewards"]) == 0
@@ -191,6 +216,12 @@ def _rows_after_gaps(log: RawLog, boundaries: np.ndarray) -> np.ndarray:
     return follows_gap
 
 
+def _files_hint(log: RawLog) -> str:
+    if not log.is_list:
+        return ""
+    return " If an item of the list holds several episodes, join the items with pd.concat."
+
+
 def _check_columns_agree(log: RawLog, boundaries: np.ndarray) -> None:
     """Refuse a log whose columns contradict each other about where episodes end."""
     inside = ~(boundaries | log.has_end_flag)
@@ -198,18 +229,20 @@ def _check_columns_agree(log: RawLog, boundaries: np.ndarray) -> None:
     if len(mismatches) > inside.sum() / 2:
         raise ValueError(
             f"cannot tell where episodes begin: {log.user_name('next_observations')} differs from "
-            f"the next row of observations at {log.describe_rows(mismatches)}. Sort the rows by "
-            "episode and time, or give an episode_id and a step for each row."
+            f"the next row of observations at {log.describe_rows(mismatches)}. If the rows are "
+            "independent transitions, pass a sample of first observations as starts=. If they are "
+            "steps of episodes, sort them, or say which columns are the episode_id and a step:\n"
+            f"{log.roles.line(episode_id=log.roles.guess('episode'), step='step')}"
         )
 
     has_terminated = extend_to_episode_end(log["terminals"], boundaries)
     early_timeouts = np.flatnonzero(log["timeouts"] & ~has_terminated & ~boundaries)
     if log.is_numbered and len(early_timeouts) > 0:
-        numbering = log.user_names.get("episode_id") or log.user_name("step")
+        numbering = log.user_name("episode_id" if "episode_id" in log else "step")
         raise ValueError(
             f"{log.user_name('timeouts')} is set at {log.describe_rows(early_timeouts)}, but by "
             f"{numbering} the same episode continues. Set the flag to 0 there, or make the rows "
-            "after it a new episode."
+            f"after it a new episode.{_files_hint(log)}"
         )
 
 
@@ -218,8 +251,10 @@ def _check_ends_are_shown(log: RawLog, boundaries: np.ndarray) -> None:
     if log.has_end_flag.any() or len(log.next_observations) > 0 or boundaries[:-1].any():
         return
     raise ValueError(
-        "cannot tell where episodes begin: no row of terminals or timeouts is set. Add a column "
-        "timeouts, episode_id or next_observations, or pass time_limit or horizon."
+        "cannot tell where episodes begin: no row of terminals or timeouts is set. Pass time_limit "
+        "or horizon, which is 1 if each row is a whole episode. Or say which column is the "
+        "episode_id, the timeouts or the next_observations:\n"
+        f"{log.roles.line(episode_id=log.roles.guess('episode'))}"
     )
 
 
@@ -292,12 +327,13 @@ def _rows_after_terminations(log: RawLog, boundaries: np.ndarray) -> np.ndarray:
     reported = np.flatnonzero(lacks_reset & ~is_after_termination)
     if len(reported) == 0:
         reported = suspected
-    if len(reported) > 0:
+    if len(reported) > 0 and "continues" not in log:  # that column is expected to do this
         log.warnings.append(
             f"{log.user_name('terminals')} is set at {log.describe_rows(reported)}, but no reset "
             f"follows: the same episode continues. The {is_after_termination.sum():,} rows that "
             "certainly came after a termination were dropped. If the task does not end there, set "
             "terminals to 0 there. If new episodes do begin there, give each its own episode_id."
+            + _files_hint(log)
         )
     return is_after_termination
 
@@ -312,7 +348,8 @@ def _mark_last_rows(log: RawLog, boundaries: np.ndarray) -> None:
         log.warnings.append(
             f"Steps are missing or repeated before {log.describe_rows(gaps)}, so those episodes "
             f"were cut there, and {is_after_gap.sum():,} rows were dropped. Give complete "
-            "episodes. If no row is missing, remove the columns step and next_observations."
+            "episodes. If no row is missing, pass "
+            f"{log.roles.line(step=None, next_observations=None)}."
         )
 
     precedes_gap = at_next_row(is_after_gap)
@@ -334,7 +371,7 @@ def _check_horizon(log: RawLog, horizon: int) -> None:
     unmarked = np.flatnonzero(_reaches_limit(log, horizon) & ~log["is_last"])
     if len(unmarked) == 0:
         return
-    marks_its_cuts = "timeouts" in log.user_names or log.is_numbered
+    marks_its_cuts = "timeouts" in log.roles or log.is_numbered
     if marks_its_cuts or _all_lead_to_next_row(log, unmarked):
         raise ValueError(
             f"{log.describe_rows(unmarked[:1] + 1)} is past horizon = {horizon:,}: neither "
@@ -379,6 +416,25 @@ def _check_resets_follow_cuts(log: RawLog, may_join: bool) -> None:
     )
 
 
+def _cut_unless_terminal_state(log: RawLog, is_at_limit: np.ndarray) -> int:
+    """Turn these terminations into cuts, and return how many were.
+
+    An episode can truly end on its last allowed step. Discrete states show that: it ends in a state
+    where episodes also terminate before the limit, and in which no step is ever taken.
+    """
+    is_cut = is_at_limit.copy()
+    ends = np.flatnonzero(log["terminals"] & log.has_next_observation)
+    last_observations = log.next_observations[log["next_index"][ends]]
+    if len(ends) > 0 and is_whole(last_observations):
+        all_rows = flatten_rows(np.concatenate([last_observations, log["observations"]]))
+        states = pd.DataFrame(all_rows).groupby(list(range(all_rows.shape[1]))).ngroup().to_numpy()
+        end_states, step_states = np.split(states, [len(ends)])
+        terminal_states = np.setdiff1d(end_states[~is_at_limit[ends]], step_states)
+        is_cut[ends[np.isin(end_states, terminal_states)]] = False
+    log["terminals"] = log["terminals"] & ~is_cut
+    return int(is_cut.sum())
+
+
 def _clear_terminals_at_time_limit(
     log: RawLog, horizon: int | None, time_limit: int | None
 ) -> None:
@@ -386,17 +442,19 @@ def _clear_terminals_at_time_limit(
     terminals = log["terminals"]
     timeouts = log["timeouts"]
     logger_separates_them = (timeouts & ~terminals).any()
-    if logger_separates_them:
+    if logger_separates_them or "continues" in log:
         return
 
     t = step_numbers(log["is_last"])
     if time_limit:
-        log["terminals"] = terminals & (t != time_limit - 1)
+        n_cut = _cut_unless_terminal_state(log, terminals & (t == time_limit - 1))
+        if n_cut:
+            log.assumed.append(f"{n_cut:,} ends at step {time_limit:,} are the time limit.")
         return
 
     with_both_flags = np.flatnonzero(timeouts & (t + 1 != horizon))
     if diagnostics.look_like_time_limits(log, with_both_flags, t):
-        log["terminals"] = terminals & ~timeouts
+        _cut_unless_terminal_state(log, terminals & timeouts)
         log.warnings.append(
             f"{log.user_name('terminals')} is set wherever {log.user_name('timeouts')} is, at "
             f"{log.describe_rows(with_both_flags)}, so these were read as time limits and not as "
@@ -427,5 +485,6 @@ def find_episode_ends(log: RawLog, horizon: int | None, time_limit: int | None) 
     if horizon:
         _check_horizon(log, horizon)
         log["is_last"] |= _reaches_limit(log, horizon)
-    _check_resets_follow_cuts(log, may_join=not ends_are_explicit)
+    if horizon != 1:  # a bandit's contexts may follow each other in any way
+        _check_resets_follow_cuts(log, may_join=not ends_are_explicit)
     _clear_terminals_at_time_limit(log, horizon, time_limit)

@@ -13,6 +13,7 @@ from labkit.ope.conclusions import Conclusion
 from labkit.ope.datasets import DiscreteLog, LogDataset
 from labkit.ope.estimators.base import EstimatorInputs
 from labkit.ope.interval import possible_values
+from labkit.ope.reading import Reading
 from labkit.ope.report import Report
 from labkit.results import RatioFunction
 from labkit.tasks.base import Task, check_task
@@ -122,6 +123,8 @@ def _naive_return(task: DatasetTask) -> float:
     steps = task.dataset.steps
     if task.is_average_reward:
         return float(steps.rewards.mean())
+    if steps.has_separate_starts:  # the episodes did not begin there, so give every row one weight
+        return task.effective_horizon * task.mrp.naive_ratio(task.gamma) * task.naive_value
     discounts = task.gamma ** np.arange(len(steps.mean_rewards))
     return float(discounts @ steps.mean_rewards)
 
@@ -150,6 +153,7 @@ def _evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[
         warnings=warnings,
         features=inputs.matrix.description,
         reading=dataset.description,
+        **vars(dataset.reading if isinstance(dataset, LogDataset) else Reading()),
         ratio_at=RatioFunction(task.ratio_function(inputs.matrix, weights)),
     )
     return report, conclusion

@@ -1,14 +1,13 @@
-"""Dropping a log's padding, and putting its rows in the order in which they happened."""
+"""Putting a log's rows in the order in which they happened."""
 
 import numpy as np
+import pandas as pd
 
 from labkit._util import checks
-from labkit.ope.arrays import flatten_rows
-from labkit.ope.columns import FLAG_ROLES
+from labkit.ope import padding
 from labkit.ope.continuity import ContinuityTests
-from labkit.ope.raw_log import RawLog, at_previous_row
-
-MIN_UNFILLED_ROWS = 20  # fewer rows of zeros at the end of a log may be real steps
+from labkit.ope.raw_log import RawLog, episode_numbers
+from labkit.ope.tables import FILE_COLUMN
 
 # Rows are interleaved when k environments take turns, so that a row continues k rows later.
 MAX_STRIDE = 1024  # the largest k that is tried, which limits the time
@@ -23,81 +22,9 @@ TIE_ABSOLUTE = 0.02  # nats
 
 MAX_BACKWARD_SHARE = 0.1  # if the clock goes back more often, the rows are shuffled, not repeated
 
-
-def _unify_flags(log: RawLog) -> None:
-    """Make every flag boolean, and derive "terminals" and "timeouts" from those that exist."""
-    is_real = ~np.isnan(log["rewards"])  # padding may hold any value
-    if "mask" in log:
-        is_real &= log["mask"] != 0
-    for role in FLAG_ROLES:
-        if role not in log:
-            continue
-        flags = log[role]
-        is_invalid = is_real & (flags != 0) & (flags != 1)
-        if is_invalid.any():
-            row = is_invalid.argmax()
-            raise ValueError(f"{log.user_name(role)}[{row}] is {flags[row]}: a flag must be 0 or 1")
-        log[role] = flags == 1
-
-    never_set = np.zeros(len(log), dtype=bool)
-    dones = log.columns.get("dones", never_set)
-    timeouts = log.columns.get("timeouts", never_set)
-    if "terminals" not in log:
-        log["terminals"] = dones & ~timeouts
-    log["timeouts"] = timeouts | (dones & ~log["terminals"])
-
-
-# Padding
-
-
-def _unfilled_rows(log: RawLog) -> np.ndarray:
-    """Return which rows are the zeros at the end of a buffer that was never filled."""
-    is_used = log.has_end_flag | (log["rewards"] != 0)
-    # Observations are large, so only those after the last reward or flag are examined.
-    tail_start = np.flatnonzero(is_used)[-1] + 1 if is_used.any() else 0
-    for role in ("observations", "actions"):
-        is_used[tail_start:] |= flatten_rows(log[role][tail_start:]).any(axis=1)
-
-    n_unfilled = is_used[::-1].argmax()
-    if n_unfilled < MIN_UNFILLED_ROWS:
-        n_unfilled = 0
-    return np.arange(len(log)) >= len(log) - n_unfilled
-
-
-def _can_have_inner_padding(log: RawLog) -> bool:
-    """Return whether something other than the flags shows where an episode ends before padding."""
-    return "buffer_row" in log or "episode_id" in log
-
-
-def _discard_mask_unless_padding(log: RawLog) -> None:
-    """Keep the mask only if it can mark padding. Some agents give that name to 1 − done."""
-    if "mask" not in log:
-        return
-    is_masked = ~log["mask"]
-    if np.array_equal(is_masked, log["terminals"]) or np.array_equal(is_masked, log.has_end_flag):
-        del log["mask"]
-        return
-
-    follows_end_or_padding = at_previous_row(is_masked | log.has_end_flag)
-    inside_episodes = np.flatnonzero(is_masked & ~follows_end_or_padding)
-    if len(inside_episodes) > 0 and not _can_have_inner_padding(log):
-        del log["mask"]
-        log.warnings.append(
-            f"{log.user_name('mask')} was not used: it is 0 inside episodes, at "
-            f"{log.describe_rows(inside_episodes)}. If those rows are padding, give an episode_id "
-            "for each row."
-        )
-
-
-def _padding_rows(log: RawLog) -> np.ndarray:
-    """Return which rows are masked, or have NaN for their reward and their whole observation."""
-    is_padding = np.zeros(len(log), dtype=bool)
-    if _can_have_inner_padding(log):
-        rows = np.flatnonzero(np.isnan(log["rewards"]))
-        is_padding[rows] = np.isnan(flatten_rows(log["observations"][rows])).all(axis=1)
-    if "mask" in log:
-        is_padding |= ~log["mask"]
-    return is_padding
+# Ids that begin again in a second recording
+MAX_INTERLEAVED_SHARE = 0.5  # if the id changes after more of the rows, episodes take turns
+MAX_RESTART_SHARE = 0.05  # of the runs of one id; if more go back to an older id, they take turns
 
 
 # Which environment each row comes from
@@ -167,10 +94,17 @@ def _infer_env_ids(log: RawLog) -> np.ndarray:
     tested_rows = np.sort(shuffled[:N_TESTED_ROWS])
 
     if "buffer_row" not in log:
-        return rows % _count_interleaved_environments(log, tested_rows)
+        if log.roles.is_absent("env_id"):
+            return np.zeros_like(rows)
+        n_environments = _count_interleaved_environments(log, tested_rows)
+        if n_environments > 1:
+            log.assumed.append(f"{n_environments} environments take turns to write the rows.")
+        return rows % n_environments
     width = int(np.sum(log["buffer_row"] == 0))
     if width == len(log) or _time_is_second_axis(log, width, tested_rows, continues):
+        log.assumed.append("The arrays are [episodes or environments, steps].")
         return log["buffer_row"]
+    log.assumed.append("The arrays are [steps, environments].")
     return rows % width
 
 
@@ -179,8 +113,54 @@ def _infer_env_ids(log: RawLog) -> np.ndarray:
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """Return the rank of each value, from 0. Equal values have the same rank."""
-    _, ranks = np.unique(values, return_inverse=True)
+    ranks, _ = pd.factorize(values, sort=True)
     return ranks
+
+
+def _separate_reused_ids(log: RawLog) -> None:
+    """Give a new id to each run of rows, if the ids begin again as they do in a second file."""
+    is_run_end = log.is_last_of("env_id", "episode_id", "file")
+    if "episode_id" not in log or is_run_end.mean() > MAX_INTERLEAVED_SHARE:
+        return
+    run_ends = np.flatnonzero(is_run_end)
+    ids = _group_numbers(log, sort_by_id=False)[run_ends]
+    goes_back = np.flatnonzero(np.diff(ids) <= 0) + 1
+    are_restarts = len(set(ids[goes_back])) == 1 or len(goes_back) <= MAX_RESTART_SHARE * len(ids)
+    if len(goes_back) == 0 or not are_restarts:
+        return
+
+    # Each run ends at a row, and the next run with the same id begins at another.
+    runs = np.argsort(ids, kind="stable")
+    has_same_id = np.diff(ids[runs]) == 0
+    last_rows = run_ends[runs[:-1][has_same_id]]
+    first_rows = run_ends[runs[1:][has_same_id] - 1] + 1
+    has_ended = log.has_end_flag[last_rows]
+    continues = log.leads_to(last_rows, first_rows)
+    begins_again = log.has_next_observation[last_rows] & ~continues
+    if "step" in log:
+        change = log["step"][first_rows].astype(float) - log["step"][last_rows]
+        continues |= change == 1
+        begins_again |= (change <= 0) & (log["step"][first_rows] == log["step"].min())
+        if not (begins_again | has_ended).any():
+            return  # the step numbers give the order
+    if not begins_again.any() and continues[~has_ended].any():
+        return
+
+    name = log.user_name("episode_id")
+    if begins_again.any() or has_ended.any():
+        log["episode_id"] = episode_numbers(is_run_end)
+        log.assumed.append(f"The ids in {name} are used again, for new episodes.")
+        return
+    file = FILE_COLUMN if "file" in log else log.roles.guess("file")
+    keys = log.roles.keys["episode_id"]
+    message = (
+        f"The ids in {name} begin again at {log.describe_rows(first_rows)}, and nothing shows "
+        "whether those rows continue the earlier episodes. If they are new episodes, as in a second "
+        f"file, add a column that tells them apart:\n{log.roles.line(episode_id=[file, *keys])}"
+    )
+    if "episode_id" not in log.roles.stated:
+        raise ValueError(f"{message}\nIf they continue, pass:\n{log.roles.line()}")
+    log.warnings.append(f"Rows with the same id were joined. {message}")
 
 
 def _group_numbers(log: RawLog, sort_by_id: bool) -> np.ndarray:
@@ -217,6 +197,13 @@ def _order_by_clock(log: RawLog, role: str, group: np.ndarray, order: np.ndarray
     if not (is_shuffled or falls_inside_group):
         return order
 
+    if log[role].dtype == object:
+        raise ValueError(
+            f"cannot tell the order of the rows: {log.user_name(role)} holds text, such as "
+            f"{log[role][0]!r}, that pandas cannot read as dates in one format. Convert it with "
+            "pd.to_datetime(…, format=…). If the rows are already in order, pass\n"
+            f"{log.roles.line(**{role: None})}"
+        )
     by_clock = np.lexsort((clock, _group_numbers(log, sort_by_id=True)))
     is_tie = (np.diff(group[by_clock]) == 0) & (np.diff(clock[by_clock]) == 0)
     if not is_tie.any():
@@ -225,8 +212,9 @@ def _order_by_clock(log: RawLog, role: str, group: np.ndarray, order: np.ndarray
         raise ValueError(
             f"cannot tell the order of the rows: {log.user_name(role)} does not increase after "
             f"{log.describe_rows(order[:-1][goes_back])}, and its values repeat, so it cannot sort "
-            "them. Give each episode its own episode_id. If the rows are already in order, remove "
-            f"the column {log.user_name(role)}."
+            "them. Say which column gives each episode its own id:\n"
+            f"{log.roles.line(episode_id=log.roles.guess('episode'))}\n"
+            f"If the rows are already in order, pass\n{log.roles.line(**{role: None})}"
         )
     return order
 
@@ -239,6 +227,13 @@ def _sort_rows(log: RawLog) -> None:
         order = _order_by_clock(log, "step", group, order)
     elif "time" in log:
         order = _order_by_clock(log, "time", group, order)
+    n_moved = np.sum(order != np.arange(len(log)))
+    if n_moved:
+        clock = "step" if "step" in log else "time"
+        names = [log.user_name(r) for r in ("env_id", "episode_id", clock) if r in log.roles]
+        log.reordering = f"{n_moved:,} rows reordered, by {' and '.join(names) or 'environment'}"
+        if clock not in log and "buffer_row" not in log:
+            log.assumed.append("The rows of each episode were already in the order of time.")
     log.select(order)
 
 
@@ -258,20 +253,41 @@ def _flag_ends_before_starts(log: RawLog) -> None:
     if "episode_starts" not in log:
         return
     precedes_start = np.append(log["episode_starts"][1:], False) & ~log.is_last_of("env_id")
-    terminations_are_flagged = "terminals" in log.user_names or "dones" in log.user_names
+    terminations_are_flagged = log.roles.is_absent("terminals") or any(
+        role in log.roles for role in ("terminals", "dones", "continues")
+    )
     role = "timeouts" if terminations_are_flagged else "terminals"
     log[role] = log[role] | (precedes_start & ~log.has_end_flag)
 
 
+def _check_labels(log: RawLog) -> None:
+    for role in ("env_id", "episode_id", "step", "time"):
+        is_missing = pd.isna(log[role]) if role in log else np.zeros(0, dtype=bool)
+        if is_missing.any():
+            row = log["source_row"][is_missing.argmax()]
+            raise ValueError(
+                f"{log.user_name(role)}[{row}] is missing: every row needs a value there. To do "
+                f"without the column, pass\n{log.roles.line(**{role: None})}"
+            )
+
+
 def put_in_order(log: RawLog) -> None:
     """Drop the padding and sort the rows. The log then has "terminals", "timeouts" and "env_id"."""
-    _unify_flags(log)
-    log.drop(_unfilled_rows(log), "padding")
-    _discard_mask_unless_padding(log)
+    padding.unify_flags(log)
+    padding.drop_empty_rows(log)
+    padding.drop_unfilled_rows(log)
+    padding.check_mask(log)
+    if "file" in log and "episode_id" not in log and "env_id" not in log:
+        log["env_id"] = log["file"]  # with no ids, no episode continues into another file
     if "env_id" not in log:
         log["env_id"] = _infer_env_ids(log)  # while the padding still gives a buffer its shape
-    log.drop(_padding_rows(log), "padding")
+    padding.drop_masked_rows(log)
+    _check_labels(log)
     checks.finite(log.user_name("observations"), log["observations"], log["source_row"])
+    _separate_reused_ids(log)
     _sort_rows(log)
     _use_time_as_step(log)
     _flag_ends_before_starts(log)
+    if "continues" in log and "dones" in log and not log.is_numbered:
+        # The recording goes on after a termination, so only `dones` shows where episodes begin.
+        log["episode_id"] = episode_numbers(log["dones"] | log.is_last_of("env_id"))

@@ -1,17 +1,22 @@
-"""The user's target policy, as a table or as a function, checked against the log."""
+"""The user's target policy, as a function, checked against the log."""
 
 import math
+import reprlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
-from labkit.ope.arrays import flatten_rows, is_whole, split_observations
+from labkit.ope.arrays import as_cells, is_whole
+from labkit.ope.codes import OneHot, Words
 from labkit.ope.episodes import Transitions
+from labkit.ope.observations import ColumnGroup, has_words, input_formats
+from labkit.ope.policy_table import first_id
 from labkit.tasks.reacher import GaussianActor
 
 SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
@@ -30,86 +35,6 @@ RANGE_MARGIN = 0.1  # of the logged range; a little extrapolation is harmless
 CONSTANT_MARGIN = 1e-6  # of an action that never varies in the log; allows for rounding
 MAX_UNLOGGED_SHARE = 0.01  # of the policy's actions; allows for the tails of its noise
 
-ROWS_PER_STATE_ID = 2  # a table with more rows than this for each id is not indexed by the ids
-
-
-# A table of probabilities
-
-
-def _first_id(role: str, transitions: Transitions, n_ids: int, table_name: str) -> int:
-    """Return the id of a table's first row or column: 0, or 1 if only that fits the logged ids.
-
-    `role` is "observations" for the rows, or "actions" for the columns.
-    """
-    ids = getattr(transitions, role)
-    if ids.size != len(ids):
-        raise ValueError(
-            f"{role} has rows of shape {ids.shape[1:]}, but a policy table needs one id in each "
-            "row, so this cannot be a table over these states. Pass the policy as a function."
-        )
-    ids = ids.ravel()
-    first_id = 1 if ids.min() >= 1 and ids.max() == n_ids else 0
-    is_invalid = (ids < 0) | (ids >= first_id + n_ids) | (ids % 1 != 0)
-    if is_invalid.any():
-        position = int(is_invalid.argmax())
-        index = transitions.observation_index[position] if role == "actions" else position
-        raise ValueError(
-            f"{transitions.describe_entry(role, index)} is {ids[position]}, but with {table_name} "
-            f"the ids must be whole numbers from 0 to {n_ids - 1}, or from 1 to {n_ids}"
-        )
-    return first_id
-
-
-def _replace_unused_rows(table: np.ndarray, used_rows: np.ndarray) -> None:
-    """Overwrite the rows of states that were never logged, so that no error is about them."""
-    is_used = np.zeros(len(table), dtype=bool)
-    is_used[used_rows] = True
-    holds_logarithms = table[is_used].max() <= 0 and table[is_used].min() < 0
-    if holds_logarithms:
-        table[~is_used] = 0  # so that the error can still say that these are log-probabilities
-    else:
-        table[~is_used] = 1 / table.shape[1]
-
-
-def check_policy_table(policy: Any, transitions: Transitions) -> tuple[np.ndarray, list[str]]:
-    """Return a table [state id, action id] of probabilities, and any warnings about it.
-
-    The user's rows for states that were never logged may hold anything.
-    """
-    table = checks.numeric("policy", policy).astype(np.float64)
-    if table.ndim != 2 or table.size == 0:
-        raise ValueError(f"policy must be a function or a table [S, A], not shape {table.shape}")
-    n_states, n_actions = table.shape
-    table_name = f"a policy table of shape {table.shape}, read as [states, actions],"
-    first_state = _first_id("observations", transitions, n_states, table_name)
-    first_action = _first_id("actions", transitions, n_actions, table_name)
-
-    states = transitions.observations.ravel()
-    _replace_unused_rows(table, states.astype(np.int64) - first_state)
-    table = checks.probabilities("policy", table, "S A", {})
-
-    warnings = []
-    has_row_per_step = n_states == len(transitions.source_rows)
-    if has_row_per_step and n_states > ROWS_PER_STATE_ID * (states.max() + 1.0):
-        warnings.append(
-            f"The policy table has {n_states:,} rows, one for each logged step, but the largest "
-            f"state id is {states.max():g}, so it cannot be a table over these states. Its row i "
-            "was still used for state i. Give a table with one row for each state, or a function "
-            "that returns probabilities."
-        )
-    no_id_is_zero = states.min() >= 1 and transitions.actions.min() >= 1
-    if no_id_is_zero and first_state != first_action:
-        from_one = "states" if first_state == 1 else "actions"
-        from_zero = "actions" if first_state == 1 else "states"
-        warnings.append(
-            f"The {from_one}' ids start at 1. The {from_zero}' may too, but they were read as "
-            "starting at 0 in the policy table. Subtract 1 from all ids that start at 1."
-        )
-    return np.pad(table, ((first_state, 0), (first_action, 0))), warnings
-
-
-# A function
-
 
 @contextmanager
 def seeded_global_generators() -> Iterator[None]:
@@ -124,22 +49,24 @@ def seeded_global_generators() -> Iterator[None]:
         yield
 
 
-def _input_formats(transitions: Transitions) -> list[Callable[[np.ndarray], Any]]:
-    """Return the ways to prepare a batch of observations for a policy, the likeliest first."""
-
-    def in_parts(batch: np.ndarray) -> Any:
-        return split_observations(flatten_rows(batch), transitions.layout)
-
-    def unchanged(batch: np.ndarray) -> np.ndarray:
-        return batch
-
-    formats: list[Callable[[np.ndarray], Any]] = []
-    if transitions.layout is not None:
-        formats.append(in_parts)
-    formats.append(unchanged)
-    if transitions.observations.ndim != 2:
-        formats.append(flatten_rows)
-    return formats
+def _coded_actions(name: str, output: Any, n_rows: int, words: Words) -> np.ndarray:
+    """Return sampled words as their numbers, or labelled probabilities in the numbers' order."""
+    is_list_of_dicts = isinstance(output, list) and output and isinstance(output[0], Mapping)
+    if isinstance(output, Mapping) or is_list_of_dicts:
+        output = pd.DataFrame(output, index=range(n_rows)).fillna(0)
+    if isinstance(output, pd.DataFrame) and output.shape[1] > 1:
+        if words.codes.keys() & set(output.columns):
+            words.encode(output.columns.to_numpy(dtype=object))  # any that was never logged
+            return checks.numeric(name, output.reindex(columns=list(words.codes), fill_value=0))
+    else:
+        cells = as_cells(name, output)
+        if cells.dtype == object:
+            return words.encode(cells)
+    raise ValueError(
+        f"the logged actions are words, such as {next(iter(words.codes))!r}, but the policy "
+        "returned numbers, and nothing says which word each belongs to. Return a word for each "
+        "observation, or a data frame of probabilities with a column for each word."
+    )
 
 
 class PolicyFunction:
@@ -156,6 +83,7 @@ class PolicyFunction:
         self._batch_size = BATCH_SIZE
         self.action_ids: np.ndarray | None = None
         self.warnings: list[str] = []
+        self._samples_one_hot = False
         self.reseed()
 
         observations = transitions.observations
@@ -166,10 +94,13 @@ class PolicyFunction:
             return
 
         trial_rows = np.linspace(0, len(observations) - 1, TRIAL_BATCH_SIZE).astype(np.int64)
-        width = self._choose_input_format(trial_rows).shape[1]
-        returns_probabilities = width != self._action_size
-        if returns_probabilities:
-            first_action = _first_id("actions", transitions, width, "the policy's probabilities")
+        trial_output = self._choose_input_format(trial_rows)
+        # Beside one-hot logged actions, a one-hot row is a sampled action and not a probability.
+        is_one_hot_log = isinstance(transitions.action_code, OneHot)
+        self._samples_one_hot = is_one_hot_log and OneHot.fits(trial_output)
+        width = trial_output.shape[1]
+        if width != self._action_size and not self._samples_one_hot:
+            first_action = first_id("actions", transitions, width, "the policy's probabilities")
             self.action_ids = first_action + np.arange(width)
         elif self._batch_shares_one_draw(trial_rows):
             # Many small batches give more independent draws than a few large ones.
@@ -188,15 +119,28 @@ class PolicyFunction:
         """Keep the first input format that the function accepts, and return its output."""
         observations = self._transitions.observations
         errors = []
-        for input_format in _input_formats(self._transitions):
+        for input_format in input_formats(self._transitions.layout, observations.ndim):
             self._input_format = input_format
             try:
                 return self._call_once(observations, rows)
             except Exception as error:
                 errors.append(error)
 
-        if self._transitions.layout is None:
+        layout = self._transitions.layout
+        if has_words(layout):
+            words = reprlib.repr(
+                input_formats(layout, observations.ndim)[0](observations[rows[:2]])
+            )
+            errors[0].add_note(
+                f"The policy was given a batch of {len(rows)} observations as they were logged, "
+                f"which begins {words}. If it takes one at a time, pass "
+                "lambda batch: [policy(one) for one in batch]."
+            )
+            raise errors[0]
+        if layout is None:
             given = "a NumPy array"
+        elif isinstance(layout, ColumnGroup):
+            given = "a data frame, and first a NumPy array"
         else:
             given = "first in parts as they were logged, and then joined into a NumPy array"
         errors[0].add_note(
@@ -248,12 +192,23 @@ class PolicyFunction:
             entry = f"observations[{row}]"
         raise ValueError(f"policy returned NaN or infinite actions for {entry}")
 
+    def _as_numbers(self, output: Any, n_rows: int) -> np.ndarray:
+        """Return the output with words as their numbers, and labelled columns in those' order."""
+        words = self._transitions.action_code
+        name = "the policy's actions (or a tuple's first item)"
+        if isinstance(words, Words):
+            return _coded_actions(name, output, n_rows, words)
+        is_labelled = isinstance(output, pd.DataFrame) and output.columns.dtype.kind in "iu"
+        if is_labelled and self._action_size == 1:
+            output = output.sort_index(axis=1)
+        return checks.numeric(name, output)
+
     def _call_once(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Call the function on one batch, and return its checked output as a matrix."""
         output = self._function(self._input_format(observations[rows]))
         if isinstance(output, tuple) and output and np.shape(output[0])[:1] == (len(rows),):
             output = output[0]  # Stable-Baselines3 and RLlib return (actions, state, …)
-        output = checks.numeric("the policy's actions (or a tuple's first item)", output)
+        output = self._as_numbers(output, len(rows))
 
         width = math.prod(output.shape[1:])
         are_probabilities = self._are_probabilities(output)
@@ -265,7 +220,10 @@ class PolicyFunction:
         self._check_finite(output, observations, rows)
         if are_probabilities:
             name = "what the policy returned, read as the actions' probabilities: row"
-            return checks.probabilities(name, output, "n A", {})
+            output = checks.probabilities(name, output, "n A", {})
+        if self._samples_one_hot:  # this also serves any row that has fractions after all
+            thresholds = self._rng.random((len(rows), 1))
+            return (output.cumsum(axis=1) <= thresholds).sum(axis=1, keepdims=True).astype(float)
         return output
 
     def __call__(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from labkit._util.arrays import chunks
 from labkit.ope.arrays import flatten_rows, is_whole
+from labkit.ope.codes import ActionCode
+from labkit.ope.columns import Roles
 from labkit.ope.continuity import SMALL_SAMPLE, ContinuityTests
+from labkit.ope.observations import Joiner, Layout
 
 # Two copies of an observation may differ by rounding. They must agree within both tolerances.
 RELATIVE_TOLERANCE = 1e-6  # of the value: a few float32 roundings
@@ -54,6 +56,7 @@ class RawLog:
     source_row: where the row stood in the user's data.
     next_index: where its next observation is in `next_observations`, or −1 if the log has none.
     buffer_row: its index along the first axis, if the user's arrays have two leading axes.
+    file: its item's position, if the user gave a list of files.
     is_discontinuous: whether its logged next observation differs from the next row's observation.
     is_last: whether it is the last row of its episode.
 
@@ -62,8 +65,14 @@ class RawLog:
 
     columns: dict[str, np.ndarray]
     next_observations: np.ndarray
-    user_names: dict[str, str]  # the user's name for each role that they gave
-    layout: Any = None  # of a dict or tuple observation: see `join_observations`
+    roles: Roles
+    joiner: Joiner  # it made the observations' rows
+    layout: Layout = None
+    action_code: ActionCode = None
+    is_list: bool = False  # the user gave a list of episodes
+    unused: dict[str, np.ndarray] = field(default_factory=dict)  # columns, in the user's order
+    assumed: list[str] = field(default_factory=list)  # sentences, for the user to check
+    reordering: str = ""  # how many rows were moved, and by what
     warnings: list[str] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)  # how many rows, for each reason
     _continuity: ContinuityTests | None = None
@@ -107,11 +116,11 @@ class RawLog:
 
     def user_name(self, role: str) -> str:
         """Return the user's name for a column, for a message."""
-        if role in self.user_names:
-            return self.user_names[role]
-        if role == "terminals" and "dones" in self.user_names:
-            return self.user_names["dones"]
-        return role
+        if role == "episode_id" and self.is_list:
+            return "the list of episodes"
+        if role == "terminals" and role not in self.roles and "dones" in self.roles:
+            return self.roles.name("dones")
+        return self.roles.name(role)
 
     def describe_rows(self, rows: np.ndarray) -> str:
         """Return text such as "rows 3, 8, 12 and 40 more", in the user's own row numbers."""
@@ -135,6 +144,10 @@ class RawLog:
             raise ValueError(f"there are no episodes to evaluate from: all rows are {reason}")
         self.dropped[reason] += int(is_unwanted.sum())
         self.select(np.flatnonzero(~is_unwanted))
+
+    def unused_column(self, name: str) -> np.ndarray:
+        """Return a column that has no role, for the present rows in their order."""
+        return self.unused[name][self["source_row"]]
 
     def is_last_of(self, *roles: str) -> np.ndarray:
         """Return which rows come just before a change in one of these columns, or end the log."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from labkit import storage
 from labkit._util.display import ROUNDING_ERROR, Summarised, Table, format_value, printable
+from labkit.ope.reading import Reading
 from labkit.results import RatioFunction
 from labkit.tasks.dataset import NEGLIGIBLE
 
@@ -81,9 +82,13 @@ class Report(ResultWithWarnings):
     effective_sample_size: float  # (Σ τ)² / Σ τ²
     warnings: list[str]
     features: str
-    reading: str  # how the log was read
+    reading: str  # the log's episodes, and the rows that were dropped or reordered
     note: str
     ratio_at: RatioFunction = field(default_factory=RatioFunction)
+    # These three are a `Reading`. They are empty if there is no log, and before format version 3.
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    ignored: Sequence[str] = ()
+    assumed: Sequence[str] = ()
 
     @classmethod
     def from_index(cls, index: storage.Index) -> "Report":
@@ -102,7 +107,11 @@ class Report(ResultWithWarnings):
         figures["fitted with"] = self.features
         if self.reading:
             figures["read as"] = self.reading
-        return self.title, figures
+        return self.title, figures | self.reading_rows()
+
+    def reading_rows(self) -> dict[str, str]:
+        """Return the summary's rows on the log's columns, and on what was assumed."""
+        return Reading(self.columns, self.ignored, list(self.assumed)).rows()
 
     def plot(self) -> "Picture":
         """Draw the weights, and every estimate beside the interval and the log's own return."""
@@ -157,7 +166,12 @@ class Ranking(ResultWithWarnings):
 
     @property
     def note(self) -> str:  # type: ignore[override]
-        return self.reports[self.order[0]].note
+        best = self.reports[self.order[0]]
+        reading = [
+            f"{name.capitalize()}: {text.rstrip('.')}."
+            for name, text in best.reading_rows().items()
+        ]
+        return " ".join([best.note, *reading])
 
     def _describe_lead(self, better: Any, worse: Any) -> str:
         if self._is_tie(better, worse):

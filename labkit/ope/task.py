@@ -1,6 +1,5 @@
 """`logged_task`: a user's log and policy as a task, with discrete or continuous rows."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,12 +8,15 @@ import numpy as np
 
 from labkit import defaults
 from labkit._util import checks
+from labkit._util.display import warn
 from labkit._util.threads import serial_blas
 from labkit.ope.arrays import is_whole
 from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset, position_in
 from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.evaluate import default_report
-from labkit.ope.policy import PolicyFunction, check_policy_table, seeded_global_generators
+from labkit.ope.policy import PolicyFunction, seeded_global_generators
+from labkit.ope.policy_table import table_over_log
+from labkit.ope.reading import Reading
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
 from labkit.tasks.base import is_neural
@@ -142,11 +144,10 @@ def _make_dataset(transitions: Transitions, policy: Any) -> LogDataset:
             table = _tabulate(function, transitions, states, action_ids)
             dataset = DiscreteLog(transitions, states.numbers, table)
     else:
-        table, policy_warnings = check_policy_table(policy, transitions)
-        assert states is not None  # the check has refused any other observations
+        examples = None if states is None else states.examples
+        table, policy_warnings = table_over_log(policy, transitions, examples)
+        assert states is not None  # any other observations have been refused
         _check_table_size(transitions, states)
-        logged_actions = np.unique(transitions.actions).astype(np.int64)
-        table = table[np.ix_(observations[states.examples], logged_actions)]
         dataset = DiscreteLog(transitions, states.numbers, table)
     dataset.warnings = [*transitions.warnings, *policy_warnings, *dataset.warnings]
     return dataset
@@ -188,6 +189,11 @@ class LoggedTask(DatasetTask):
                 "Pass the horizon that they were logged with, or leave it out for the return with "
                 "no time limit."
             )
+
+    @property
+    def reading(self) -> Reading:
+        """What each column was taken for, which were ignored, and what was assumed."""
+        return self.dataset.reading
 
     def at(self, gamma: float) -> "LoggedTask":
         return LoggedTask(self.dataset, gamma)
@@ -239,9 +245,11 @@ class LoggedTask(DatasetTask):
     def summary(self) -> tuple[str, dict[str, Any]]:
         return f"{self.name.capitalize()}, γ = {self.gamma:g}", {
             "read as": self.dataset.description,
+            **self.dataset.reading.rows(),
             "horizon": self.horizon or "none",
             "features": self.feature_matrix(None).description,
             "naive value": self.naive_value,
+            **({"warning": " ".join(self.warnings)} if self.warnings else {}),
         }
 
 
@@ -252,6 +260,8 @@ def logged_task(
     horizon: int | None = None,
     *,
     time_limit: int | None = None,
+    columns: Mapping[str, Any] | None = None,
+    starts: Any = None,
 ) -> LoggedTask:
     """Return the task of evaluating `policy` from up to 10,000,000 logged steps.
 
@@ -259,24 +269,33 @@ def logged_task(
         - A Minari dataset.
         - A list of dicts or objects, each with N or N + 1 `observations`, and N `actions`,
           `rewards`, `terminations` and `truncations`.
+        - A list of files' tables, or of records of single steps.
         - A dict, data frame, HDF5 file or npz file of `observations`, `actions`, `rewards` and
           `terminals`. It may also have `timeouts`, `next_observations`, `episode_id`, `step` and
           `env_id`. Its arrays are flat, or [steps, environments], or [episodes, steps].
-    policy: a table [S, A] of probabilities, indexed by the ids. Or a function from a batch of
-        observations to sampled actions, or to probabilities over discrete actions.
+    policy: a table [S, A] of probabilities, indexed by the ids or, as a data frame, by its labels.
+        Or a function from a batch of observations to sampled actions, or to probabilities over
+        discrete actions.
     horizon: the time limit, if it is part of the task. Without it, a truncated episode is one that
         would have gone on.
     time_limit: the step at which the logger cut episodes, if that is no part of the task and the
         log marks such cuts as terminations, or does not mark them.
+    columns: maps a role to a column, to several, or to None, as in
+        {"observations": ["x", "y"], "episode_id": "user"}. Other roles are found by name. With it,
+        a log that has no termination flag is one in which nothing terminates.
+    starts: a sample of first observations. The rows of a table with `next_observations` are then
+        separate transitions, in any order.
+
+    Show the task, or its report, to see how the log was read.
     """
     gamma = checks.discount(gamma)
     if horizon is not None:
         horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
     if time_limit is not None:
         time_limit = checks.count("time_limit", time_limit, high=MAX_HORIZON)
-    transitions = read_log(episodes, horizon, time_limit)
+    transitions = read_log(episodes, horizon, time_limit, columns, starts)
     with seeded_global_generators(), serial_blas():
         dataset = _make_dataset(transitions, policy)
     for message in dataset.warnings:
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return LoggedTask(dataset, gamma)

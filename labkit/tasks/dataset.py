@@ -35,6 +35,7 @@ class LoggedSteps(NamedTuple):
     horizon: int | None
     observation_shape: tuple[int, ...]
     action_shape: tuple[int, ...]  # as it was logged
+    has_separate_starts: bool = False  # the first states are a sample of their own
 
     @property
     def terminated(self) -> np.ndarray:
@@ -135,10 +136,11 @@ class Dataset(ABC):
             return function(self.pairs(np.arange(self.n_rows)))
         return LazyMatrix((self.n_rows, first_row.size), lambda rows: function(self.pairs(rows)))
 
-    def _as_logged(self, actions: np.ndarray) -> np.ndarray:
-        """Return a copy of the actions in the log's own shape, with ids as integers."""
+    def as_logged(self, pairs: Pairs) -> tuple[Any, np.ndarray]:
+        """Return copies of the observations and the actions, as a user's function expects them."""
         dtype = float if self.action_ids is None else np.int64
-        return actions.reshape(-1, *self.steps.action_shape).astype(dtype)
+        actions = pairs.actions.reshape(-1, *self.steps.action_shape).astype(dtype)
+        return pairs.observations.copy(), actions
 
     def feature_matrix(self, features: str | FeatureMap | Callable[..., Any]) -> FeatureMatrix:
         """Return the features on every row. They are a name, a feature map or a user's function."""
@@ -146,7 +148,7 @@ class Dataset(ABC):
             X = self.on_every_row(features)
             return FeatureMatrix(self.mrp, X, features, is_table=sparse.issparse(X))
         if callable(features):  # not cached, since what a function reads may change between calls
-            return self.feature_matrix(custom_features(features, self.sample, self._as_logged))
+            return self.feature_matrix(custom_features(features, self.sample, self.as_logged))
         if features not in self._feature_matrices:
             self._feature_matrices[features] = self.feature_matrix(self.fit_features(features))
         return self._feature_matrices[features]

@@ -77,7 +77,11 @@ class EstimatorInputs:
         from_steps = np.bincount(dataset.steps.episode, step_deviations, dataset.steps.n_episodes)
         first_deviations = first_terms - self.matrix.mrp.start @ first_terms
         from_first_pairs = dataset.first_pairs @ first_deviations
-        return from_steps / dataset.n_steps + from_first_pairs / (dataset.first_pairs.sum() or 1)
+        from_steps /= dataset.n_steps
+        from_first_pairs /= dataset.first_pairs.sum() or 1
+        if dataset.steps.has_separate_starts:  # each is resampled on its own, as an episode is
+            return np.concatenate([from_steps, from_first_pairs])
+        return from_steps + from_first_pairs
 
 
 class Estimate(NamedTuple):
