@@ -8,6 +8,7 @@ dependencies:
   - numpy>=2.0
   - scipy>=1.15
   - numba>=0.61
+  - pandas>=2.2
   - matplotlib-base>=3.9
   - python-isal>=1.7
   - jupyterlab>=4.2
@@ -23,7 +24,7 @@ dependencies:
   - imageio
   - distributed
   - h5py
-  - pandas
+  - polars
   - pytest
   - nbval
   - hypothesis

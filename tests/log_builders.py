@@ -1,6 +1,10 @@
 """Small logs and policies for the tests, and functions that write a log in several forms."""
 
+import ast
+import re
+
 import numpy as np
+import pandas as pd
 
 import labkit as lk
 from benchmarks import worlds
@@ -98,3 +102,14 @@ def terminating_episodes(n_episodes):
         }
         episodes.append(episode)
     return episodes
+
+
+def table(episodes, *left_out):
+    """Return the episodes as a data frame with a row for each step, and their ids and steps."""
+    return pd.DataFrame(numbered(episodes, *left_out))
+
+
+def suggested_columns(message, which=0):
+    """Return one of a message's `columns={…}`, as a user would get it by pasting."""
+    lines = re.findall(r"columns=(\{.*?\})", str(message))
+    return ast.literal_eval(lines[which])

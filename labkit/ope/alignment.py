@@ -23,87 +23,81 @@ def _have_one_action(actions: np.ndarray, is_marked: np.ndarray) -> bool:
     return bool((actions[~is_marked] == marked[0]).all(axis=1).mean() <= MAX_USUAL_SHARE)
 
 
-def _is_the_usual_choice(log: RawLog, is_marked: np.ndarray) -> bool:
-    """Return whether these rows' states occur elsewhere, and always with the same action."""
-    states = flatten_rows(log["observations"]) @ np.random.default_rng(0).random(
-        log["observations"][0].size
-    )
-    is_revisit = np.isin(states, states[is_marked]) & ~is_marked
-    return bool(
-        is_revisit.any() and (log["actions"][is_revisit] == log["actions"][is_marked][0]).all()
-    )
+def _revisits(log: RawLog, is_marked: np.ndarray) -> np.ndarray:
+    """Return which other rows have the state of a marked row."""
+    states = log.continuity.ids
+    return np.isin(states, states[is_marked]) & ~is_marked
 
 
 def _are_placeholders(log: RawLog, is_marked: np.ndarray) -> bool:
-    """Return whether these rows have one action: missing, unknown elsewhere, or 0 with no reward."""
+    """Return whether these rows have one action, which does not look like a choice."""
     actions = flatten_rows(log["actions"])
     if not _have_one_action(actions, is_marked):
         return False
     action = actions[is_marked][0]
-    if not (actions[~is_marked] == action).all(axis=1).any():
-        return not _is_a_real_stop(log, is_marked) or bool(np.isnan(action).all())
-    is_zero = not action.any() and not np.nan_to_num(log["rewards"][is_marked]).any()
-    return is_zero and not _is_the_usual_choice(log, is_marked)
-
-
-def _is_a_real_stop(log: RawLog, is_marked: np.ndarray) -> bool:
-    """Return whether an action that only these rows have may be a choice, such as "stop".
-
-    It may if it is a valid id, and is taken in states where other actions are taken too.
-    """
-    action = log["actions"][is_marked][0]
-    if (action < 0).any() or not log["terminals"][is_marked].all():
-        return False
-    observations = flatten_rows(log["observations"])
-    if not log.continuity.is_discrete:
+    if np.isnan(action).all():
         return True
-    states = observations @ np.random.default_rng(0).random(observations.shape[1])
-    return bool(np.isin(states[is_marked], states[~is_marked]).any())
+
+    has_action = (actions == action).all(axis=1)
+    revisits = _revisits(log, is_marked)
+    if not has_action[~is_marked].any():
+        # A real action such as "stop" ends the episode, in states where there are other choices.
+        has_other_choices = revisits.any() or not log.continuity.is_discrete
+        may_be_stop = (
+            (action >= 0).all() and log["terminals"][is_marked].all() and has_other_choices
+        )
+        return not may_be_stop
+    is_zero = not action.any() and not np.nan_to_num(log["rewards"][is_marked]).any()
+    is_the_usual_choice = revisits.any() and has_action[revisits].all()
+    return is_zero and not is_the_usual_choice
 
 
-def _message(log: RawLog) -> str | None:
+def _first_row_message(log: RawLog) -> str:
     actions = log.user_name("actions")
-    rewards = log.user_name("rewards")
-    is_last = log["is_last"]
-    is_first = at_previous_row(is_last)
-    if _are_placeholders(log, is_first):
-        line = log.roles.line(
-            "actions", "rewards", previous_actions=actions, previous_rewards=rewards
-        )
-        return (
-            f"The first row of every episode has the same placeholder in {actions}, so each row may "
-            "hold the previous action and reward, which led to its observation. They would then be "
-            f"read one row late. If so, pass {line}."
-        )
-
-    is_complete = is_last & (log.has_end_flag | ~log.is_last_of("env_id"))
-    if not is_complete.any() or not _are_placeholders(log, is_complete):
-        return None
-    if np.nan_to_num(log["rewards"][is_complete]).any() or "dones" not in log.roles:
-        line = log.roles.line("rewards", previous_rewards=rewards)
-        condition = "If it does, and each reward is on the row after its action"
-        if not np.nan_to_num(log["rewards"][is_complete]).any():
-            line = log.roles.line(final_rows=log.roles.guess("is_last"))
-            condition = "If it does, and a column marks those rows"
-    else:
-        flag = log.user_name("dones")
-        terminals = {} if "terminals" in log.roles else {"terminals": flag}
-        line = log.roles.line("dones", final_rows=flag, **terminals)
-        condition = "If it does"
+    previous = {"previous_actions": actions, "previous_rewards": log.user_name("rewards")}
     return (
-        f"The last row of every episode has the same placeholder in {actions}, so it may hold only "
-        f"the last observation, and no action. {condition}, pass {line}."
+        f"The first row of every episode has the same placeholder in {actions}, so each row may "
+        "hold the previous action and reward, which led to its observation. They would then be "
+        f"read one row late. If so, pass {log.roles.line('actions', 'rewards', **previous)}."
     )
 
 
+def _last_row_message(log: RawLog, is_last: np.ndarray) -> str:
+    roles = log.roles
+    if np.nan_to_num(log["rewards"][is_last]).any():
+        condition = "and each reward is on the row after its action"
+        line = roles.line("rewards", previous_rewards=log.user_name("rewards"))
+    else:
+        flag = log.user_name("dones") if "dones" in roles else roles.guess("is_last")
+        condition = f"and {flag} marks those rows"
+        terminals = roles.name("terminals") if "terminals" in roles else flag
+        line = roles.line("dones", final_rows=flag, terminals=terminals)
+    return (
+        f"The last row of every episode has the same placeholder in {log.user_name('actions')}, so "
+        f"it may hold only the last observation, and no action. If it does, {condition}, "
+        f"pass {line}."
+    )
+
+
+def _message(log: RawLog) -> str | None:
+    if _are_placeholders(log, at_previous_row(log["is_last"])):
+        return _first_row_message(log)
+    is_unfinished = log.is_last_of("env_id") & ~log.has_end_flag
+    is_last = log["is_last"] & ~is_unfinished
+    if is_last.any() and _are_placeholders(log, is_last):
+        return _last_row_message(log, is_last)
+    return None
+
+
 def warnings(log: RawLog) -> list[str]:
-    """Return a warning if the rows seem to be in one of those formats. A missing action is refused."""
+    """Return a warning if the rows seem to be in such a format. Missing actions are refused."""
     shows_successors = log.has_next_observation[log["is_last"]].any()
-    if log.roles.has_final_rows or shows_successors or log["is_last"].all():
+    is_stated = log.roles.has_final_rows or log.roles.is_absent("final_rows")
+    if is_stated or shows_successors or log["is_last"].all():
         return []
     message = _message(log)
     if message is None:
         return []
     if np.isnan(log["actions"]).any():
         raise ValueError(message)
-    return [message]
+    return [f'{message} If every row is a real step, add "final_rows": None to columns.']

@@ -87,10 +87,9 @@ def named_columns(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if level:
             yield str(level), source.index.get_level_values(level)
 
-    is_frame = isinstance(source, pd.DataFrame)
-    repeated = source.columns[source.columns.duplicated()] if is_frame else ()
-    if len(repeated) > 0:
-        raise ValueError(f"two columns have the name {repeated[0]!r}: rename or remove one of them")
+    if isinstance(source, pd.DataFrame) and source.columns.has_duplicates:
+        repeated = source.columns[source.columns.duplicated()][0]
+        raise ValueError(f"two columns have the name {repeated!r}: rename or remove one of them")
 
     is_npz_file = isinstance(source, np.lib.npyio.NpzFile)
     for key in source.keys():  # noqa: SIM118, since Tianshou's and TorchRL's iterate over rows
@@ -180,6 +179,8 @@ def to_array(name: str, value: Any, words: Words | None = None) -> np.ndarray:
     if array.ndim == 0 or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have a row for each step, not shape {array.shape}")
     if array.dtype.kind in "biuf":
+        if words is not None and not np.isnan(array[:1]).all():
+            words.check_kind(name, "numbers")
         return array
     if array.dtype.kind != "O":
         kind = {"M": "dates", "m": "durations", "c": "complex numbers"}.get(array.dtype.kind)
@@ -190,6 +191,8 @@ def to_array(name: str, value: Any, words: Words | None = None) -> np.ndarray:
     numbers, is_text = _parse_numbers(array)
     # Whole numbers in quotes are names, such as "007", and the policy expects them as they are.
     if words is not None and (is_text.any() or is_whole(numbers)):
+        if not pd.isna(array).all():
+            words.check_kind(name, "words")
         return words.encode(array)
     if is_text.any():
         entry, index = checks.first(name, is_text)

@@ -15,6 +15,16 @@ class Words:
     def __init__(self, name: str) -> None:
         self.name = name
         self.codes: dict[Any, int] = {}
+        self._first_holder: dict[str, str] = {}  # the first column with "words", and with "numbers"
+
+    def check_kind(self, column: str, kind: str) -> None:
+        """Refuse "words" in one column and "numbers" in another, since a word becomes a number."""
+        self._first_holder.setdefault(kind, column)
+        if len(self._first_holder) > 1:
+            raise TypeError(
+                f"{self._first_holder['words']} holds text, but {self._first_holder['numbers']} "
+                "holds numbers. Write the same things in the same way in both."
+            )
 
     def encode(self, cells: np.ndarray, learn: bool = True) -> np.ndarray:
         """Return each word's number, or NaN if it is missing. Unless it may `learn`, new is −1."""

@@ -260,14 +260,14 @@ def find_roles(
 ) -> Roles:
     """Return `match_roles`, or refuse a log that lacks a role.
 
-    The error begins with `subject`, such as "the log lacks".
+    The error begins with `subject`, such as "the columns lack".
     """
     roles = match_roles(names, stated)
     for role, keys in roles.stated.items():
         for key in keys:
             if key not in roles.names and role != "ignored":
                 raise ValueError(
-                    f'{subject} the column {key!r}, which columns["{role}"] names; found '
+                    f'{subject} {key!r}, which columns["{role}"] names; found '
                     f"{list_names(roles.names)}. Correct it here:\n{roles.line()}"
                 )
     missing = [role for role in REQUIRED_ROLES if role not in roles]

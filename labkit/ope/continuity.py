@@ -119,7 +119,7 @@ class ContinuityTests:
         return (centred * weights).sum(axis=1)
 
     @cached_property
-    def _ids(self) -> np.ndarray:
+    def ids(self) -> np.ndarray:
         """An integer for each row, which equal observations share."""
         all_rows = np.arange(len(self._observations))
         hashes = [self._hash(self._observations[rows]) for rows in chunks(all_rows)]
@@ -127,12 +127,12 @@ class ContinuityTests:
         return ids
 
     def _move_ids(self, from_ids: np.ndarray, to_ids: np.ndarray) -> np.ndarray:
-        return from_ids * len(self._ids) + to_ids
+        return from_ids * len(self.ids) + to_ids
 
     @cached_property
     def _logged_moves(self) -> np.ndarray:
         """The id of the move from each row to the next, sorted."""
-        return np.sort(self._move_ids(self._ids[:-1], self._ids[1:]))
+        return np.sort(self._move_ids(self.ids[:-1], self.ids[1:]))
 
     def _with_next_row(self, rows: np.ndarray) -> np.ndarray:
         return rows[rows + 1 < len(self._observations)]
@@ -147,14 +147,14 @@ class ContinuityTests:
             change = _as_float(self._observations[to_rows]) - self._observations[from_rows]
             return np.linalg.norm(change / self._scale, axis=1)
 
-        from_ids = self._ids[from_rows]
-        to_ids = self._ids[to_rows]
+        from_ids = self.ids[from_rows]
+        to_ids = self.ids[to_rows]
         moves = self._move_ids(from_ids, to_ids)
         start = np.searchsorted(self._logged_moves, moves, "left")
         stop = np.searchsorted(self._logged_moves, moves, "right")
         is_logged_here = to_rows == from_rows + 1
         count_elsewhere = stop - start - is_logged_here
-        visits = np.bincount(self._ids)
+        visits = np.bincount(self.ids)
         return -count_elsewhere / visits[from_ids] / visits[to_ids]
 
     def step_distance(self, rows: np.ndarray) -> np.ndarray:
@@ -197,8 +197,8 @@ class ContinuityTests:
     def are_more_like_starts(self, rows: np.ndarray, other_rows: np.ndarray) -> bool:
         """Return whether `rows` resemble the log's first observation more than `other_rows` do."""
         if self.is_discrete:
-            rows_match = (self._ids[rows] == self._ids[0]).all()
-            others_match = (self._ids[other_rows] == self._ids[0]).all()
+            rows_match = (self.ids[rows] == self.ids[0]).all()
+            others_match = (self.ids[other_rows] == self.ids[0]).all()
             return bool(rows_match and not others_match)
         to_rows = self.distance(np.zeros_like(rows), rows)
         to_others = self.distance(np.zeros_like(other_rows), other_rows)
@@ -208,15 +208,15 @@ class ContinuityTests:
         """Return whether these rows hold a few discrete states that occur in no other row."""
         if not self.is_discrete:
             return False
-        ids = np.unique(self._ids[rows])
+        ids = np.unique(self.ids[rows])
         if len(ids) >= len(rows) / EXCLUSIVE_VISITS:
             return False
-        return bool(np.isin(self._ids, ids).sum() == len(rows))
+        return bool(np.isin(self.ids, ids).sum() == len(rows))
 
     def _discretise(self) -> np.ndarray:
         """Return the first rows as integers [rows, columns]: ids, or each column's quantile bin."""
         if self.is_discrete:
-            return self._ids[:MAX_INFORMATION_IDS, None]
+            return self.ids[:MAX_INFORMATION_IDS, None]
         varying = self._observations[:SMALL_SAMPLE, np.isfinite(self._scale)]
         values = _as_float(varying[:, :MAX_INFORMATION_COLUMNS])
         bin_edges = np.quantile(values, np.arange(1, N_BINS) / N_BINS, axis=0)

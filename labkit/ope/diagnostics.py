@@ -192,7 +192,7 @@ def late_flags_warning(log: RawLog) -> str | None:
         return None
     return (
         f"The flags at {log.describe_rows(rows)} seem to come one row late, after the reset. If "
-        "they mark where episodes begin, as in CleanRL's PPO, pass "
+        "they mark where episodes begin, as in CleanRL's PPO, name that column episode_starts: "
         f"{log.roles.line('terminals', 'dones', episode_starts=log.user_name('terminals'))}."
     )
 

@@ -202,8 +202,8 @@ def _read_independent_rows(log: RawLog) -> Transitions:
     unknown = np.flatnonzero(~log["terminals"] & ~log.has_next_observation)
     if len(unknown) > 0:
         raise ValueError(
-            f"{log.user_name('next_observations')} is missing at {log.describe_rows(unknown)}: with "
-            "starts, every row needs one, unless it terminates"
+            f"{log.user_name('next_observations')} is missing at {log.describe_rows(unknown)}: "
+            "with starts, every row needs one, unless it terminates"
         )
     log["is_last"] = np.ones(len(log), dtype=bool)
     log.roles = log.roles.only(*(log.roles.keys.keys() - {"step", "time", "env_id"}))
@@ -214,8 +214,8 @@ def _read_independent_rows(log: RawLog) -> Transitions:
     if "episode_id" in log:  # the rows of one episode share their sampling error
         episode, _ = pd.factorize(log["episode_id"], use_na_sentinel=False)
         transitions = transitions._replace(episode=episode)
-    description = f"{len(log):,} separate transitions: {log['terminals'].sum():,} ended; {_describe_rows(log)}"
-    return transitions._replace(description=description)
+    counts = f"{len(log):,} separate transitions: {log['terminals'].sum():,} ended"
+    return transitions._replace(description=f"{counts}; {_describe_rows(log)}")
 
 
 def _with_starts(transitions: Transitions, starts: Any) -> Transitions:
@@ -274,6 +274,7 @@ def read_log(
     if horizon or time_limit:
         raise ValueError(
             "with starts, the rows are separate transitions, so horizon and time_limit have no "
-            "steps to count. Make the step a part of the observation, and set terminals at the last."
+            "steps to count. Make the step a part of the observation, and set terminals at the "
+            "last step."
         )
     return _with_starts(_read_independent_rows(log), starts)

@@ -387,7 +387,7 @@ def _columns_from_lengths(lengths: np.ndarray, shape: tuple[int, ...]) -> Column
 
 def _scaled_actions_warnings(source: Any, actions: np.ndarray) -> list[str]:
     """Return a warning if a buffer's actions lie in [−1, 1], and its `action_space` is another."""
-    space = source.get("action_space") if isinstance(source, Mapping) else None
+    space: Any = source.get("action_space") if isinstance(source, Mapping) else None
     if not hasattr(space, "low") or not np.isfinite([space.low, space.high]).all():
         return []
     is_unit_range = np.all(space.low == -1) and np.all(space.high == 1)
@@ -395,8 +395,8 @@ def _scaled_actions_warnings(source: Any, actions: np.ndarray) -> list[str]:
         return []
     return [
         f"The logged actions lie between −1 and 1, but action_space is from {np.min(space.low):g} "
-        f"to {np.max(space.high):g}. Stable-Baselines3 stores scaled actions, while predict returns "
-        "the environment's own. If your policy returns those, the estimate is wrong: pass "
+        f"to {np.max(space.high):g}. Stable-Baselines3 stores scaled actions, while predict "
+        "returns the environment's own. If your policy returns those, the estimate is wrong: pass "
         "model.policy.unscale_action(actions) in the log. If both have one scale, remove "
         "action_space from the log."
     ]
@@ -408,7 +408,7 @@ def from_flat_arrays(reader: Reader, source: Any) -> RawLog:
     A buffer with two leading axes is flattened, one index of its first axis after another.
     """
     fields = {key: value for key, value in named_columns(source) if not _is_scalar(value)}
-    roles = reader.roles(fields, "the log lacks")
+    roles = reader.roles(fields, "the columns lack")
     n_rows = count_numbers(fields[roles.name("rewards")])
     for keys in roles.keys.values():
         check_log_size(n_rows, sum(count_numbers(fields[key]) for key in keys))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from labkit.ope.columns import is_flag_name
+from labkit.ope.columns import END_FLAG_ROLES, claimants, is_flag_name
 from labkit.ope.confounding import Matches
 from labkit.ope.continuity import SMALL_SAMPLE
 from labkit.ope.raw_log import RawLog, episode_numbers, step_numbers
@@ -17,6 +17,12 @@ RESULT_NAME_PATTERN = re.compile(
 )
 # These describe the choice of the action. They matter only if they also bear on the outcome.
 PROPENSITY_NAME_PATTERN = re.compile("prob|propensit|pscore", re.I)
+
+
+def _is_a_result(name: str) -> bool:
+    """Return whether the column's name says that it comes after the step's action."""
+    roles = claimants((name,)).keys()
+    return bool(RESULT_NAME_PATTERN.search(name) or roles & {"rewards", *END_FLAG_ROLES})
 
 
 def _ignoring(log: RawLog, name: str) -> str:
@@ -109,7 +115,8 @@ def _more_ends_warning(log: RawLog, name: str) -> str | None:
     others = " It may also be terminals or episode_starts." if role == "timeouts" else ""
     return (
         f"The column {name} was not used, but it suggests that episodes also end at "
-        f"{log.describe_rows(new_ends)}. If they do, pass {log.roles.line(**{role: name})}.{others} "
+        f"{log.describe_rows(new_ends)}. If they do, name it {role}: "
+        f"{log.roles.line(**{role: name})}.{others} "
         'If they do not, list it under "ignored" there.'
     )
 
@@ -122,16 +129,16 @@ def _hidden_state_warning(log: RawLog, name: str, matches: Matches) -> str | Non
     if outcome and is_propensity:
         return (
             f"The propensities in {name} are not used, and they predict {outcome} in rows with the "
-            "same observation and action. So the logging policy saw something that the observations "
-            "lack, and the estimate is confounded. Add that to the observations."
+            "same observation and action. So the logging policy saw something that the "
+            "observations lack, and the estimate is confounded. Add that to the observations."
         )
     if not outcome and (is_propensity or not matches.action_follows(column)):
         return None
     observations = [*log.roles.keys["observations"], name]
     return (
         f"The column {name} is ignored, but it seems to bear on "
-        f"{outcome or 'which action was taken'}, beyond what the observations show. The estimate may "
-        "be biased. If it was known before the action, make it a part of the state: "
+        f"{outcome or 'which action was taken'}, beyond what the observations show. The estimate "
+        "may be biased. If it was known before the action, make it a part of the state: "
         f"{log.roles.line(observations=observations)}. If it does not matter, or is only a result "
         'of the step, list it under "ignored" there.'
     )
@@ -143,7 +150,7 @@ def warnings(log: RawLog, has_episodes: bool) -> list[str]:
     matches = Matches(log)
     for name in log.unused:
         warning = _more_ends_warning(log, name) if has_episodes else None
-        if warning is None and not RESULT_NAME_PATTERN.search(name):
+        if warning is None and not _is_a_result(name):
             warning = _hidden_state_warning(log, name, matches)
         if warning is not None:
             found.append(warning)

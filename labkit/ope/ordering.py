@@ -155,8 +155,9 @@ def _separate_reused_ids(log: RawLog) -> None:
     keys = log.roles.keys["episode_id"]
     message = (
         f"The ids in {name} begin again at {log.describe_rows(first_rows)}, and nothing shows "
-        "whether those rows continue the earlier episodes. If they are new episodes, as in a second "
-        f"file, add a column that tells them apart:\n{log.roles.line(episode_id=[file, *keys])}"
+        "whether those rows continue the earlier episodes. If they are new episodes, as in a "
+        "second file, add a column that tells them apart:\n"
+        f"{log.roles.line(episode_id=[file, *keys])}"
     )
     if "episode_id" not in log.roles.stated:
         raise ValueError(f"{message}\nIf they continue, pass:\n{log.roles.line()}")

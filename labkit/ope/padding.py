@@ -42,8 +42,8 @@ def unify_flags(log: RawLog) -> None:
 
     if "continues" in log and "terminals" in log:
         raise ValueError(
-            f"{log.user_name('continues')} and {log.user_name('terminals')} both say where the task "
-            "ends. If the second only ends a recording, pass\n"
+            f"{log.user_name('continues')} and {log.user_name('terminals')} both say where the "
+            "task ends. If the second only ends a recording, pass\n"
             f"{log.roles.line('terminals', dones=log.user_name('terminals'))}"
         )
     never_set = np.zeros(len(log), dtype=bool)
@@ -143,9 +143,9 @@ def check_mask(log: RawLog) -> None:
     as_dones = {"dones": log.user_name("terminals")} if "terminals" in log.roles else {}
     as_terminations = log.roles.line("mask", "terminals", continues=name, **as_dones)
     log.warnings.append(
-        f"{name} {outcome}: it is 0 inside episodes, at {log.describe_rows(inside)}. If a mask of 0 "
-        f"means that the task terminates there, pass {as_terminations}. If those rows are padding, "
-        f"give an episode_id for each row, and pass {log.roles.line()}."
+        f"{name} {outcome}: it is 0 inside episodes, at {log.describe_rows(inside)}. If a mask of "
+        f"0 means that the task terminates there, pass {as_terminations}. If those rows are "
+        f"padding, give an episode_id for each row, and pass {log.roles.line()}."
     )
     if outcome == "was not used":
         _ignore_mask(log)

@@ -146,7 +146,7 @@ def table_over_log(
     """Return each logged action's probability in each logged state, and any warnings.
 
     `examples` has one observation of each state, or is None if the states are continuous. A data
-    frame is read by its labels, and an array by position. Rows that are not needed may hold anything.
+    frame is read by its labels, and an array by position. Unused rows may hold anything.
     """
     frame = _as_frame(policy)
     table = checks.numeric("policy", policy if frame is None else frame.infer_objects())

@@ -1,4 +1,4 @@
-"""Containers that are one table in another form: a polars frame, step records, and several files."""
+"""One table in another form: a polars frame, records of steps, or several files."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +29,7 @@ def from_polars(source: Any) -> Any:
 
 
 def fields_of(item: Any, stated: Stated | None) -> dict[str, Any]:
-    """Return the columns of one item in a list: a table, an object, a tuple or a list of records."""
+    """Return the columns of a list's item: a table, an object, a tuple or a list of records."""
     item = from_polars(item)
     if isinstance(item, list) and item and isinstance(item[0], Mapping):
         item = from_records(item, stated)

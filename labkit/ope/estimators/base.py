@@ -74,10 +74,10 @@ class EstimatorInputs:
         dataset = self.task.dataset
         step_terms = step_terms[: dataset.n_steps]
         step_deviations = step_terms - step_terms.mean()
-        from_steps = np.bincount(dataset.steps.episode, step_deviations, dataset.steps.n_episodes)
+        sums = np.bincount(dataset.steps.episode, step_deviations, dataset.steps.n_episodes)
+        from_steps = sums / dataset.n_steps
         first_deviations = first_terms - self.matrix.mrp.start @ first_terms
         from_first_pairs = dataset.first_pairs @ first_deviations
-        from_steps /= dataset.n_steps
         from_first_pairs /= dataset.first_pairs.sum() or 1
         if dataset.steps.has_separate_starts:  # each is resampled on its own, as an episode is
             return np.concatenate([from_steps, from_first_pairs])
