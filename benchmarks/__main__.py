@@ -13,6 +13,7 @@ PARTS = (
     "grading",
     "networks",
     "rival",
+    "reading",
     "logs",
     "tables",
     "estimates",

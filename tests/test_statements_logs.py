@@ -91,6 +91,18 @@ def test_08_learn_on_a_continuous_log_is_unchecked(notebook_08):
     says_08("the value that `lk.solve` gives", run.ratio_error == approx(gap))
 
 
+def test_08_a_csv_file(notebook_08):
+    report = lk.evaluate(notebook_08.factory_task)
+    exact = notebook_08.machine.true_return
+    says_08("within 2% of the exact return", report.expected_return == approx(exact, rel=0.02))
+    says_08("nothing terminates, and each episode is cut", "0 ended, 200 cut" in report.reading)
+    says_08("200 rows were dropped", "200 rows dropped" in report.reading)
+    with pytest.raises(ValueError) as error:
+        lk.logged_task(notebook_08.table, notebook_08.careful_policy, gamma=0.9)
+    says_08("lists the columns that it found", "unit, day, condition" in str(error.value))
+    says_08("line that you can paste", "columns={" in str(error.value))
+
+
 def test_09_the_quick_estimate_misses(notebook_09):
     low, high = notebook_09.quick_report.interval
     truth = notebook_09.pendulum_returns.mean()

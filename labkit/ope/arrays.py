@@ -1,8 +1,9 @@
 """Turning one column of a log into a NumPy array, whichever container holds it."""
 
+import itertools
 import math
 import reprlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,16 @@ def count_numbers(value: Any) -> int:
     return len(cells) * count_numbers(cells[0])
 
 
-def _is_missing(cell: Any) -> bool:
-    return cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell))
+def _is_all_text(value: Any) -> bool:
+    """Return whether every cell is a string. Such a column needs no pass in Python."""
+    if isinstance(value, list):
+        return pd.api.types.infer_dtype(value, skipna=False) == "string"
+    return _has_object_dtype(value) and _is_all_text(np.asarray(value).tolist())
+
+
+def _are_missing(cells: Sequence[Any]) -> np.ndarray:
+    """Return which cells are None or NaN. A cell that holds an array never is."""
+    return pd.isna(np.fromiter(cells, object, len(cells)))
 
 
 def _nan_like(cell: Any) -> Any:
@@ -134,14 +143,14 @@ def fill_missing_cells(value: Any) -> Any:
 
     Any other column is returned as it is.
     """
-    if _has_object_dtype(value):
+    if _has_object_dtype(value) and not _is_all_text(value):
         value = np.asarray(value).tolist()
     if not isinstance(value, list):
         return value
-    is_missing = [_is_missing(cell) for cell in value]
-    if not any(is_missing) or all(is_missing):
+    is_missing = _are_missing(value)
+    if not is_missing.any() or is_missing.all():
         return value
-    filler = _nan_like(value[is_missing.index(False)])
+    filler = _nan_like(value[is_missing.argmin()])
     return [filler if missing else cell for cell, missing in zip(value, is_missing, strict=True)]
 
 
@@ -151,10 +160,12 @@ def as_cells(name: str, value: Any) -> np.ndarray:
         value = value.detach().cpu()
     if not isinstance(value, list | tuple):
         value = np.asarray(value)
+    if _is_all_text(value):
+        return np.asarray(value, dtype=object)
     try:
         array = np.asarray(fill_missing_cells(value))
     except ValueError:
-        shapes = [np.shape(cell) for cell in value if not _is_missing(cell)]
+        shapes = [np.shape(cell) for cell in itertools.compress(value, ~_are_missing(value))]
         other = next((shape for shape in shapes if shape != shapes[0]), shapes[0])
         raise ValueError(
             f"{name} must have rows of equal length, but has the shapes {shapes[0]} and {other}"
@@ -166,8 +177,11 @@ def as_cells(name: str, value: Any) -> np.ndarray:
 
 def _parse_numbers(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the cells as numbers, and which of them are not numbers."""
-    numbers = pd.to_numeric(cells.ravel(), errors="coerce").reshape(cells.shape)
-    return numbers, pd.isna(numbers) & ~pd.isna(cells)
+    positions, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)  # each is parsed once
+    positions = positions.reshape(cells.shape)
+    numbers = pd.to_numeric(distinct, errors="coerce")
+    is_text = pd.isna(numbers) & ~pd.isna(distinct)
+    return numbers[positions], is_text[positions]
 
 
 def to_array(name: str, value: Any, words: Words | None = None) -> np.ndarray:
@@ -185,10 +199,11 @@ def to_array(name: str, value: Any, words: Words | None = None) -> np.ndarray:
     if array.dtype.kind != "O":
         kind = {"M": "dates", "m": "durations", "c": "complex numbers"}.get(array.dtype.kind)
         raise TypeError(f"{name} must hold real numbers, but holds {kind or array.dtype}")
-    if array.size > 0 and not isinstance(array.flat[0], Hashable):
-        raise TypeError(f"{name} must hold real numbers, but holds {reprlib.repr(array.flat[0])}")
-
-    numbers, is_text = _parse_numbers(array)
+    try:
+        numbers, is_text = _parse_numbers(array)
+    except TypeError:
+        cell = next((cell for cell in array.flat if not isinstance(cell, Hashable)), array.flat[0])
+        raise TypeError(f"{name} must hold real numbers, but holds {reprlib.repr(cell)}") from None
     # Whole numbers in quotes are names, such as "007", and the policy expects them as they are.
     if words is not None and (is_text.any() or is_whole(numbers)):
         if not pd.isna(array).all():
