@@ -1,8 +1,9 @@
 """Control problems: noisy controllers, their logs, and their returns from rollouts.
 
-The defaults of `evaluate` were tuned on TUNED. Only the factor on the estimators' spread was chosen
-with UNSEEN in view. No choice was made on the logs that `make bench` reports.
-`python -m benchmarks.control` rolls every policy out again, and rewrites returns.json.
+The defaults of `evaluate` were tuned on TUNED, RANDOM and the problems of locomotion.py. UNSEEN
+and HELD_BACK had no part in the dynamics model's recipe, or in how the families are weighed. No
+choice was made on the logs that `make bench` reports.
+`python -m benchmarks.control` rolls out the policies that returns.json lacks, and adds them.
 """
 
 import json
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from scipy import stats
+
+from benchmarks import environments
 
 GAMMA = 0.99
 RETURNS_FILE = Path(__file__).with_name("returns.json")
@@ -116,7 +119,7 @@ class Problem(NamedTuple):
         return float(np.mean(returns)), float(stats.sem(returns))
 
 
-def true_return(name: str, noise: float) -> float:
+def true_return(name: str, noise: Any) -> float:
     """Return the stored mean return of the named problem's policy with this noise."""
     stored = json.loads(RETURNS_FILE.read_text())
     mean, _ = stored[f"{name} {noise}"]
@@ -180,6 +183,23 @@ def walker_controller(observations: np.ndarray) -> np.ndarray:
     return np.clip(-angles - 0.03 * velocities, -1, 1)
 
 
+def continuous_car_controller(observations: np.ndarray) -> np.ndarray:
+    """Push the car in the direction in which it is moving."""
+    return np.where(observations[:, 1:] > 0, 0.7, -0.7)
+
+
+def swimmer_controller(observations: np.ndarray) -> np.ndarray:
+    """Make each joint follow the other's angle, so that a wave travels along the body."""
+    front, rear = observations[:, 1:3].T
+    return np.tanh(np.column_stack([-3 * rear - front, 3 * front - rear]))
+
+
+def reservoir_controller(observations: np.ndarray) -> np.ndarray:
+    """Release more water when the level is high, or when much is flowing in."""
+    level, inflow = observations.T
+    return np.clip(0.3 * (level - 5) + inflow, 0, 3)[:, None]
+
+
 TUNED = {
     "CartPole": Problem(
         "CartPole-v1", cart_pole_controller, behaviour_noise=0.7, noises=(0.2, 0.6, 0.8)
@@ -208,14 +228,37 @@ UNSEEN = {
         "Walker2d-v5", walker_controller, behaviour_noise=0.3, noises=(0.15, 0.25, 0.45)
     ),
 }
+RANDOM = {
+    "CartPole in gusts": Problem(
+        environments.CART_POLE, cart_pole_controller, behaviour_noise=0.5, noises=(0.1, 0.4, 0.7)
+    ),
+    "Pendulum in gusts": Problem(
+        environments.PENDULUM, pendulum_controller, behaviour_noise=1.0, noises=(0.2, 0.6, 1.3)
+    ),
+}
+HELD_BACK = {
+    "Swimmer": Problem(
+        "Swimmer-v5", swimmer_controller, behaviour_noise=0.6, noises=(0.1, 0.4, 0.9)
+    ),
+    "MountainCarContinuous": Problem(
+        "MountainCarContinuous-v0",
+        continuous_car_controller,
+        behaviour_noise=0.6,
+        noises=(0.1, 0.4, 0.8),
+    ),
+    "Reservoir": Problem(
+        environments.RESERVOIR, reservoir_controller, behaviour_noise=0.8, noises=(0.1, 0.5, 1.1)
+    ),
+}
 
 
 def write_returns() -> None:
-    """Roll out every target policy, and store its mean return and standard error."""
-    returns = {}
-    for name, problem in (TUNED | UNSEEN).items():
+    """Roll out each target policy that has no stored return, and store it with its error."""
+    returns = json.loads(RETURNS_FILE.read_text())
+    for name, problem in (TUNED | UNSEEN | RANDOM | HELD_BACK).items():
         for noise in problem.noises:
-            returns[f"{name} {noise}"] = np.round(problem.truth(noise), 3).tolist()
+            if f"{name} {noise}" not in returns:
+                returns[f"{name} {noise}"] = np.round(problem.truth(noise), 3).tolist()
     RETURNS_FILE.write_text(json.dumps(returns, indent=1) + "\n")
 
 

@@ -20,12 +20,14 @@ with interrupts.deferred():
 if TYPE_CHECKING:
     from labkit import exercises, paper, reproduce, theory, ui
     from labkit.ope.compare import compare
+    from labkit.ope.estimators.base import Estimate
     from labkit.ope.evaluate import evaluate
     from labkit.ope.task import logged_task
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "Estimate",
     "Slopes",
     "boyan_chain",
     "compare",
@@ -49,7 +51,12 @@ __all__ = [
 
 # These are loaded on first use: a script need not wait for matplotlib, nor the lab for `ope`.
 _LAZY_MODULES = ("exercises", "paper", "reproduce", "theory", "ui")
-_LAZY_FUNCTIONS = {"compare": "ope.compare", "evaluate": "ope.evaluate", "logged_task": "ope.task"}
+_LAZY_NAMES = {
+    "Estimate": "ope.estimators.base",
+    "compare": "ope.compare",
+    "evaluate": "ope.evaluate",
+    "logged_task": "ope.task",
+}
 
 
 def _import(module: str) -> Any:
@@ -60,8 +67,8 @@ def _import(module: str) -> Any:
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return _import(name)
-    if name in _LAZY_FUNCTIONS:
-        return getattr(_import(_LAZY_FUNCTIONS[name]), name)
+    if name in _LAZY_NAMES:
+        return getattr(_import(_LAZY_NAMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

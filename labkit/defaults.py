@@ -160,3 +160,18 @@ class QNetworkDefaults(NamedTuple):
 
 
 Q_NETWORKS = QNetworkDefaults()
+
+
+class DynamicsModelDefaults(NamedTuple):
+    """How `evaluate` fits its dynamics model. docs/estimates.md describes it."""
+
+    lr: float = 6e-3
+    epochs: int = 25  # passes over the log, within the next two limits
+    min_steps: int = 1000
+    max_steps: int = 4000
+    batch_size: int = 256
+    width: int = 96
+    hidden_layers: int = 3
+
+
+DYNAMICS_MODEL = DynamicsModelDefaults()

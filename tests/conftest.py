@@ -3,7 +3,7 @@ import os
 import pytest
 
 from labkit.ui.panels.protocol import cached_protocol
-from tests.helpers import BRIEF_STEPS, set_q_network_steps
+from tests.helpers import BRIEF_STEPS, set_training_steps
 from tests.statements import seeded
 
 # No progress bars, and a streaming panel finishes before it is returned.
@@ -12,8 +12,8 @@ os.environ["LABKIT_UNATTENDED"] = "1"
 
 @pytest.fixture
 def brief_fitting(monkeypatch):
-    """Make `evaluate` train its Q networks for fewer steps."""
-    set_q_network_steps(monkeypatch, BRIEF_STEPS)
+    """Make `evaluate` train its networks for fewer steps."""
+    set_training_steps(monkeypatch, BRIEF_STEPS)
 
 
 @pytest.fixture(params=[0, 10_000, 20_000])

@@ -24,9 +24,11 @@ def same_curves(run, other):
     )
 
 
-def set_q_network_steps(monkeypatch, steps):
-    """Make `evaluate` train its Q networks for this many steps."""
+def set_training_steps(monkeypatch, steps):
+    """Make `evaluate` train its Q networks for this many steps, and its model for half as many."""
     monkeypatch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=steps))
+    model = defaults.DYNAMICS_MODEL._replace(max_steps=steps // 2 + 1)
+    monkeypatch.setattr(defaults, "DYNAMICS_MODEL", model)
 
 
 def run_python(code, **environment):

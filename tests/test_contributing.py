@@ -1,4 +1,4 @@
-"""The four examples in docs/contributing.md work as that page says."""
+"""The examples of adding a method, a task, a panel and an estimator work as the manual says."""
 
 import re
 from pathlib import Path
@@ -8,16 +8,15 @@ import pytest
 import torch
 
 import labkit as lk
-from benchmarks import worlds
 from labkit import methods
-from labkit.ope.estimators import ESTIMATORS
 
-PAGE = (Path(__file__).parents[1] / "docs" / "contributing.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def example(heading):
+def example(heading, page="contributing.md"):
     """Run the first code block under this heading, and return the names that it defines."""
-    match = re.search(rf"## {heading}\n.*?```python\n(.*?)```", PAGE, flags=re.DOTALL)
+    text = (DOCS / page).read_text(encoding="utf-8")
+    match = re.search(rf"## {heading}\n.*?```python\n(.*?)```", text, flags=re.DOTALL)
     namespace = {"__name__": "example"}
     exec(match[1], namespace)
     return namespace
@@ -48,14 +47,10 @@ def test_the_panel_follows_its_slider():
 
 
 def test_the_estimator_appears_in_the_report():
-    estimator = example("Add an estimator")["clipped_ratio"]
-    log = worlds.drifting(200, 20, 1, gain=0.5, noise=0.6)
+    estimator = example("Your own estimator", "estimates.md")["direct_method"]
     rng = np.random.default_rng(0)
-    task = lk.logged_task(log, lambda states: rng.normal(-states, 0.3), gamma=0.9)
-    ESTIMATORS.append(estimator)
-    try:
-        report = lk.evaluate(task, features="linear")
-    finally:
-        ESTIMATORS.remove(estimator)
-    weighted_mean = np.average(log["rewards"], weights=np.maximum(report.weights, 0))
-    assert report.estimates["clipped ratio"] == pytest.approx(10 * weighted_mean)
+    log = {"state": rng.normal(size=(500, 1)), "action": rng.normal(size=(500, 1))}
+    log["reward"] = log["state"][:, 0] + 2 * log["action"][:, 0]
+    task = lk.logged_task(log, lambda states: rng.normal(np.ones_like(states), 0.3), 1, horizon=1)
+    family = lk.evaluate(task, features="linear", estimators=[estimator]).families["direct_method"]
+    assert family.expected_return == pytest.approx(2, abs=0.3)

@@ -7,9 +7,9 @@ import pytest
 
 import labkit as lk
 from benchmarks import worlds
-from labkit.ope.estimators.base import EstimatorInputs
 from labkit.ope.estimators.dice import closed_form
-from labkit.ope.interval import bootstrap_interval
+from labkit.ope.estimators.shared_fit import SharedFit
+from labkit.ope.interval import bootstrap_margins
 from labkit.solvers.exact import limit_weights
 from tests.log_builders import (
     BEHAVIOUR,
@@ -113,11 +113,11 @@ def test_continuous_control_is_far_nearer_than_the_naive_estimate():
 
 
 def closed_form_estimate(episodes, policy, features=None):
-    """Return the closed form's value and influence function, at γ = 0.9 and the default ridge."""
+    """Return the closed form's return and influence function, at γ = 0.9 and the default ridge."""
     task = lk.logged_task(episodes, policy, 0.9)
     ridge = task.default_settings(task.check_features(features)).ridge
-    inputs = EstimatorInputs(task, task.feature_matrix(features), ridge)
-    return closed_form(inputs)["closed form"]
+    inputs = SharedFit(task, task.feature_matrix(features), ridge)
+    return closed_form(inputs)
 
 
 @pytest.mark.quick
@@ -127,7 +127,7 @@ def test_influences_match_refitting_with_an_episode_counted_again():
     changes = []
     for episode in episodes[:5]:
         refitted = closed_form_estimate([*episodes, episode], TARGET)
-        changes.append(refitted.value - estimate.value)
+        changes.append(refitted.expected_return - estimate.expected_return)
     assert changes == pytest.approx(estimate.influence[:5], abs=0.03 * np.abs(changes).max())
 
 
@@ -152,9 +152,9 @@ def test_influences_on_a_continuous_log_match_refits_with_an_episode_left_out(ho
 
     task = lk.logged_task(terminating_episodes(1500), feedback_policy(), 0.9, horizon)
     matrix = task.feature_matrix(features)
-    estimate = closed_form(EstimatorInputs(task, matrix, ridge))["closed form"]
+    estimate = closed_form(SharedFit(task, matrix, ridge))
     refitted = [value_without_episode(task, matrix, ridge, episode) for episode in range(12)]
-    changes = estimate.value - np.array(refitted)
+    changes = estimate.expected_return - task.effective_horizon * np.array(refitted)
     assert estimate.influence[:12] == pytest.approx(changes, abs=0.02 * abs(changes).max())
 
 
@@ -163,13 +163,12 @@ def test_on_a_continuous_log_the_interval_covers_a_known_return_about_95_times_i
         """These span this system's action values, so only the sampling error is left."""
         return np.column_stack([s * s, s * a, a * a])
 
-    true_value = 0.1 * DRIFTING_RETURN  # 1 − γ times the return
     n_covered = 0
     for seed in range(100):
         log = worlds.drifting(100, 10, size=1, gain=0.5, noise=0.6, seed=seed)
         estimate = closed_form_estimate(log, feedback_policy(seed=seed + 100), quadratic_features)
-        low, high = bootstrap_interval(estimate)
-        n_covered += low <= true_value <= high
+        below, above = bootstrap_margins(estimate.influence)
+        n_covered += -below <= DRIFTING_RETURN - estimate.expected_return <= above
     assert 88 <= n_covered <= 99
 
 

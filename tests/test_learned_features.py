@@ -11,10 +11,10 @@ import torch
 import labkit as lk
 from benchmarks import control, worlds
 from labkit.ope import conclusions
-from labkit.ope.estimators.base import Estimate
+from labkit.ope.estimators import Family
 from labkit.ope.estimators.q_networks import QEnsemble
 from labkit.ope.interval import possible_values
-from tests.helpers import BRIEF_STEPS, labkit_threads, run_python, set_q_network_steps
+from tests.helpers import BRIEF_STEPS, labkit_threads, run_python, set_training_steps
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD, feedback_policy, terminating_episodes
 
 N_EPISODES = 400
@@ -36,7 +36,7 @@ def has_warning(report, text):
 @pytest.fixture(scope="module")
 def default_report():
     with pytest.MonkeyPatch.context() as patch:
-        set_q_network_steps(patch, BRIEF_STEPS)
+        set_training_steps(patch, BRIEF_STEPS)
         return evaluate_log()
 
 
@@ -59,8 +59,8 @@ def test_where_fixed_features_fail_the_default_agrees_with_rollouts(name, noise)
 def test_every_estimate_is_reported_and_near_a_known_return(default_report):
     estimates = default_report.estimates
     estimators = {name.split(",")[0] for name in estimates}
-    assert estimators == {"closed form", "fitted Q", "doubly robust"}
-    assert list(estimates.values()) == pytest.approx([TRUE_RETURN] * 13, rel=0.15)
+    assert estimators == {"closed form", "fitted Q", "doubly robust", "dynamics model"}
+    assert list(estimates.values()) == pytest.approx([TRUE_RETURN] * 17, rel=0.15)
     low, high = default_report.interval
     assert low < TRUE_RETURN < high
     assert not default_report.warnings
@@ -114,15 +114,14 @@ def test_a_constant_in_the_rewards_only_shifts_the_return(
 
 
 def report_from_estimates(monkeypatch, returns):
-    """Return the report that `evaluate` makes when its estimators give these returns."""
+    """Return the report that `evaluate` makes when its only family gives these returns."""
 
-    def estimator(inputs):
-        influence = np.full(N_EPISODES, 1e-5)
-        values = np.divide(returns, 10)  # per step, at γ = 0.9
-        return {str(i): Estimate(float(value), influence) for i, value in enumerate(values)}
+    def estimator(transitions, policy):
+        influence = np.full(N_EPISODES, 1e-4)
+        return {str(i): lk.Estimate(each, influence=influence) for i, each in enumerate(returns)}
 
-    monkeypatch.setattr(conclusions, "ESTIMATORS", [estimator])
-    set_q_network_steps(monkeypatch, 1)
+    monkeypatch.setattr(conclusions, "FAMILIES", [Family("planted", estimator)])
+    set_training_steps(monkeypatch, 1)
     return evaluate_log()
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import special
 
 from labkit.ope.conclusions import Conclusion
-from labkit.ope.evaluate import Options, report_and_conclusion
-from labkit.ope.interval import bootstrap_interval
+from labkit.ope.estimators import users_families
+from labkit.ope.evaluate import Options, evaluate_log
+from labkit.ope.families import root_of_excess
+from labkit.ope.interval import bootstrap_margins
 from labkit.ope.report import Ranking
 from labkit.ope.task import logged_task
 
@@ -20,19 +22,15 @@ class _Uncertainty(NamedTuple):
     """The two parts of one policy's interval, as returns."""
 
     influence: np.ndarray  # each episode's. This sampling error partly cancels between policies.
-    other_margins: np.ndarray  # below and above: disagreement and missing pairs, which do not
+    other_margins: np.ndarray  # below and above: all the other parts, which do not
 
 
-def _uncertainty(conclusion: Conclusion, level: float, effective_horizon: float) -> _Uncertainty:
-    estimate = conclusion.reported
-    total = np.subtract(conclusion.interval, estimate.value)
-    sampling = np.subtract(bootstrap_interval(estimate, level), estimate.value)
-    if np.isfinite(sampling).all():
-        other = np.sqrt(np.maximum(total**2 - sampling**2, 0))
-    else:  # one episode says nothing of its sampling error
-        other = abs(sampling)
-    influence = np.asarray(estimate.influence)
-    return _Uncertainty(effective_horizon * influence, effective_horizon * other)
+def _uncertainty(conclusion: Conclusion, level: float) -> _Uncertainty:
+    influence = conclusion.consensus.influence
+    sampling = bootstrap_margins(influence, level)
+    if np.isinf(sampling).any():  # one episode says nothing of its sampling error
+        return _Uncertainty(influence, sampling)
+    return _Uncertainty(influence, root_of_excess(conclusion.margins, sampling))
 
 
 def _margins(a: _Uncertainty, b: _Uncertainty, level: float) -> list[float]:
@@ -60,6 +58,7 @@ def compare(
     time_limit: int | None = None,
     columns: Mapping[str, Any] | None = None,
     starts: Any = None,
+    estimators: Any = None,
 ) -> Ranking:
     """Rank `policies`, a dict from names to policies, by what `evaluate` finds for each on one log.
 
@@ -74,6 +73,7 @@ def compare(
     if isinstance(episodes, Iterator):  # it is read once for each policy
         episodes = list(episodes)
 
+    options = Options(features, level=level, seed=seed, families=users_families(estimators))
     reading: dict[str, Any] = {"time_limit": time_limit, "columns": columns, "starts": starts}
     tasks = {}
     for name, policy in policies.items():  # all first, so that a bad one fails before any fitting
@@ -83,13 +83,14 @@ def compare(
             error.add_note(f"This happened with the policy {name!r}.")
             raise
 
-    options = Options(features=features, level=level, seed=seed)
+    models: dict[Any, Any] = {}  # a dynamics model depends on the log alone, so it is fitted once
     reports = {}
     uncertainties = {}
     for name in policies:
         task = tasks.pop(name)  # so that its features are freed after use
-        reports[name], conclusion = report_and_conclusion(task, options, progress)
-        uncertainties[name] = _uncertainty(conclusion, level, task.effective_horizon)
+        task.dataset.source.models = models
+        reports[name], conclusion = evaluate_log(task, options, progress)
+        uncertainties[name] = _uncertainty(conclusion, level)
     margins = {
         (a, b): _margins(uncertainties[a], uncertainties[b], level)
         for a, b in itertools.permutations(policies, 2)

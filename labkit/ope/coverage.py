@@ -10,10 +10,11 @@ from scipy import sparse
 
 from labkit._util.display import format_value
 from labkit.ope.datasets import DiscreteLog
-from labkit.ope.estimators.base import EstimatorInputs
+from labkit.ope.estimators.shared_fit import SharedFit
 from labkit.ope.interval import possible_returns, possible_values
 from labkit.solvers.tabular import solve_sparse
 from labkit.tasks.dataset import NEGLIGIBLE, SAMPLE_SIZE, ContinuousDataset, DatasetTask
+from labkit.tasks.finite import TOTAL_REWARD_ADVICE
 
 # A mean of fewer terms than these is too far from normal for its interval to hold.
 MIN_EPISODES = 20
@@ -26,6 +27,14 @@ MAX_MISSING_SHARE = 0.002  # of the policy's episodes; one missing pair can be w
 # Whitened features have mean square 1 on the data. This is five standard deviations away.
 MAX_FEATURE_MEAN_SQUARE = 25
 NEARLY_ONE = 1 - 1e-6  # stands in for γ = 1, where an episode may never end
+
+
+class Gaps(NamedTuple):
+    """What the log lacks."""
+
+    warnings: list[str]
+    margins: np.ndarray  # what that adds to the return's interval, below and above
+    lacks_pairs: bool = False  # whether a table lacks enough pairs to matter
 
 
 def effective_sample_size(weights: np.ndarray) -> float:
@@ -64,12 +73,12 @@ def sample_size_warnings(task: DatasetTask, ratio: np.ndarray) -> list[str]:
     return warnings
 
 
-def extrapolation_warnings(inputs: EstimatorInputs, dataset: ContinuousDataset) -> list[str]:
+def of_continuous_log(fit: SharedFit, dataset: ContinuousDataset) -> Gaps:
     """Return warnings if a continuous log's estimate rests on pairs unlike the logged ones."""
     warnings = []
     rows = np.sort(np.random.default_rng(0).permutation(dataset.policy_rows)[:SAMPLE_SIZE])
     probabilities = (dataset.successors.sum(axis=0) + dataset.first_pairs.sum(axis=0))[rows]
-    mean_squares = np.square(inputs.matrix.X[rows]).mean(axis=1)
+    mean_squares = np.square(fit.matrix.X[rows]).mean(axis=1)
     if np.average(mean_squares, weights=probabilities) > MAX_FEATURE_MEAN_SQUARE:
         warnings.append(
             "The policy goes where the data does not: in the logged states, actions like its "
@@ -77,7 +86,7 @@ def extrapolation_warnings(inputs: EstimatorInputs, dataset: ContinuousDataset) 
         )
     steps = dataset.steps
     if steps.horizon is not None:
-        weights = abs(inputs.ratio)
+        weights = abs(fit.ratio)
         is_rarely_reached = np.bincount(steps.t)[steps.t] < MIN_VISITS
         share = weights @ is_rarely_reached / (weights.sum() or 1)
         if share > MAX_THIN_SHARE:
@@ -90,7 +99,7 @@ def extrapolation_warnings(inputs: EstimatorInputs, dataset: ContinuousDataset) 
             "The policy is deterministic, so no density ratio exists. The estimate uses logged "
             "actions that are near the policy's own."
         )
-    return warnings
+    return Gaps(warnings, margins=np.zeros(2))
 
 
 class MissingPairs(NamedTuple):
@@ -154,3 +163,25 @@ def table_warnings(table: DiscreteLog, ratio: np.ndarray, missing: MissingPairs)
             "it hardly matters."
         )
     return warnings
+
+
+def of_table(fit: SharedFit, table: DiscreteLog, expected_return: float) -> Gaps:
+    """Return a discrete log's warnings, and margins for the pairs that were never logged."""
+    task = fit.task
+    missing = find_missing_pairs(table, task.gamma)
+    warnings = table_warnings(table, fit.ratio, missing)
+    reward_sizes = abs(table.steps.rewards)
+    misses_every_reward = fit.ratio @ reward_sizes < NEGLIGIBLE * reward_sizes.sum()
+    if task.is_average_reward and misses_every_reward:
+        warnings.append(
+            "At γ = 1 the policy ends up in absorbing states that pay nothing, so the reward per "
+            f"step is 0. {TOTAL_REWARD_ADVICE}"
+        )
+
+    value = expected_return / task.effective_horizon
+    least, most = values_with_missing_pairs(task, value, missing)
+    if fit.matrix.is_table:
+        margins = np.maximum([value - least, most - value], 0)
+    else:  # with a user's features the estimate need not lie in that range, so it is centred
+        margins = np.full(2, (most - least) / 2)
+    return Gaps(warnings, task.effective_horizon * margins, missing.probability > MAX_MISSING_SHARE)

@@ -14,6 +14,7 @@ from labkit.ope.codes import OneHot, Words
 from labkit.ope.episodes import Transitions
 from labkit.ope.observations import has_words, split
 from labkit.ope.policy import PolicyFunction, seeded_global_generators, unlogged_action_warnings
+from labkit.ope.source import LogSource
 from labkit.tasks.dataset import (
     FIRST_ACTION_DRAWS,
     NEGLIGIBLE,
@@ -54,6 +55,7 @@ class LogDataset(Dataset):
     """What the two kinds of dataset that come from a user's log share."""
 
     states: np.ndarray | None  # each observation's number, if states are discrete
+    source: LogSource
 
     def __init__(
         self, transitions: Transitions, successors: sparse.csr_array, first_pairs: sparse.csr_array
@@ -247,16 +249,28 @@ def _fill_gaps(
 class DiscreteLog(LogDataset):
     """A log with discrete states and actions. Its rows: logged steps, then one for each pair.
 
-    The target policy's probabilities are exact. With a horizon, the step t is part of the state.
+    The policy's actions are weighted by their probabilities. With a horizon, the step t is part
+    of the state.
     """
 
     feature_names = ("tabular",)
     states: np.ndarray
     action_ids: np.ndarray
 
-    def __init__(self, transitions: Transitions, states: np.ndarray, policy: np.ndarray) -> None:
-        """`policy` is a table over the numbers in `states`, and over the logged actions."""
+    def __init__(
+        self,
+        transitions: Transitions,
+        states: np.ndarray,
+        policy: np.ndarray,
+        n_draws: np.ndarray | None = None,
+    ) -> None:
+        """`policy` is a table over the numbers in `states`, and over the logged actions.
+
+        If it is an estimate, `n_draws` says how many draws each of its rows rests on.
+        """
         n_states, n_actions = policy.shape
+        self.policy_table = policy
+        self.n_draws = n_draws
         self.states = states
         self.action_ids, actions = np.unique(transitions.actions[:, 0], return_inverse=True)
         self._n_logged = len(actions)
@@ -278,8 +292,8 @@ class DiscreteLog(LogDataset):
             state_keys * n_actions + actions, return_index=True, return_inverse=True
         )
         self.visits = np.bincount(self.pair_of_step)  # of each pair
-        self._state_of_pair = np.searchsorted(known_states, state_keys[examples])
-        self._pair_probabilities = policy[state_keys[examples] % n_states, actions[examples]]
+        self.state_of_pair = np.searchsorted(known_states, state_keys[examples])
+        self.pair_entries = (state_keys[examples] % n_states, actions[examples])  # in `policy`
         self._step_of_row = np.concatenate([np.arange(len(actions)), examples])  # with its pair
 
         no_successors = np.full(len(examples), -1)
@@ -303,8 +317,8 @@ class DiscreteLog(LogDataset):
         With `redistribute`, its probability of an action that was never logged in a state is
         shared evenly among that state's logged steps.
         """
-        state = self._state_of_pair
-        probabilities = self._pair_probabilities
+        state = self.state_of_pair
+        probabilities = self.policy_table[self.pair_entries]
         if redistribute:
             missing = 1 - np.bincount(state, probabilities)
             missing[missing <= NEGLIGIBLE] = 0

@@ -8,23 +8,23 @@ import numpy as np
 
 from labkit._util import checks, interrupts
 from labkit._util.threads import serial_blas
-from labkit.ope import conclusions, coverage
-from labkit.ope.conclusions import Conclusion
-from labkit.ope.datasets import DiscreteLog, LogDataset
-from labkit.ope.estimators.base import EstimatorInputs
+from labkit.ope import coverage
+from labkit.ope.conclusions import Conclusion, conclude
+from labkit.ope.datasets import LogDataset
+from labkit.ope.estimators import Family, users_families
+from labkit.ope.estimators.base import LoggedTransitions
+from labkit.ope.estimators.shared_fit import SharedFit
 from labkit.ope.interval import possible_values
 from labkit.ope.reading import Reading
-from labkit.ope.report import Report
+from labkit.ope.report import FamilyFigure, Report
+from labkit.ope.source import reacher_source
 from labkit.results import RatioFunction
 from labkit.tasks.base import Task, check_task
-from labkit.tasks.dataset import ContinuousDataset, DatasetTask
-from labkit.tasks.finite import FiniteTask, look_up_ratio
+from labkit.tasks.dataset import DatasetTask
+from labkit.tasks.finite import FiniteTask, explain_zero_average_reward, look_up_ratio
 from labkit.tasks.finite_dataset import FiniteDataset
 
-UNCHECKED_WARNING = (
-    "Nothing has checked this estimate: fixed features can put it far outside its interval. With "
-    "the default features, estimators check each other. A continuous log needs PyTorch for that."
-)
+EXACT_NOTE = "The task's model is known, so nothing is sampled and the interval is a point."
 
 
 class Options(NamedTuple):
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     ridge: float | None = None
     level: float = 0.95
     seed: int = 0
+    families: tuple[Family, ...] = ()  # the user's own
 
 
 def _check_features(task: Task, features: Any) -> Any:
@@ -59,10 +60,12 @@ def _check_options(task: Task, options: Options) -> Options:
         raise ValueError(f"ridge must be 0 on a table, not {ridge:g}: it would only add bias")
     level = checks.number("level", options.level, 0.01, 0.9999)
     seed = checks.count("seed", options.seed, 0, 2**64)
-    return Options(features, ridge, level, seed)
+    if options.families and isinstance(task, FiniteTask):
+        raise TypeError("a finite task is evaluated exactly, so it takes no estimators")
+    return Options(features, ridge, level, seed, options.families)
 
 
-def _estimator_inputs(task: DatasetTask, options: Options, progress: bool) -> EstimatorInputs:
+def _shared_fit(task: DatasetTask, options: Options, progress: bool) -> SharedFit:
     if options.features == "learned":
         with interrupts.deferred():
             from labkit.ope.estimators import q_networks  # imports torch
@@ -71,51 +74,43 @@ def _estimator_inputs(task: DatasetTask, options: Options, progress: bool) -> Es
     ridge = options.ridge
     if ridge is None:
         ridge = task.default_settings(options.features).ridge
-    return EstimatorInputs(task, task.feature_matrix(options.features), ridge)
+    return SharedFit(task, task.feature_matrix(options.features), ridge)
 
 
-def _shared_fields(
-    task: Task, conclusion: Conclusion, level: float, possible: np.ndarray
-) -> dict[str, Any]:
-    """Return the report's fields that are the same for every kind of task.
-
-    `possible` holds the least and the most reward per step. No figure lies outside them.
-    """
-
-    def as_return(value: float) -> float:
-        return float(task.effective_horizon * np.clip(value, *possible))
-
-    # An estimate that had to be clipped is wrong by that much at least, so its interval grows.
-    value = float(np.clip(conclusion.reported.value, *possible))
-    excess = conclusion.reported.value - value
-    low, high = conclusion.interval
+def _headings(task: Task) -> dict[str, Any]:
     return {
         "title": f"The policy on {task.name}, γ = {task.gamma:g}",
         "quantity": "reward per step" if task.is_average_reward else "expected return",
-        "expected_return": as_return(value),
-        "interval": (as_return(low - excess - abs(excess)), as_return(high - excess + abs(excess))),
-        "level": level,
-        "estimates": {name: as_return(each.value) for name, each in conclusion.estimates.items()},
-        "true_return": task.true_return,
-        "value": value,
-        "note": conclusion.note,
     }
 
 
-def _evaluate_model(task: FiniteTask, options: Options) -> tuple[Report, Conclusion]:
-    conclusion = conclusions.for_finite_task(task)
+def _evaluate_exactly(task: FiniteTask, level: float) -> Report:
+    warnings = []
+    earns_nothing = not task.rewards[task.occupancy > 0].any()
+    if task.is_average_reward and earns_nothing:
+        state_rewards = (task.policy * task.rewards).sum(axis=1)
+        explanation = explain_zero_average_reward(task.chain, task.start, state_rewards)
+        if explanation:
+            warnings.append(explanation)
     ratio = task.true_ratio
-    report = Report(
-        **_shared_fields(task, conclusion, options.level, possible=np.array([-np.inf, np.inf])),
+    exact = float(task.effective_horizon * task.true_value)
+    return Report(
+        **_headings(task),
+        expected_return=exact,
+        interval=(exact, exact),
+        level=level,
+        estimates={"exact": exact},
         naive_return=task.effective_horizon * task.naive_value,
+        true_return=task.true_return,
+        value=float(task.true_value),
         weights=ratio,
         effective_sample_size=len(ratio) / float(task.evaluation_weights @ ratio**2),
-        warnings=conclusion.warnings,
+        warnings=warnings,
         features="the exact model",
         reading="",
+        note=EXACT_NOTE,
         ratio_at=RatioFunction(partial(look_up_ratio, ratio.reshape(task.policy.shape))),
     )
-    return report, conclusion
 
 
 def _naive_return(task: DatasetTask) -> float:
@@ -129,51 +124,61 @@ def _naive_return(task: DatasetTask) -> float:
     return float(discounts @ steps.mean_rewards)
 
 
-def _evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[Report, Conclusion]:
-    dataset = task.dataset
-    inputs = _estimator_inputs(task, options, progress)
-    if isinstance(dataset, DiscreteLog):
-        conclusion = conclusions.for_discrete_log(inputs, dataset, options.level)
-    else:
-        assert isinstance(dataset, ContinuousDataset)
-        conclusion = conclusions.for_continuous_log(inputs, dataset, options.level)
-    weights = conclusion.reported.weights
-    assert weights is not None
-    ratio = dataset.per_logged_step(inputs.ratio_of(weights))
+def _figures(task: DatasetTask, conclusion: Conclusion) -> dict[str, Any]:
+    """Return the report's returns. None lies outside what the logged rewards allow."""
+    possible = task.effective_horizon * possible_values(task)
 
-    warnings = [*dataset.warnings, *conclusion.warnings]
-    if inputs.networks is None and not inputs.matrix.is_table:
-        warnings.append(UNCHECKED_WARNING)
-    warnings += coverage.sample_size_warnings(task, ratio)
+    def clip(expected_return: float) -> float:
+        return float(np.clip(expected_return, *possible))
+
+    estimates: dict[str, float] = {}
+    families = {}
+    for opinion, weight in zip(conclusion.opinions, conclusion.consensus.weights, strict=True):
+        family = opinion.family.name
+        members = []
+        for name, estimate in opinion.estimates.items():
+            members.append(f"{family}, {name}" if name in estimates else name)
+            estimates[members[-1]] = clip(estimate.expected_return)
+        families[family] = FamilyFigure(clip(opinion.figure), float(weight), members)
+
+    expected_return = clip(conclusion.consensus.expected_return)
+    below, above = conclusion.margins
+    return {
+        "expected_return": expected_return,
+        "value": expected_return / task.effective_horizon,
+        "interval": (clip(expected_return - below), clip(expected_return + above)),
+        "estimates": estimates,
+        "families": families,
+    }
+
+
+def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[Report, Conclusion]:
+    """Return what `evaluate` does, and the conclusion behind it, which has the influences."""
+    options = _check_options(task, options)
+    dataset = task.dataset
+    source = dataset.source if isinstance(dataset, LogDataset) else reacher_source()
+    with serial_blas():
+        fit = _shared_fit(task, options, progress)
+        transitions = LoggedTransitions(source, fit, options.seed, progress)
+        conclusion = conclude(transitions, options.families, options.level)
+        ratio = transitions.ratio
+    sample_size_warnings = coverage.sample_size_warnings(task, ratio)
     report = Report(
-        **_shared_fields(task, conclusion, options.level, possible_values(task)),
+        **_headings(task),
+        **_figures(task, conclusion),
+        level=options.level,
         naive_return=_naive_return(task),
+        true_return=task.true_return,
         weights=ratio,
         effective_sample_size=coverage.effective_sample_size(ratio),
-        warnings=warnings,
-        features=inputs.matrix.description,
+        warnings=[*dataset.warnings, *conclusion.warnings, *sample_size_warnings],
+        features=fit.matrix.description,
         reading=dataset.description,
+        note=conclusion.note,
         **vars(dataset.reading if isinstance(dataset, LogDataset) else Reading()),
-        ratio_at=RatioFunction(task.ratio_function(inputs.matrix, weights)),
+        ratio_at=RatioFunction(task.ratio_function(fit.matrix, fit.weights)),
     )
     return report, conclusion
-
-
-def report_and_conclusion(
-    task: Task, options: Options, progress: bool
-) -> tuple[Report, Conclusion]:
-    """Return what `evaluate` does, and the conclusion behind it, which has the influences."""
-    if isinstance(task, FiniteDataset):
-        raise TypeError(
-            "evaluate takes a log or a finite task, not a dataset drawn from one. The dataset's "
-            "estimate is lk.solve(task).value, and the truth is task.true_value."
-        )
-    options = _check_options(check_task(task), options)
-    with serial_blas():
-        if isinstance(task, FiniteTask):
-            return _evaluate_model(task, options)
-        assert isinstance(task, DatasetTask)
-        return _evaluate_log(task, options, progress)
 
 
 def evaluate(
@@ -184,24 +189,37 @@ def evaluate(
     level: float = 0.95,
     seed: int = 0,
     progress: bool = True,
+    estimators: Any = None,
 ) -> Report:
     """Return a report on the policy's expected discounted return, with an interval and warnings.
 
     A finite task is solved exactly, and a discrete log uses its table.
 
-    features: for a continuous log. "learned", the default if PyTorch is installed, fits Q networks
-        and compares several estimators that share them. "linear" is GradientDICE's closed form on
-        random Fourier features, which is quick but unchecked. So is your own function from
-        observations, actions and perhaps steps to rows of features.
+    features: for a continuous log. "learned", the default if PyTorch is installed, sets three
+        families of estimators against each other: GradientDICE, fitted Q and a dynamics model.
+        "linear" is GradientDICE's closed form on random Fourier features, which is quick but
+        unchecked. So is your own function from observations, actions and perhaps steps to rows.
     ridge: makes the closed form more stable, but biased. A table takes none.
     level: of the interval.
-    seed: of the networks.
+    seed: of the networks, and of the model's rollouts.
+    estimators: your own, as a list of functions or a dict from names to them. Each is one more
+        family. It is called as `mine(transitions, policy)`, and returns (expected return, standard
+        error) or an `lk.Estimate`. docs/estimates.md has an example.
     """
-    options = Options(features, ridge, level, seed)
-    report, _ = report_and_conclusion(task, options, progress)
-    dataset = getattr(task, "dataset", None)
-    if isinstance(dataset, LogDataset) and options == Options():
-        dataset.default_reports[task.gamma] = report
+    if isinstance(task, FiniteDataset):
+        raise TypeError(
+            "evaluate takes a log or a finite task, not a dataset drawn from one. The dataset's "
+            "estimate is lk.solve(task).value, and the truth is task.true_value."
+        )
+    options = Options(features, ridge, level, seed, users_families(estimators))
+    task = check_task(task)
+    if isinstance(task, FiniteTask):
+        with serial_blas():
+            return _evaluate_exactly(task, _check_options(task, options).level)
+    assert isinstance(task, DatasetTask)
+    report, _ = evaluate_log(task, options, progress)
+    if isinstance(task.dataset, LogDataset) and options == Options():
+        task.dataset.default_reports[task.gamma] = report
     return report
 
 

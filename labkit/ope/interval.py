@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import special
 
-from labkit.ope.estimators.base import Estimate
 from labkit.tasks.dataset import DatasetTask
 
 N_RESAMPLES = 4000  # leaves 100 in each tail of a 95% interval
@@ -11,17 +10,16 @@ RESAMPLES_AT_ONCE = 100
 MAX_GROUPS = 5000  # past this many episodes, they are resampled in interleaved groups, for speed
 
 
-def bootstrap_interval(estimate: Estimate, level: float = 0.95) -> tuple[float, float]:
-    """Return the central share `level` of the estimate's values when episodes are resampled.
+def bootstrap_margins(influence: np.ndarray, level: float = 0.95) -> np.ndarray:
+    """Return how far below and above an estimate its interval reaches, by resampling episodes.
 
     For few episodes it is widened, as Student's t is wider than the normal distribution.
     """
-    assert estimate.influence is not None
-    group_of_episode = np.arange(len(estimate.influence)) % MAX_GROUPS
-    influence = np.bincount(group_of_episode, estimate.influence)
+    group_of_episode = np.arange(len(influence)) % MAX_GROUPS
+    influence = np.bincount(group_of_episode, influence)
     n = len(influence)
     if n < 2:
-        return -np.inf, np.inf
+        return np.full(2, np.inf)
     rng = np.random.default_rng(0)
     shifts = []
     for _ in range(N_RESAMPLES // RESAMPLES_AT_ONCE):
@@ -29,8 +27,7 @@ def bootstrap_interval(estimate: Estimate, level: float = 0.95) -> tuple[float, 
         shifts.append(influence[resamples].sum(axis=1))
     upper = (1 + level) / 2
     widening = np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, upper) / special.ndtri(upper)
-    low, high = estimate.value + widening * np.quantile(shifts, [1 - upper, upper])
-    return float(low), float(high)
+    return widening * abs(np.quantile(shifts, [1 - upper, upper]))
 
 
 def _min_and_max(values: np.ndarray) -> np.ndarray:

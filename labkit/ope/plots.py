@@ -12,6 +12,7 @@ WEIGHTS = legends.STYLES["gradientdice"]
 ESTIMATE = Style("#332288", "-", "D", linewidth=3, markersize=7)
 ESTIMATE_WITH_WARNINGS = Style("#D55E00", "-", "X", linewidth=3, markersize=9)
 ONE_ESTIMATOR = Style("#555555").dots(6, 0.6)
+FAMILY = Style("#332288", "", "D", markersize=9, fillstyle="none")
 MARGIN = 0.08  # of the range of the returns, left empty on each side
 CURVE_POINTS = 120
 MAX_RANKING_HEIGHT = 8  # times a usual chart's
@@ -51,31 +52,41 @@ def _cumulative_weight_chart(weights: np.ndarray, x: Axis) -> Chart:
     row_shares = np.geomspace(x.low, 1, CURVE_POINTS)
     weight_shares = np.interp(row_shares, np.linspace(0, 1, len(cumulative)), cumulative)
     curves = [
-        Curve("the weights τ", row_shares, weight_shares, WEIGHTS.line()),
+        Curve("GradientDICE's weights τ", row_shares, weight_shares, WEIGHTS.line()),
         Curve(figures.NAIVE_LABEL, row_shares, row_shares, figures.NAIVE),
     ]
     y = Axis("share of the weight", 0, 1.02)
     return Chart("Cumulative weight", x._replace(label="share of rows"), y, curves)
 
 
-def report_figure(report: Report) -> Picture:
-    """Return the picture of `Report.plot`."""
-    by_estimator: dict[str, list[float]] = {}
+def _estimates_by_row(report: Report) -> dict[str, list[float]]:
+    """Return each family's estimates. An older report has no families, and goes by their names."""
+    family_of = {member: name for name, each in report.families.items() for member in each.members}
+    rows: dict[str, list[float]] = {}
     for name, estimate in report.estimates.items():
         estimator, _, _ = name.partition(",")  # as in "fitted Q, network 1"
-        by_estimator.setdefault(estimator, []).append(estimate)
+        rows.setdefault(family_of.get(name, estimator), []).append(estimate)
+    return rows
+
+
+def report_figure(report: Report) -> Picture:
+    """Return the picture of `Report.plot`."""
+    rows = _estimates_by_row(report)
     curves = _interval_curves(report, row=0)
-    for row, estimates in enumerate(by_estimator.values(), start=1):
+    for row, (name, estimates) in enumerate(rows.items(), start=1):
         curves.append(Curve("one estimate", estimates, [row] * len(estimates), ONE_ESTIMATOR))
-    estimates_chart = _returns_chart("The estimates", ["reported", *by_estimator], curves, report)
-    weights_chart = figures.weights_chart([("the weights τ", report.weights, WEIGHTS)])
+        if len(report.families) > 1:
+            figure_of_family = report.families[name].expected_return
+            curves.append(Curve("a family's figure", [figure_of_family], [row], FAMILY))
+    estimates_chart = _returns_chart("The estimates", ["reported", *rows], curves, report)
+    weights_chart = figures.weights_chart([("GradientDICE's weights τ", report.weights, WEIGHTS)])
     charts = [
         replace(estimates_chart, height=0.85, width=1.25),
         weights_chart,
         _cumulative_weight_chart(report.weights, weights_chart.x),
     ]
     description = (
-        "Left: each estimator's return, beside the reported interval and the log's own return. "
+        "Left: each family's estimates, beside the reported interval and the log's own return. "
         "Middle: the weights, from largest to smallest. Right: their cumulative share of the total."
     )
     return figure(charts, description)

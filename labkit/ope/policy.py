@@ -229,7 +229,10 @@ class PolicyFunction:
     def __call__(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return a sampled action at each of these rows, or the probabilities of `action_ids`."""
         if isinstance(self._function, GaussianActor):
-            means = self._actor_means[rows]
+            is_logged = observations is self._transitions.observations
+            means = (
+                self._actor_means[rows] if is_logged else self._function.mean(observations[rows])
+            )
             return means + self._function.std * self._rng.standard_normal(means.shape)
 
         width = self._action_size if self.action_ids is None else len(self.action_ids)

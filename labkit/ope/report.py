@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,14 @@ class ResultWithWarnings(Summarised):
         return "".join(parts)
 
 
+class FamilyFigure(NamedTuple):
+    """What one family of estimators says."""
+
+    expected_return: float  # the median of its estimates
+    weight: float  # its share in the reported estimate
+    members: Sequence[str]  # the names of its estimates, in the report's `estimates`
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(ResultWithWarnings):
     """What `evaluate` found. At γ = 1 with no horizon, the returns are rewards per step."""
@@ -89,18 +97,24 @@ class Report(ResultWithWarnings):
     columns: Mapping[str, Any] = field(default_factory=dict)
     ignored: Sequence[str] = ()
     assumed: Sequence[str] = ()
+    families: Mapping[str, FamilyFigure] = field(default_factory=dict)  # likewise
 
     @classmethod
     def from_index(cls, index: storage.Index) -> "Report":
         """Return the report of a saved file."""
         fields = index["report"]
-        return cls(**fields | {"interval": tuple(fields["interval"])})
+        families = {name: FamilyFigure(*each) for name, each in fields.get("families", {}).items()}
+        return cls(**fields | {"interval": tuple(fields["interval"]), "families": families})
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         figures = {self.quantity: format_estimate(self.expected_return, self.interval)}
         if self.true_return is not None:
             figures["truth"] = format_estimate(self.true_return, self.interval)
         figures[f"{100 * self.level:g}% interval"] = format_interval(self.interval)
+        if len(self.families) > 1:
+            for name, family in self.families.items():
+                figure = format_estimate(family.expected_return, self.interval)
+                figures[f"by {name}"] = f"{figure} (weight {family.weight:.0%})"
         figures["naive: no reweighting"] = format_estimate(self.naive_return, self.interval)
         sample_size = float(format_value(self.effective_sample_size, 2))
         figures["effective sample size"] = f"{sample_size:,.0f} of {len(self.weights):,} rows"

@@ -11,12 +11,14 @@ from labkit._util import checks
 from labkit._util.display import warn
 from labkit._util.threads import serial_blas
 from labkit.ope.arrays import is_whole
-from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset, position_in
+from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset
 from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.evaluate import default_report
 from labkit.ope.policy import PolicyFunction, seeded_global_generators
+from labkit.ope.policy_noise import table_from_draws
 from labkit.ope.policy_table import table_over_log
 from labkit.ope.reading import Reading
+from labkit.ope.source import LogSource
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
 from labkit.tasks.base import is_neural
@@ -31,13 +33,6 @@ MAX_STATE_COLUMNS = 8
 MIN_VISITS_PER_STATE = 2
 MAX_ACTION_IDS = 500  # beside continuous states; each id adds features, so more are read as amounts
 N_TRIAL_ACTIONS = 4096  # enough to see whether a policy ever returns a fraction
-
-# A policy that only samples is called many times at each discrete state. The draws far outnumber
-# the logged steps, so their sampling error is small beside the data's.
-DRAWS_PER_LOGGED_STEP = 8
-MIN_TOTAL_DRAWS = 2**16
-MAX_TOTAL_DRAWS = 2**22
-MIN_DRAWS_PER_STATE = 32
 
 
 class _DiscreteStates(NamedTuple):
@@ -101,28 +96,17 @@ def _check_table_size(transitions: Transitions, states: _DiscreteStates) -> None
 
 
 def _tabulate(
-    policy: PolicyFunction,
-    transitions: Transitions,
-    states: _DiscreteStates,
-    action_ids: np.ndarray,
-) -> np.ndarray:
-    """Return the policy's probability of each logged action in each state."""
-    if policy.action_ids is not None:
-        table = policy(transitions.observations, states.examples)
-        return table[:, np.searchsorted(policy.action_ids, action_ids)]
-    n_states = len(states.examples)
-    n_draws = DRAWS_PER_LOGGED_STEP * len(transitions.t)
-    n_draws = min(max(n_draws, MIN_TOTAL_DRAWS), MAX_TOTAL_DRAWS)
-    draws_per_state = max(MIN_DRAWS_PER_STATE, n_draws // n_states)
-    drawn = policy(transitions.observations, np.repeat(states.examples, draws_per_state))
-    n_columns = len(action_ids) + 1  # the last counts the actions that were never logged
-    state_of_draw = np.repeat(np.arange(n_states), draws_per_state)
-    cells = state_of_draw * n_columns + position_in(action_ids, drawn[:, 0])
-    counts = np.bincount(cells, minlength=n_states * n_columns).reshape(n_states, n_columns)
-    return counts[:, :-1] / draws_per_state
+    policy: PolicyFunction, transitions: Transitions, states: _DiscreteStates, gamma: float
+) -> DiscreteLog:
+    """Return the log's table, with the policy's probability of each logged action in each state."""
+    if policy.action_ids is None:
+        return table_from_draws(policy, transitions, states.examples, states.numbers, gamma)
+    table = policy(transitions.observations, states.examples)
+    columns = np.searchsorted(policy.action_ids, np.unique(transitions.actions))
+    return DiscreteLog(transitions, states.numbers, table[:, columns])
 
 
-def _make_dataset(transitions: Transitions, policy: Any) -> LogDataset:
+def _make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogDataset:
     """Return a table if states and actions are both discrete, and otherwise a continuous log."""
     observations = transitions.observations
     states = _find_discrete_states(observations)
@@ -132,6 +116,7 @@ def _make_dataset(transitions: Transitions, policy: Any) -> LogDataset:
         transitions = transitions._replace(observations=observations)
 
     dataset: LogDataset
+    function = None
     if callable(policy):
         function = PolicyFunction(policy, transitions)
         action_ids = _find_action_ids(function, transitions, states is not None)
@@ -141,14 +126,14 @@ def _make_dataset(transitions: Transitions, policy: Any) -> LogDataset:
             dataset = ContinuousLog(transitions, function, numbers, action_ids)
         else:
             _check_table_size(transitions, states)
-            table = _tabulate(function, transitions, states, action_ids)
-            dataset = DiscreteLog(transitions, states.numbers, table)
+            dataset = _tabulate(function, transitions, states, gamma)
     else:
         examples = None if states is None else states.examples
         table, policy_warnings = table_over_log(policy, transitions, examples)
         assert states is not None  # any other observations have been refused
         _check_table_size(transitions, states)
         dataset = DiscreteLog(transitions, states.numbers, table)
+    dataset.source = LogSource(transitions, policy, function)
     dataset.warnings = [*transitions.warnings, *policy_warnings, *dataset.warnings]
     return dataset
 
@@ -295,7 +280,7 @@ def logged_task(
         time_limit = checks.count("time_limit", time_limit, high=MAX_HORIZON)
     transitions = read_log(episodes, horizon, time_limit, columns, starts)
     with seeded_global_generators(), serial_blas():
-        dataset = _make_dataset(transitions, policy)
+        dataset = _make_dataset(transitions, policy, gamma)
     for message in dataset.warnings:
         warn(message)
     return LoggedTask(dataset, gamma)

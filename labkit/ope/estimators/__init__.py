@@ -1,8 +1,58 @@
-"""The estimators of a policy's value on a log. base.py says what one takes and returns."""
+"""The estimators of a policy's return on a log. base.py says what one takes and returns."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from labkit._util.display import function_name
 from labkit.ope.estimators.base import Estimator
-from labkit.ope.estimators.dice import closed_form, closed_form_by_network
-from labkit.ope.estimators.fitted_q import doubly_robust, fitted_q
+from labkit.ope.estimators.dice import gradientdice
+from labkit.ope.estimators.fitted_q import fitted_q
+from labkit.ope.estimators.rollouts import model_rollouts
 
-# `evaluate` calls these on a continuous log, and reports the median of their estimates.
-ESTIMATORS: list[Estimator] = [closed_form, closed_form_by_network, fitted_q, doubly_robust]
+
+class Family(NamedTuple):
+    """An estimator. Its estimates are relatives, so together they give one figure."""
+
+    name: str
+    estimator: Estimator
+    votes: float = 1.0  # its weight, among families that are equally certain
+
+
+MODEL_NAME = "dynamics model"
+# The first two share the Q networks, so they share one vote. The model has three, because on the
+# problems that we tuned on, the Q networks' errors were far larger than their spread suggested.
+FAMILIES = (
+    Family("GradientDICE", gradientdice, votes=0.5),
+    Family("fitted Q", fitted_q, votes=0.5),
+    Family(MODEL_NAME, model_rollouts, votes=3),
+)
+
+
+def users_families(estimators: Any) -> tuple[Family, ...]:
+    """Return a family for each function in a call's `estimators` argument."""
+    if estimators is None:
+        return ()
+    if callable(estimators):
+        estimators = [estimators]
+    if isinstance(estimators, Mapping):
+        named = [(str(name), function) for name, function in estimators.items()]
+    elif isinstance(estimators, list | tuple):
+        named = [(function_name(function), function) for function in estimators]
+    else:
+        raise TypeError(
+            "estimators must be a list of functions, or a dict from names to functions, not "
+            f"{type(estimators).__name__}"
+        )
+
+    taken = {family.name for family in FAMILIES}
+    for name, function in named:
+        if not callable(function):
+            raise TypeError(
+                f"each of estimators must be a function of (transitions, policy), not {function!r}"
+            )
+        if name in taken:
+            raise ValueError(
+                f"two estimators have the name {name!r}. Pass a dict from other names to yours."
+            )
+        taken.add(name)
+    return tuple(Family(name, function) for name, function in named)

@@ -1,98 +1,103 @@
-"""What an estimator is given, and what it gives."""
+"""What an estimator is given, and what it gives. Ours and a user's are called in the same way."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.solvers.exact import limit_weights
-from labkit.tasks.dataset import DatasetTask
-from labkit.tasks.feature_matrix import FeatureMatrix, Moments
-
-LAMBDA = 1.0  # the closed form's penalty on the mean of τ
-
-
-def reward_offset(task: DatasetTask) -> float:
-    """Return the part of every reward that can be set aside, and added to the value afterwards.
-
-    That is the mean reward, if every policy is paid at every step. If episodes can terminate, a
-    constant in the rewards is worth more to some policies than to others, so it is 0.
-    """
-    if task.is_average_reward or not task.dataset.steps.terminated.any():
-        return task.naive_value
-    return 0.0
-
-
-class FittedNetworks(NamedTuple):
-    """Q networks that were fitted to the rewards minus `reward_offset`."""
-
-    q_values: np.ndarray  # [networks, rows]
-    subspaces: list[np.ndarray]  # a basis of each network's own features, within the joined ones
-
-
-@dataclass(frozen=True, eq=False)
-class EstimatorInputs:
-    """A task, and the fitted parts that its estimators share."""
-
-    task: DatasetTask  # `task.mrp` has the rewards, the successors and the first pairs
-    matrix: FeatureMatrix  # the features of every row
-    ridge: float
-    networks: FittedNetworks | None = None  # None unless the features are learned
-
-    @cached_property
-    def offset(self) -> float:
-        return reward_offset(self.task)
-
-    @cached_property
-    def moments(self) -> Moments:
-        """The features' moments. The offset is left out of the rewards, so no ridge shrinks it."""
-        moments = self.matrix.moments(self.task.gamma)
-        return moments._replace(reward=moments.reward - self.offset * moments.v)
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """The weights w of GradientDICE's limit."""
-        return limit_weights(self.moments, LAMBDA, self.ridge)
-
-    @cached_property
-    def ratio(self) -> np.ndarray:
-        """That limit's τ on each logged step."""
-        return self.ratio_of(self.weights)
-
-    def ratio_of(self, weights: np.ndarray) -> np.ndarray:
-        """Return a linear model's τ on each logged step."""
-        return self.matrix.predict(np.arange(self.task.dataset.n_steps), weights)
-
-    def episode_influence(self, step_terms: np.ndarray, first_terms: np.ndarray) -> np.ndarray:
-        """Return each episode's influence on an estimate that is a sum of two means.
-
-        One mean is of `step_terms` over the logged steps. The other is of `first_terms` over the
-        first pairs. Both arrays are indexed by row.
-        """
-        dataset = self.task.dataset
-        step_terms = step_terms[: dataset.n_steps]
-        step_deviations = step_terms - step_terms.mean()
-        sums = np.bincount(dataset.steps.episode, step_deviations, dataset.steps.n_episodes)
-        from_steps = sums / dataset.n_steps
-        first_deviations = first_terms - self.matrix.mrp.start @ first_terms
-        from_first_pairs = dataset.first_pairs @ first_deviations
-        from_first_pairs /= dataset.first_pairs.sum() or 1
-        if dataset.steps.has_separate_starts:  # each is resampled on its own, as an episode is
-            return np.concatenate([from_steps, from_first_pairs])
-        return from_steps + from_first_pairs
+from labkit.ope.estimators.shared_fit import SharedFit
+from labkit.ope.observations import has_words, split
+from labkit.ope.source import LogSource
+from labkit.tasks.base import Task
 
 
 class Estimate(NamedTuple):
-    """One estimate of the policy's value."""
+    """One estimate of a policy's expected return, with its sampling error in one of two forms.
 
-    value: float  # the reward per step
-    # The influence function: how far the value would move if each episode were counted once more.
-    # The sampling error comes from this.
+    standard_error: the standard deviation of the estimate over other logs of the same size.
+    influence: for each episode, how far the estimate would move if it were counted once more. For
+        a mean over E episodes, that is (the episode's term − the mean) / E. In `compare`, this
+        form lets the error that two policies share cancel.
+    """
+
+    expected_return: float
+    standard_error: float = 0.0
     influence: np.ndarray | None = None
-    weights: np.ndarray | None = None  # on the features, if the estimator has a density ratio
 
 
-# It returns its estimates by name, or none where it does not apply.
-Estimator = Callable[[EstimatorInputs], dict[str, Estimate]]
+def from_value(task: Task, value: float, influence: np.ndarray | None = None) -> Estimate:
+    """Return an estimate of the reward per step as one of the return."""
+    scale = task.effective_horizon
+    return Estimate(float(scale * value), 0.0, None if influence is None else scale * influence)
+
+
+class LoggedTransitions:
+    """A log's N transitions (s, a, r, s′), from E episodes. Each array is your own copy."""
+
+    def __init__(self, source: LogSource, fit: SharedFit, seed: int, progress: bool) -> None:
+        self.source = source  # the same log and its policy, in the lab's own coding
+        self.fit = fit  # the features and the Q networks that our own estimators share
+        self.gamma = fit.task.gamma
+        self.horizon = fit.task.horizon
+        self.seed = seed
+        self.progress = progress
+        self.warnings: list[str] = []  # an estimator may add to these, and the report shows them
+
+    def _observations_at(self, index: np.ndarray) -> Any:
+        transitions = self.source.transitions
+        observations = transitions.observations[index]
+        if has_words(transitions.layout):
+            return split(observations, transitions.layout)
+        return observations
+
+    @property
+    def observations(self) -> Any:
+        """s, [N, …]. An observation in several parts is joined into a row, unless it has words."""
+        return self._observations_at(self.source.transitions.observation_index)
+
+    @property
+    def next_observations(self) -> Any:
+        """s′, [N, …]. Where `terminals` is set, it only repeats s."""
+        transitions = self.source.transitions
+        index = np.where(self.terminals, transitions.observation_index, transitions.next_index)
+        return self._observations_at(index)
+
+    @property
+    def first_observations(self) -> Any:
+        """s₀ of each episode, or the user's `starts`."""
+        return self._observations_at(self.source.transitions.first_index)
+
+    @property
+    def actions(self) -> np.ndarray:
+        """a, [N, …], as it was logged."""
+        return self.source.actions_as_logged(self.source.transitions.actions)
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """r, [N]."""
+        return self.source.transitions.rewards.copy()
+
+    @property
+    def terminals(self) -> np.ndarray:
+        """Whether nothing follows the step, because it terminates or is at the horizon, [N]."""
+        return self.source.transitions.next_index < 0
+
+    @property
+    def episode_id(self) -> np.ndarray:
+        """Each step's episode, from 0 to E − 1, [N]."""
+        return self.source.transitions.episode.copy()
+
+    @property
+    def step(self) -> np.ndarray:
+        """Each step's number in its episode, from 0, [N]."""
+        return self.source.transitions.t.copy()
+
+    @property
+    def ratio(self) -> np.ndarray:
+        """GradientDICE's τ on each step, [N]. The report has the same as its `weights`."""
+        return np.array(self.fit.task.dataset.per_logged_step(self.fit.ratio))
+
+
+# It takes the transitions and the target policy. It returns an estimate, or several related ones by
+# name, or None where it does not apply.
+Estimator = Callable[[LoggedTransitions, Any], Estimate | Mapping[str, Estimate] | None]

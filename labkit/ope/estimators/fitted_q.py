@@ -1,37 +1,40 @@
 """The estimates that start from the Q networks' action values: fitted Q, and doubly robust."""
 
+from typing import Any
+
 import numpy as np
 
-from labkit.ope.estimators.base import Estimate, EstimatorInputs
+from labkit.ope.estimators.base import Estimate, LoggedTransitions, from_value
+from labkit.ope.estimators.shared_fit import SharedFit
 
 
-def fitted_q(inputs: EstimatorInputs) -> dict[str, Estimate]:
-    """Return each network's mean action value at the first pairs, as a reward per step."""
-    task = inputs.task
-    if inputs.networks is None or task.is_average_reward:  # action values do not give the latter
+def _direct(fit: SharedFit) -> dict[str, Estimate]:
+    """Return each network's mean action value at the first pairs."""
+    task = fit.task
+    if fit.networks is None or task.is_average_reward:  # action values do not give that
         return {}
     estimates = {}
-    for number, q_values in enumerate(inputs.networks.q_values, start=1):
-        value = inputs.offset + task.mrp.start @ q_values / task.effective_horizon
-        estimates[f"fitted Q, network {number}"] = Estimate(float(value))
+    for number, q_values in enumerate(fit.networks.q_values, start=1):
+        value = fit.offset + task.mrp.start @ q_values / task.effective_horizon
+        estimates[f"fitted Q, network {number}"] = from_value(task, value)
     return estimates
 
 
-def doubly_robust(inputs: EstimatorInputs) -> dict[str, Estimate]:
+def _doubly_robust(fit: SharedFit) -> dict[str, Estimate]:
     """Return fitted Q plus its temporal-difference errors, averaged under the density ratio."""
-    if inputs.networks is None:
+    if fit.networks is None:
         return {}
-    task = inputs.task
+    task = fit.task
     mrp = task.mrp
     logged = slice(task.dataset.n_steps)
     restart, mass = mrp.restart_and_mass(task.gamma)
     # The features span each network's Q, so the closed form's own ratio would only give the closed
     # form back. Clipped at 0 and normalised, it makes the correction a true average of the errors.
-    ratio = np.maximum(inputs.ratio, 0)
+    ratio = np.maximum(fit.ratio, 0)
     ratio /= np.mean(ratio * mass[logged]) or 1
 
     estimates = {}
-    for number, q_values in enumerate(inputs.networks.q_values, start=1):
+    for number, q_values in enumerate(fit.networks.q_values, start=1):
         q_first = mrp.start @ q_values
         q_next = mrp.successors @ q_values
         if task.is_average_reward:  # the first pairs count only where an episode restarts
@@ -41,10 +44,15 @@ def doubly_robust(inputs: EstimatorInputs) -> dict[str, Estimate]:
         else:
             start_share = 1 / task.effective_horizon
             direct_estimate = start_share * q_first
-        td_error = (mrp.rewards - inputs.offset + task.gamma * q_next - q_values)[logged]
+        td_error = (mrp.rewards - fit.offset + task.gamma * q_next - q_values)[logged]
         correction = np.mean(ratio * td_error)
-        value = inputs.offset + correction + direct_estimate
+        value = fit.offset + correction + direct_estimate
         step_terms = ratio * (td_error - correction * mass[logged])
-        influence = inputs.episode_influence(step_terms, start_share * q_values)
-        estimates[f"doubly robust, network {number}"] = Estimate(float(value), influence)
+        influence = fit.episode_influence(step_terms, start_share * q_values)
+        estimates[f"doubly robust, network {number}"] = from_value(task, value, influence)
     return estimates
+
+
+def fitted_q(transitions: LoggedTransitions, policy: Any) -> dict[str, Estimate]:
+    """Return the family's estimates. The policy's actions are already among the task's rows."""
+    return _direct(transitions.fit) | _doubly_robust(transitions.fit)

@@ -13,21 +13,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import linalg
-from tqdm.auto import tqdm
 
 from labkit import defaults
 from labkit._util.devices import serial_torch
-from labkit._util.display import PROGRESS_DELAY, unattended
-from labkit._util.threads import StopSignal, current_stop, run_all
+from labkit._util.threads import StopSignal
 from labkit.features.maps import PairFunction, Pairs, whiten, whitening_matrix
 from labkit.features.scales import Scales, mean_and_std
-from labkit.ope.estimators.base import EstimatorInputs, FittedNetworks, reward_offset
+from labkit.ope.estimators.shared_fit import FittedNetworks, SharedFit, reward_offset
+from labkit.ope.estimators.training import train_all
 from labkit.solvers import sampling
 from labkit.solvers.neural.ensemble import SILU, Ensemble, InitialParameters, Networks
 from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 
 ENSEMBLE_SIZE = 2  # networks on one thread. It is fixed, so results do not depend on the cores.
-STEPS_PER_UPDATE = 100  # of the progress bar
 INPUT_LIMIT = 4.0  # standard deviations; past this, an input grows only as its logarithm
 Q_SCALE_STEPS = 3  # Q is measured in the rewards of 1/3 of the effective horizon, so it is near 1
 MAX_STORED_NUMBERS = 50_000_000  # with more, the features are computed again at each pass
@@ -120,14 +118,7 @@ def train(problem: BellmanProblem, seed: int, progress: bool) -> list[Layer]:
     n_steps = round(recipe.steps * np.clip(multiplier, 1, recipe.max_steps_multiplier))
     rngs = np.random.default_rng(seed).spawn(recipe.networks // ENSEMBLE_SIZE)
     ensembles = [QEnsemble(problem, n_steps, rng) for rng in rngs]
-
-    in_a_panel = current_stop.get() is not None  # where nothing can be printed
-    hidden = not progress or unattended() or in_a_panel
-    stages = [*range(STEPS_PER_UPDATE, n_steps, STEPS_PER_UPDATE), n_steps]
-    for step in tqdm(
-        stages, "fitting Q networks", delay=PROGRESS_DELAY, leave=False, disable=hidden
-    ):
-        run_all([partial(ensemble.train_until, step) for ensemble in ensembles])
+    train_all(ensembles, n_steps, "fitting Q networks", progress)
 
     layers = []
     for same_layer in zip(*(ensemble.layers() for ensemble in ensembles), strict=True):
@@ -196,7 +187,7 @@ def _bellman_problem(task: DatasetTask, inputs_of: PairFunction) -> BellmanProbl
     )
 
 
-def fit(task: DatasetTask, ridge: float | None, seed: int, progress: bool) -> EstimatorInputs:
+def fit(task: DatasetTask, ridge: float | None, seed: int, progress: bool) -> SharedFit:
     """Train the Q networks, and return their action values with their hidden layers as features."""
     dataset = task.dataset
     assert isinstance(dataset, ContinuousDataset)
@@ -227,4 +218,4 @@ def fit(task: DatasetTask, ridge: float | None, seed: int, progress: bool) -> Es
 
     if ridge is None:
         ridge = defaults.Q_NETWORKS.ridge / _q_horizon(task) ** 2
-    return EstimatorInputs(task, matrix, ridge, FittedNetworks(q_values, subspaces))
+    return SharedFit(task, matrix, ridge, FittedNetworks(q_values, subspaces))

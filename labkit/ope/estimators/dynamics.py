@@ -1,0 +1,157 @@
+"""A model of the world, fitted to a continuous log. It knows nothing of the target policy or of γ.
+
+docs/estimates.md describes the recipe, under "The dynamics model". This module needs torch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from labkit import defaults
+from labkit.features.scales import encode_actions, mean_and_std
+from labkit.ope.arrays import flatten_rows, is_whole
+from labkit.ope.episodes import Transitions
+from labkit.ope.estimators.dynamics_network import DynamicsNetwork, Examples, predict
+from labkit.ope.estimators.training import train_all
+
+N_NETWORKS = 2  # the fewest that can disagree
+MAX_TRAINING_NUMBERS = 10_000_000  # of the states; a larger log is sampled, which limits the memory
+HELD_OUT_SHARE = 0.1
+MAX_HELD_OUT_ROWS = 5000
+# On deterministic systems, the residuals' variance is up to about this many times the variance
+# between the networks. On random ones it is hundreds of times that.
+ERROR_PER_DISAGREEMENT = 3
+
+
+class Standardiser:
+    """Turns columns into standard scores, and back. A constant column becomes zeros."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        self._mean, self._std = mean_and_std(columns)
+        self._scale = np.where(np.isfinite(self._std), self._std, 0)
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        return ((columns - self._mean) / self._std).astype(np.float32)
+
+    def undo(self, scores: np.ndarray) -> np.ndarray:
+        return self._mean + self._scale * scores
+
+
+class Step(NamedTuple):
+    """One step of n paths in the model."""
+
+    next_states: np.ndarray  # [n, state size], if the path goes on
+    rewards: np.ndarray  # [n], expected
+    termination: np.ndarray  # [n], a probability
+    is_clipped: np.ndarray  # [n]: whether the state had to be moved back into the logged range
+
+
+class DynamicsModel:
+    """Networks from (s, a) to the change of state, the reward and the chance of termination."""
+
+    def __init__(
+        self, transitions: Transitions, action_ids: np.ndarray | None, seed: int, progress: bool
+    ) -> None:
+        self._action_ids = action_ids
+        self._has_horizon = transitions.horizon is not None
+        all_states = flatten_rows(transitions.observations)
+        self._lowest = all_states.min(axis=0)
+        self._highest = all_states.max(axis=0)
+        self._is_whole = np.array([is_whole(column) for column in all_states.T])
+
+        rng = np.random.default_rng([seed, 1])  # the Q networks use the plain seed
+        n_rows = MAX_TRAINING_NUMBERS // all_states.shape[1]
+        examples = self._examples(transitions, rng.permutation(len(transitions.t))[:n_rows])
+        n_held_out = min(round(HELD_OUT_SHARE * len(examples.rewards)), MAX_HELD_OUT_ROWS)
+        held_out = Examples(*(column[:n_held_out] for column in examples))
+        training = Examples(*(column[n_held_out:] for column in examples))
+
+        recipe = defaults.DYNAMICS_MODEL
+        n_steps = recipe.epochs * len(training.rewards) // recipe.batch_size
+        n_steps = min(max(n_steps, recipe.min_steps), recipe.max_steps)
+        networks = [
+            DynamicsNetwork(training, held_out, n_steps, each) for each in rng.spawn(N_NETWORKS)
+        ]
+        train_all(networks, n_steps, "fitting a dynamics model", progress)
+        self._networks = [network.best_layers for network in networks]
+        self._measure_residuals(held_out.take(held_out.continues > 0))
+
+    def _raw_inputs(self, states: np.ndarray, t: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        steps = [t] if self._has_horizon else []
+        return np.column_stack([states, *steps, encode_actions(actions, self._action_ids)])
+
+    def _examples(self, transitions: Transitions, rows: np.ndarray) -> Examples:
+        """Measure the scales on these rows, and return them standardised."""
+        all_states = flatten_rows(transitions.observations)
+        states = all_states[transitions.observation_index[rows]].astype(float)
+        continues = transitions.next_index[rows] >= 0
+        terminates = ~continues & (transitions.t[rows] + 1 != transitions.horizon)
+        inputs = self._raw_inputs(states, transitions.t[rows], transitions.actions[rows])
+        changes = all_states[transitions.next_index[rows]] - states
+
+        # A network would underestimate a rare reward at the end, so that is paid separately.
+        rewards = transitions.rewards[rows]
+        self._can_terminate = bool(terminates.any())
+        self._final_bonus = 0.0
+        if self._can_terminate:
+            self._final_bonus = rewards[terminates].mean() - rewards[continues].mean()
+        ordinary_rewards = (rewards - self._final_bonus * terminates)[:, None]
+
+        self._input_scale = Standardiser(inputs)
+        self._change_scale = Standardiser(changes[continues])
+        self._reward_scale = Standardiser(ordinary_rewards)
+        self._typical_change = np.sqrt(np.mean(changes[continues] ** 2, axis=0))
+        return Examples(
+            inputs=self._input_scale(inputs),
+            changes=self._change_scale(changes) * continues[:, None],
+            rewards=self._reward_scale(ordinary_rewards)[:, 0],
+            continues=continues.astype(np.float32),
+            terminates=terminates.astype(np.float32),
+        )
+
+    def _measure_residuals(self, held_out: Examples) -> None:
+        """Keep the residuals as a source of noise, and judge how much of them is randomness.
+
+        A residual is the world's randomness plus the model's error. The networks share the first,
+        and differ by about the second.
+        """
+        changes, log_stds, _, _ = predict(self._networks, held_out.inputs)
+        std = np.exp(log_stds).mean(axis=0)
+        residuals = (held_out.changes - changes.mean(axis=0)) / std
+        self._residuals = residuals - residuals.mean(axis=0)
+        error_variance = ERROR_PER_DISAGREEMENT * np.var(changes / std, axis=0, ddof=1).mean(axis=0)
+        variance = np.maximum(residuals.var(axis=0), np.finfo(np.float32).tiny)
+        self.random_share = 1 - np.minimum(error_variance, variance) / variance  # of each column
+
+    def step(
+        self,
+        states: np.ndarray,
+        t: int,
+        actions: np.ndarray,
+        mixtures: np.ndarray,
+        noise_shares: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Step:
+        """Move n paths one step.
+
+        mixtures: each network's weight in each path's prediction, [networks, n].
+        noise_shares: how much of the residuals' variance each path gets, [n, state size].
+        """
+        inputs = self._input_scale(self._raw_inputs(states, np.full(len(states), t), actions))
+        changes, log_stds, rewards, logits = predict(self._networks, inputs)
+
+        def mix(predictions: np.ndarray) -> np.ndarray:
+            return np.einsum("kn,kn...->n...", mixtures, predictions)
+
+        # A whole residual vector is drawn, since its entries are seldom independent or normal.
+        residuals = self._residuals[rng.integers(len(self._residuals), size=len(states))]
+        noise = np.sqrt(noise_shares) * mix(np.exp(log_stds)) * residuals
+        unclipped = states + self._change_scale.undo(mix(changes) + noise)
+        unclipped[:, self._is_whole] = unclipped[:, self._is_whole].round()
+        next_states = np.clip(unclipped, self._lowest, self._highest)
+        is_clipped = (abs(unclipped - next_states) > self._typical_change / 2).any(axis=1)
+
+        termination = special.expit(mix(logits).astype(float)) * self._can_terminate
+        expected_rewards = self._reward_scale.undo(mix(rewards)) + self._final_bonus * termination
+        return Step(next_states, expected_rewards, termination, is_clipped)

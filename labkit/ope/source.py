@@ -1,0 +1,96 @@
+"""A task's log and policy as they were given, for the estimators that need more than its rows."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from labkit.ope.episodes import Transitions, read_log
+from labkit.ope.policy import N_DRAWS_FOR_MEAN, PolicyFunction
+from labkit.tasks.dataset import ContinuousDataset
+from labkit.tasks.reacher import HORIZON, reacher
+
+N_CHECKED_OBSERVATIONS = 2000
+# Two sets of draws from one policy differ by chance. A policy has changed if its mean actions
+# differ by this many times more, in variance, or if its noise's size differs by this factor.
+MAX_VARIANCE_RATIO = 3
+MAX_NOISE_RATIO = 1.5
+ROUNDING = 1e-3  # of the logged actions' standard deviation
+
+
+class PolicyError(Exception):
+    """The policy cannot be simulated. The message says why."""
+
+
+@dataclass(eq=False)
+class LogSource:
+    """The transitions, the policy, and the costly results that have been made from them."""
+
+    transitions: Transitions
+    policy: Any  # the user's own table or function. None in a task that another process sent
+    function: PolicyFunction | None = None  # the same, checked, if the log is continuous
+    models: dict[Any, Any] = field(default_factory=dict)  # all policies on one log can share this
+    rollouts: dict[Any, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LogSource, (self.transitions, None)  # a worker needs no policy, and not all pickle
+
+    def actions_as_logged(self, actions: np.ndarray) -> np.ndarray:
+        """Return a copy of actions [n, action size], in the shape and the coding of the log."""
+        actions = actions.reshape(-1, *self.transitions.action_shape)
+        code = self.transitions.action_code
+        return actions.copy() if code is None else code.decode(actions)
+
+    def _checked_function(self) -> PolicyFunction:
+        if self.function is None:
+            raise PolicyError("a task that was pickled or copied does not have its policy.")
+        return self.function
+
+    def sample_actions(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return one of the policy's actions at each of these new observations."""
+        function = self._checked_function()
+        try:
+            output = function(observations, np.arange(len(observations)))
+        except Exception as error:
+            raise PolicyError(
+                f"the policy failed in a simulated state, with {type(error).__name__}: {error}"
+            ) from error
+        if function.action_ids is None:
+            return output
+        columns = np.sum(output.cumsum(axis=1)[:, :-1] <= rng.random((len(output), 1)), axis=1)
+        return function.action_ids[columns, None]
+
+    def check_policy_is_unchanged(self, dataset: ContinuousDataset) -> None:
+        """Raise `PolicyError` if the policy no longer acts as it did when the task was made."""
+        function = self._checked_function()
+        function.reseed()
+        observations = self.transitions.observations
+        rows = np.random.default_rng(0).permutation(len(observations))[:N_CHECKED_OBSERVATIONS]
+        try:
+            means, std = function.mean_and_std(
+                observations[rows], dataset.action_ids, np.dtype(float)
+            )
+        except Exception as error:
+            raise PolicyError(f"the policy failed, with {type(error).__name__}: {error}") from error
+
+        rounding = ROUNDING * np.linalg.norm(dataset.scales.actions(dataset.sample).std(axis=0))
+        stds = [np.broadcast_to(each, means.shape[1]) for each in (std, dataset.policy_std)]
+        noise_sizes = np.linalg.norm(stds, axis=1) + rounding
+        squared_gap = np.square(means - dataset.policy_means[rows]).sum(axis=1).mean()
+        by_chance = 2 * noise_sizes.max() ** 2 / N_DRAWS_FOR_MEAN
+        has_other_noise = noise_sizes.max() > MAX_NOISE_RATIO * noise_sizes.min()
+        if squared_gap > MAX_VARIANCE_RATIO * by_chance or has_other_noise:
+            raise PolicyError(
+                "the policy no longer acts as it did when the task was made. The estimate is for "
+                "the policy as it was then. Call lk.evaluate before you change the policy, or a "
+                "variable that it reads."
+            )
+
+
+@cache
+def reacher_source() -> LogSource:
+    """Return the source of the lab's own Reacher task, which builds its rows without one."""
+    task = reacher()
+    transitions = read_log(task.episodes, HORIZON)
+    return LogSource(transitions, task.policy, PolicyFunction(task.policy, transitions))
