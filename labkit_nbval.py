@@ -27,6 +27,12 @@ MASKS = {
     # Networks round differently on each processor, so the figures that depend on them are masked.
     # This is the ratio error of notebook 07's own training loop.
     r"\d[\d.]*(?=, by autograd)": "N",
+    # Warnings that come from the networks' estimates, as a line of text or as an HTML paragraph.
+    (
+        r"(?:Warning: |<p[^>]*><b>Warning.</b> )(?:\[[^\n<]*\] )?"
+        r"(?:The (?:families of )?estimators disagree|The policy leaves the logged states)"
+        r"[^\n<]*(?:\n|</p>)"
+    ): "",
     # The other masks are for reports and rankings that use the Q networks. Only those say "learned
     # features", after their figures. In plain text a column's width depends on its figures, so
     # every gap between columns first becomes "|". In HTML it does too, so one mask serves both.
@@ -41,6 +47,8 @@ MASKS = {
         r"(expected return|naive[^|\n]*|effective sample size)\|-?\d[\d,.]*"
         r"(?=[\s\S]*\d learned features)"
     ): r"\1|N",
+    # Each family's figure and weight.
+    r"-?\d[\d,.]* \(weight \d+%\)(?=[\s\S]*\d learned features)": "N",
     r"\d+ learned features": "N learned features",
 }
 

@@ -141,7 +141,7 @@ def measure_learned_features() -> None:
     large = in_a_new_process(evaluate_pendulum, 10 * PENDULUM_EPISODES)
     steps = PENDULUM_EPISODES * control.LOGGED_STEPS
     measure = f"learned features: time to evaluate one policy on {steps:,} steps"
-    print_row(measure, small.seconds, " s", at_most=20)
+    print_row(measure, small.seconds, " s", at_most=40)
     print_row(
         f"learned features: time on {10 * steps:,} steps ÷ time on {steps:,}",
         large.seconds / small.seconds,
@@ -150,6 +150,39 @@ def measure_learned_features() -> None:
     )
     measure = f"learned features: peak memory on {10 * steps:,} steps"
     print_row(measure, large.megabytes, " MB", at_most=1500)
+
+
+def measure_dynamics_model() -> None:
+    """Print the processor time that the dynamics model adds, for its first policy and a second."""
+    log = worlds.drifting(
+        LINEAR_SYSTEM_STEPS // LINEAR_SYSTEM_EPISODE_LENGTH,
+        LINEAR_SYSTEM_EPISODE_LENGTH,
+        LINEAR_SYSTEM_STATE_SIZE,
+        gain=0.5,
+        noise=0.6,
+    )
+    task = lk.logged_task(log, lambda states: -states[:, 0], control.GAMMA)
+    source = task.dataset.source
+
+    def processor_seconds() -> float:
+        start = time.process_time()
+        lk.evaluate(task, progress=False)
+        return time.process_time() - start
+
+    with_fit = processor_seconds()
+    with_neither = processor_seconds()  # the task keeps its model and its rollouts
+    source.rollouts.clear()
+    with_rollouts = processor_seconds()
+    print_row(
+        f"dynamics model: processor time to fit it to {LINEAR_SYSTEM_STEPS:,} steps",
+        with_fit - with_rollouts,
+        " s",
+        at_most=30,
+        details=(
+            f"each policy's rollouts add {with_rollouts - with_neither:.0f} s, and the other "
+            f"families take {with_neither:.0f} s"
+        ),
+    )
 
 
 def evaluate_linear_system(steps: int) -> tuple[Cost, float]:
@@ -198,6 +231,7 @@ def measure_linear_features() -> None:
 
 def main() -> None:
     measure_learned_features()
+    measure_dynamics_model()
     measure_accuracy("FrozenLake", lake_problems(behaviour_epsilon=0.5))
     measure_accuracy("random MDPs", map(worlds.random_world, range(N_LOGS)))
     measure_warnings()

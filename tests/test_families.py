@@ -39,8 +39,8 @@ def test_a_planted_estimator_is_heard_on_a_table():
     before = lk.evaluate(table_task())
     assert list(before.families) == ["GradientDICE"]  # a model of counts would be the same again
     after = lk.evaluate(table_task(), estimators=planted(before.expected_return + 2))
-    assert after.interval[0] < before.expected_return < after.interval[1]
-    assert after.interval[1] == approx(before.expected_return + 2, abs=0.1)
+    low, high = after.interval
+    assert low < before.expected_return < before.expected_return + 2 < high
     assert "planted" in disagreements(after)[0]
 
 

@@ -14,9 +14,10 @@ from tests.statements import cells
 TRAINING_LOOP = (7, '{error < 2 / 3}")')
 PENDULUM_REPORT = (8, "\npendulum_report")
 CHECKED_REPORT = (9, "\nchecked_report")
+WILD_REPORT = (9, "\nwild_report")
 CAR_REPORT = (9, "\ncar_report")
 RANKING = (9, "\nranking")
-REPORTS = [PENDULUM_REPORT, CHECKED_REPORT, CAR_REPORT]
+REPORTS = [PENDULUM_REPORT, CHECKED_REPORT, WILD_REPORT, CAR_REPORT]
 
 NUMBER = r"-?\d(?:[\d,.]*\d)?"
 GAP = r"(?: +|</td><td[^>]*>)"  # between two columns, in plain text or in HTML
@@ -66,6 +67,7 @@ def test_the_training_loops_error_is_masked_but_not_its_verdict():
         ("naive: [a-z &#;'\\d]*[a-z]", NUMBER, OTHER_NUMBER),
         ("effective sample size", NUMBER, "1,234"),
         ("fitted with", NUMBER, "7"),
+        ("by dynamics model", rf"{NUMBER} \(weight \d+", f"{OTHER_NUMBER} (weight 101"),
     ],
 )
 def test_a_reports_network_figures_are_masked(report, form, label, old, new):
@@ -154,3 +156,9 @@ def test_outputs_that_use_no_network_are_compared_whole(notebook):
         if cell not in network_cells:
             for text in stored_texts(cell):
                 assert masked(text) == text
+
+
+def test_only_the_warnings_that_come_from_networks_are_masked(form):
+    wild = stored_table(WILD_REPORT, form)
+    assert not edit_is_seen(wild, "disagree: GradientDICE ", NUMBER, OTHER_NUMBER)
+    assert edit_is_seen(stored_table(CAR_REPORT, form), "Every logged step ", "pays", "earns")

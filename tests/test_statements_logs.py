@@ -113,9 +113,29 @@ def test_09_the_checked_interval_contains_the_true_return(notebook_09):
     report = notebook_09.checked_report
     low, high = report.interval
     truth = notebook_09.pendulum_returns.mean()
-    says_09("Now the interval contains the true return", low < truth < high)
-    quick = notebook_09.quick_report.expected_return
-    says_09("it lies outside the range of these estimates", quick > max(report.estimates.values()))
+    says_09("and the interval contains the true return", low < truth < high)
+    says_09("the three families agree", len(report.families) == 3 and not report.warnings)
+    says_09("it is outside this interval", notebook_09.quick_report.expected_return > high)
+
+
+def test_09_the_model_exposes_an_error_that_the_others_share(notebook_09):
+    report = notebook_09.wild_report
+    truth = notebook_09.pendulum_returns.mean()
+    errors = {name: each.expected_return / truth - 1 for name, each in report.families.items()}
+    smaller_error = min(errors["GradientDICE"], errors["fitted Q"])  # the returns are negative
+    says_09("are both far too low", smaller_error > 0.3)
+    says_09("The dynamics model is much nearer", abs(errors["dynamics model"]) < smaller_error / 2)
+    says_09("a warning that names each figure", "families of estimators disagree" in repr(report))
+    says_09(
+        "a wide interval", np.ptp(report.interval) > np.ptp(notebook_09.checked_report.interval)
+    )
+
+    def share_upright(log):
+        return np.mean([np.array(episode["observations"])[:, 0] > 0.85 for episode in log])
+
+    calm = notebook_09.run_episodes("Pendulum-v1", notebook_09.pendulum_policy(0.2), 20, 200)
+    says_09("It seldom keeps the pendulum upright", share_upright(notebook_09.wild_log) < 0.4)
+    says_09("spends most of its time there", share_upright(calm) > 0.5)
 
 
 def test_09_agreement_is_not_proof(notebook_09):
@@ -123,7 +143,7 @@ def test_09_agreement_is_not_proof(notebook_09):
     left_valley = [episode["terminations"][-1] for episode in notebook_09.car_log]
     says_09("it never leaves the valley in this log", not any(left_valley))
     estimates = np.array([*report.estimates.values(), *report.interval])
-    says_09("The estimators agree exactly", estimates == approx(-100))
+    says_09("three families agree exactly", len(report.families) == 3 and estimates == approx(-100))
     says_09("they are all wrong", notebook_09.car_returns.mean() > -80)
     says_09("A method can only warn you", "Every logged step" in repr(report))
 

@@ -98,9 +98,11 @@ def ask(family: Family, transitions: LoggedTransitions, policy: Any) -> Opinion 
     influences = [each.influence for each in estimates.values() if each.influence is not None]
     if influences:
         influence = np.mean(influences, axis=0)
-        return Opinion(family, estimates, figure, spread, np.linalg.norm(influence), influence)
-    standard_error = np.median([estimate.standard_error for estimate in estimates.values()])
-    return Opinion(family, estimates, figure, spread, standard_error, None)
+        standard_error = np.linalg.norm(influence)
+    else:
+        influence = None
+        standard_error = np.median([estimate.standard_error for estimate in estimates.values()])
+    return Opinion(family, estimates, figure, spread, float(standard_error), influence)
 
 
 def root_of_excess(deviations: np.ndarray, explained: np.ndarray | float) -> np.ndarray:

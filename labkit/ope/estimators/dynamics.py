@@ -13,12 +13,14 @@ from labkit.features.scales import encode_actions, mean_and_std
 from labkit.ope.arrays import flatten_rows, is_whole
 from labkit.ope.episodes import Transitions
 from labkit.ope.estimators.dynamics_network import DynamicsNetwork, Examples, predict
+from labkit.ope.estimators.residuals import Residuals
 from labkit.ope.estimators.training import train_all
 
 N_NETWORKS = 2  # the fewest that can disagree
 MAX_TRAINING_NUMBERS = 10_000_000  # of the states; a larger log is sampled, which limits the memory
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT_ROWS = 5000
+MAX_RESIDUALS = 20_000
 # On deterministic systems, the residuals' variance is up to about this many times the variance
 # between the networks. On random ones it is hundreds of times that.
 ERROR_PER_DISAGREEMENT = 3
@@ -75,7 +77,9 @@ class DynamicsModel:
         ]
         train_all(networks, n_steps, "fitting a dynamics model", progress)
         self._networks = [network.best_layers for network in networks]
-        self._measure_residuals(held_out.take(held_out.continues > 0))
+        self.random_share = self._random_share(held_out.take(held_out.continues > 0))
+        sample = examples.take(np.flatnonzero(examples.continues)[:MAX_RESIDUALS])
+        self._residuals = Residuals(sample.inputs, self._errors(sample).mean(axis=0))
 
     def _raw_inputs(self, states: np.ndarray, t: np.ndarray, actions: np.ndarray) -> np.ndarray:
         steps = [t] if self._has_horizon else []
@@ -110,19 +114,21 @@ class DynamicsModel:
             terminates=terminates.astype(np.float32),
         )
 
-    def _measure_residuals(self, held_out: Examples) -> None:
-        """Keep the residuals as a source of noise, and judge how much of them is randomness.
+    def _errors(self, examples: Examples) -> np.ndarray:
+        """Return each network's errors in s′ − s, in units of the predicted standard deviation."""
+        changes, log_stds, _, _ = predict(self._networks, examples.inputs)
+        return (examples.changes - changes) / np.exp(log_stds).mean(axis=0)
+
+    def _random_share(self, held_out: Examples) -> np.ndarray:
+        """Return how much of the residuals' variance is randomness, for each entry of the state.
 
         A residual is the world's randomness plus the model's error. The networks share the first,
         and differ by about the second.
         """
-        changes, log_stds, _, _ = predict(self._networks, held_out.inputs)
-        std = np.exp(log_stds).mean(axis=0)
-        residuals = (held_out.changes - changes.mean(axis=0)) / std
-        self._residuals = residuals - residuals.mean(axis=0)
-        error_variance = ERROR_PER_DISAGREEMENT * np.var(changes / std, axis=0, ddof=1).mean(axis=0)
-        variance = np.maximum(residuals.var(axis=0), np.finfo(np.float32).tiny)
-        self.random_share = 1 - np.minimum(error_variance, variance) / variance  # of each column
+        errors = self._errors(held_out)
+        model_variance = ERROR_PER_DISAGREEMENT * errors.var(axis=0, ddof=1).mean(axis=0)
+        variance = np.maximum(errors.mean(axis=0).var(axis=0), np.finfo(np.float32).tiny)
+        return 1 - np.minimum(model_variance, variance) / variance
 
     def step(
         self,
@@ -144,8 +150,7 @@ class DynamicsModel:
         def mix(predictions: np.ndarray) -> np.ndarray:
             return np.einsum("kn,kn...->n...", mixtures, predictions)
 
-        # A whole residual vector is drawn, since its entries are seldom independent or normal.
-        residuals = self._residuals[rng.integers(len(self._residuals), size=len(states))]
+        residuals = self._residuals.draw(inputs, rng)
         noise = np.sqrt(noise_shares) * mix(np.exp(log_stds)) * residuals
         unclipped = states + self._change_scale.undo(mix(changes) + noise)
         unclipped[:, self._is_whole] = unclipped[:, self._is_whole].round()

@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 MIN_TRANSITIONS = 200  # with fewer, too few can be held out to measure the residuals
 MAX_STATE_SIZE = 400  # the optimiser's time grows as the square of this
 
-MIN_PATHS = 400  # of each variant. The first states are repeated to reach it
+# Paths are simulated in rounds, so that short episodes give more of them for the same work.
+MIN_PATHS = 400  # of each variant in one round. The first states are repeated to reach it
 MAX_PATHS = 1000  # past this, the first states are sampled
+MAX_ROUNDS = 8
+STEP_BUDGET = 400_000  # of all paths together; no round begins after this
 MAX_STEPS = 1000
 TAIL_WEIGHT = 0.02  # of the discounted weight. The steps that hold the last of it are extrapolated
-NEGLIGIBLE_SURVIVAL = 1e-4  # the paths stop once their mean weight is below this
+NEGLIGIBLE_WEIGHT = 1e-4  # a path stops below this
 RECENT_SHARE = 1 / 8  # of the steps; the extrapolation averages over about this many
 MIN_TERMINATION = 1e-12  # keeps an endless episode's length finite
 WATCHED_PATHS = 8  # at each step, whose states are compared with the logged ones
@@ -53,20 +56,30 @@ class Paths:
         self._gamma = gamma
         self._memory = memory  # in steps
         self.n_steps = 0
+        self.work = 0  # the steps of all paths together
         self.weights = np.ones(n_paths)  # the discount, times the chance of having survived
         self.returns = np.zeros(n_paths)
         self.lengths = np.zeros(n_paths)  # discounted, like the returns
         self._recent_reward = np.zeros(n_paths)
         self._recent_termination = np.zeros(n_paths)
 
+    @property
+    def running(self) -> np.ndarray:
+        """The numbers of the paths that still have weight."""
+        return np.flatnonzero(self.weights)
+
     def add_step(self, rewards: np.ndarray, termination: np.ndarray) -> None:
+        """Add one step to each running path."""
+        rows = self.running
         self.n_steps += 1
-        self.returns += self.weights * rewards
+        self.work += len(rows)
+        self.returns[rows] += self.weights[rows] * rewards
         self.lengths += self.weights
-        self.weights *= self._gamma * (1 - termination)
+        self.weights[rows] *= self._gamma * (1 - termination)
+        self.weights[self.weights < NEGLIGIBLE_WEIGHT] = 0
         rate = 1 / min(self.n_steps, self._memory)
-        self._recent_reward += rate * (rewards - self._recent_reward)
-        self._recent_termination += rate * (termination - self._recent_termination)
+        self._recent_reward[rows] += rate * (rewards - self._recent_reward[rows])
+        self._recent_termination[rows] += rate * (termination - self._recent_termination[rows])
 
     def add_remaining_steps(self, horizon: float) -> None:
         """Add the steps up to the horizon, as if each were like the recent ones."""
@@ -104,37 +117,37 @@ def _simulate(
     paths = Paths(len(states), task.gamma, memory=max(1, RECENT_SHARE * n_steps))
     visits = []
     stop = current_stop.get()
-    while paths.n_steps < n_steps and paths.weights.mean() > NEGLIGIBLE_SURVIVAL:
+    while paths.n_steps < n_steps and paths.weights.any():
         if stop is not None:
             stop.check()
-        seen = states.astype(observations.dtype).reshape(-1, *observations.shape[1:])
+        rows = paths.running
+        seen = states[rows].astype(observations.dtype).reshape(-1, *observations.shape[1:])
         actions = source.sample_actions(seen, rng)
-        step = model.step(states, paths.n_steps, actions, mixtures, noise_shares, rng)
-        watched = rng.integers(len(starts), size=WATCHED_PATHS)  # of the first variant
-        visits.append((states[watched], paths.weights[watched], step.is_clipped[watched]))
+        step = model.step(
+            states[rows], paths.n_steps, actions, mixtures[:, rows], noise_shares[rows], rng
+        )
+        # Each watched path stands for its share of those that are running.
+        watched = rng.integers(len(rows), size=WATCHED_PATHS)
+        weights = paths.weights[rows[watched]] * len(rows)
+        visits.append((states[rows[watched]], weights, step.is_clipped[watched]))
         paths.add_step(step.rewards, step.termination)
-        states = step.next_states
+        states[rows] = step.next_states
     paths.add_remaining_steps(task.horizon or math.inf)
     return paths, Visits(*map(np.concatenate, zip(*visits, strict=True)))
 
 
-def _estimates(task: DatasetTask, paths: Paths, starts: np.ndarray) -> dict[str, Estimate]:
-    """Return each variant's mean return. A path's deviation counts for its first state."""
-    all_returns = paths.returns.reshape(len(VARIANTS), -1)
+def _estimate(
+    task: DatasetTask, starts: np.ndarray, returns: np.ndarray, lengths: np.ndarray
+) -> Estimate:
+    """Return some paths' mean return. A path's deviation counts for its first state."""
     # The average reward is an episode's mean return divided by its mean length.
-    all_lengths = paths.lengths if task.is_average_reward else np.ones_like(paths.lengths)
-    steps = task.dataset.steps
+    shares = lengths if task.is_average_reward else np.ones_like(lengths)
+    mean = returns.sum() / shares.sum()
     n_first_states = task.dataset.first_pairs.shape[0]
-    estimates = {}
-    for name, returns, lengths in zip(
-        VARIANTS, all_returns, all_lengths.reshape(len(VARIANTS), -1), strict=True
-    ):
-        mean = returns.sum() / lengths.sum()
-        influence = np.bincount(starts, returns - mean * lengths, n_first_states) / lengths.sum()
-        if steps.has_separate_starts:
-            influence = np.concatenate([np.zeros(steps.n_episodes), influence])
-        estimates[name] = Estimate(float(mean), influence=influence)
-    return estimates
+    influence = np.bincount(starts, returns - mean * shares, n_first_states) / shares.sum()
+    if task.dataset.steps.has_separate_starts:
+        influence = np.concatenate([np.zeros(task.dataset.steps.n_episodes), influence])
+    return Estimate(float(mean), influence=influence)
 
 
 def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
@@ -143,29 +156,46 @@ def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
     if dataset.states is not None or has_words(transitions.layout):
         return False
     is_too_wide = transitions.observations[0].size > MAX_STATE_SIZE
-    return not is_too_wide and np.sum(transitions.next_index >= 0) >= MIN_TRANSITIONS
+    n_continuing = int(np.sum(transitions.next_index >= 0))
+    return not is_too_wide and n_continuing >= MIN_TRANSITIONS
 
 
-def _roll_out(transitions: LoggedTransitions) -> tuple[dict[str, Estimate], list[str]]:
+def _fitted_model(transitions: LoggedTransitions) -> "DynamicsModel":
     with interrupts.deferred():
         from labkit.ope.estimators.dynamics import DynamicsModel  # imports torch
 
-    task = transitions.fit.task
     source = transitions.source
-    action_ids = task.dataset.action_ids
+    action_ids = transitions.fit.task.dataset.action_ids
     key = (transitions.seed, action_ids is None)
     if key not in source.models:
-        model = DynamicsModel(
+        source.models[key] = DynamicsModel(
             source.transitions, action_ids, transitions.seed, transitions.progress
         )
-        source.models[key] = model
+    return source.models[key]
 
+
+def _roll_out(transitions: LoggedTransitions) -> tuple[dict[str, Estimate], list[str]]:
+    """Return each variant's estimate, and any warnings."""
+    task = transitions.fit.task
+    source = transitions.source
+    model = _fitted_model(transitions)
     rng = np.random.default_rng([transitions.seed, 2])
-    n_first_states = len(source.transitions.first_index)
-    starts = rng.permutation(n_first_states)[:MAX_PATHS]
-    starts = np.tile(starts, math.ceil(MIN_PATHS / len(starts)))
-    paths, visits = _simulate(task, source, source.models[key], starts, rng)
-    return _estimates(task, paths, starts), rollout_warnings(source.transitions, visits)
+    all_starts = []
+    rounds: list[Paths] = []
+    while len(rounds) < MAX_ROUNDS and sum(paths.work for paths in rounds) < STEP_BUDGET:
+        starts = rng.permutation(len(source.transitions.first_index))[:MAX_PATHS]
+        starts = np.tile(starts, math.ceil(MIN_PATHS / len(starts)))
+        paths, visits = _simulate(task, source, model, starts, rng)
+        all_starts.append(starts)
+        rounds.append(paths)
+
+    returns = np.hstack([paths.returns.reshape(len(VARIANTS), -1) for paths in rounds])
+    lengths = np.hstack([paths.lengths.reshape(len(VARIANTS), -1) for paths in rounds])
+    estimates = {
+        name: _estimate(task, np.concatenate(all_starts), returns[row], lengths[row])
+        for row, name in enumerate(VARIANTS)
+    }
+    return estimates, rollout_warnings(source.transitions, visits)  # one round's visits are enough
 
 
 def model_rollouts(transitions: LoggedTransitions, policy: Any) -> dict[str, Estimate] | None:
