@@ -1,8 +1,7 @@
 """Control problems: noisy controllers, their logs, and their returns from rollouts.
 
 The defaults of `evaluate` were tuned on TUNED, RANDOM and the problems of locomotion.py. UNSEEN
-and HELD_BACK had no part in the dynamics model's recipe, or in how the families are weighed. No
-choice was made on the logs that `make bench` reports.
+and HELD_BACK had no part in that, with the exceptions that docs/performance.md gives.
 `python -m benchmarks.control` rolls out the policies that returns.json lacks, and adds them.
 """
 

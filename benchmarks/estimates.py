@@ -30,7 +30,7 @@ class Group(NamedTuple):
     """Problems that are reported together."""
 
     problems: Mapping[str, Any]
-    seeds: Sequence[int]  # of the logs. No default was chosen on these
+    seeds: Sequence[int]  # of the logs
     targets: Mapping[str, float]  # in per cent
 
 

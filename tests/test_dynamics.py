@@ -1,5 +1,6 @@
 """The dynamics model, on systems whose returns are known."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -85,11 +86,38 @@ def test_a_rare_final_reward_counts_in_full(gamma):
     assert by_model(task) == approx(expected / (weights.sum() if gamma == 1 else 1), rel=0.12)
 
 
+def test_a_final_reward_at_the_horizon_is_paid_once():
+    episodes = walk(0.2, ending=0.3, final_reward=5)
+    log = [{key: each[key][: 2 + (key == "obs")] for key in each} for each in episodes]
+    task = lk.logged_task(log, mostly_right, gamma=1, horizon=2)
+    assert by_model(task) == approx((walk_rewards(0.2, 2) + 0.3 * 5) @ [1, 0.7], rel=0.12)
+
+
+def test_a_change_in_exact_probabilities_is_noticed(monkeypatch):
+    set_training_steps(monkeypatch, 20)
+    probabilities = np.array([0.25, 0.75])
+    task = lk.logged_task(walk(0.2), lambda states: np.tile(probabilities, (len(states), 1)), 0.9)
+    probabilities[:] = [0.26, 0.74]
+    assert has_warning(lk.evaluate(task), "no longer acts as it did")
+
+
 def test_a_policy_that_leaves_the_logged_states_is_warned_of(monkeypatch):
     set_training_steps(monkeypatch, 200)
     log = walk(0.05, drift=1)  # the state grows for ever, and the log sees only 20 steps of that
     assert has_warning(lk.evaluate(lk.logged_task(log, mostly_right, 0.99)), "leaves the logged")
     assert not has_warning(lk.evaluate(lk.logged_task(log, mostly_right, 0.7)), "leaves the logged")
+
+
+def test_a_path_that_leaves_the_logged_range_is_put_on_a_logged_state(monkeypatch):
+    set_training_steps(monkeypatch, 100)
+    transitions = lk.logged_task(LOG, feedback_policy(), 0.9).dataset.source.transitions
+    model = dynamics.DynamicsModel(transitions, None, seed=0, progress=False)
+    far_away = np.array([[1e3], [-1e3]])
+    mixtures = np.full((2, 2), 0.5)
+    step = model.step(far_away, 0, far_away, mixtures, np.ones((2, 1)), np.random.default_rng(0))
+    assert step.is_clipped.all()
+    assert np.isin(step.next_states, LOG["observations"]).all()
+    assert (LOG["rewards"].min() <= step.rewards).all() and (step.rewards <= 0).all()
 
 
 def test_the_model_is_fitted_once_for_all_policies_and_discounts(monkeypatch):
@@ -103,6 +131,7 @@ def test_the_model_is_fitted_once_for_all_policies_and_discounts(monkeypatch):
     first = lk.evaluate(task)
     lk.evaluate(task.at(0.5))
     assert len(fits) == 2
+    assert lk.evaluate(copy.deepcopy(task)).estimates == first.estimates
     assert lk.evaluate(task).estimates == first.estimates  # although the policy has its own draws
 
 
@@ -118,7 +147,7 @@ def test_a_policy_that_cannot_be_simulated_still_gets_a_report(monkeypatch):
         assert "No dynamics model was used" in report.note
 
 
-@pytest.mark.parametrize("change", [{"gain": 0.2}, {"noise": 0.6}])
+@pytest.mark.parametrize("change", [{"gain": 0.7}, {"noise": 0.4}])
 def test_a_policy_that_has_changed_since_is_not_simulated(change, monkeypatch):
     set_training_steps(monkeypatch, 20)
     settings = {"gain": 1, "noise": 0.3}

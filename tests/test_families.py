@@ -63,6 +63,20 @@ def test_an_estimator_that_admits_a_large_error_raises_no_alarm():
     assert not after.warnings
 
 
+def test_a_claim_of_no_error_neither_narrows_the_interval_nor_takes_over():
+    before = lk.evaluate(table_task())
+    certain = lk.Estimate(before.expected_return + 0.05, influence=np.zeros(len(EPISODES)))
+    after = lk.evaluate(table_task(), estimators={"certain": lambda transitions, policy: certain})
+    assert np.ptp(after.interval) >= np.ptp(before.interval)
+    assert after.families["certain"].weight == approx(0.5)
+
+
+def test_a_vague_estimator_does_not_count_as_a_check():
+    task = lk.logged_task(LOG, feedback_policy(), 0.9)
+    report = lk.evaluate(task, features="linear", estimators=planted(0, 1e9))
+    assert "Nothing has checked" in report.warnings[0]
+
+
 def test_an_estimator_gets_the_log_and_the_policy_as_they_were_given():
     log = flat(EPISODES)
     seen = {}

@@ -23,6 +23,8 @@ from labkit.tasks.finite import TOTAL_REWARD_ADVICE
 # Past these shares of the return's size, the estimate is of little use.
 MAX_RELATIVE_SPREAD = 0.2  # a standard deviation, within the families
 MAX_RELATIVE_GAP = 0.2  # between one family and the reported estimate
+MAX_RELATIVE_EXCESS = 0.1  # beyond the returns that the rewards allow
+MAX_UNCHECKED_WEIGHT = 0.9  # of GradientDICE; with more, other families are too vague to check it
 
 SAMPLING_NOTE = (
     "The interval comes from resampling whole episodes. It covers sampling error. It does not "
@@ -96,6 +98,12 @@ def _disagreement_warnings(
             f"{format_estimate(span[1], span)}. The log may say too little of where this policy "
             "goes. Do not rely on the estimate or on its interval."
         ]
+
+    if abs(consensus.excess) > max(MAX_RELATIVE_EXCESS * size, standard_error, rounding):
+        return [
+            "An estimate lay beyond the returns that the logged rewards allow, and was clipped. So "
+            "it is wrong, and may be wrong by more than the interval shows."
+        ]
     return []
 
 
@@ -139,7 +147,8 @@ def conclude(transitions: LoggedTransitions, extra: Sequence[Family], level: flo
 
     warnings = [*gaps.warnings, *transitions.warnings]
     warnings += _disagreement_warnings(opinions, consensus, size)
-    if len(opinions) == 1 and not fit.matrix.is_table:
+    has_fixed_features = fit.networks is None and not fit.matrix.is_table
+    if has_fixed_features and consensus.weights[0] > MAX_UNCHECKED_WEIGHT:
         warnings.append(UNCHECKED_WARNING)
     note = _note(fit, opinions, gaps.lacks_pairs, is_noisy=policy_error > 0)
     return Conclusion(opinions, consensus, margins, warnings, note)

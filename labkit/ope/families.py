@@ -122,15 +122,20 @@ def weigh(opinions: Sequence[Opinion], possible: np.ndarray, size: float) -> Con
 
     # The families read the same episodes, so they share some sampling error. The rest of a family's
     # standard error is its own doubt, as its spread is.
-    influences = [opinion.influence for opinion in opinions if opinion.influence is not None]
+    benchmarked = [opinion for opinion in opinions if opinion.family.is_benchmarked]
+    influences = [opinion.influence for opinion in benchmarked if opinion.influence is not None]
     influences.sort(key=np.linalg.norm)
     influence = influences[(len(influences) - 1) // 2]
-    shared_errors = np.minimum(standard_errors, np.linalg.norm(influence))
-    own_errors = root_of_excess(standard_errors, shared_errors)
-    doubts = np.hypot(spreads, own_errors)
+    sampling_error = float(np.linalg.norm(influence))
+    own_errors = root_of_excess(standard_errors, sampling_error)
+    # Only a family that has been benchmarked may claim to have less than that.
+    may_claim_less = [opinion.family.is_benchmarked for opinion in opinions]
+    shared_errors = np.minimum(np.where(may_claim_less, standard_errors, np.inf), sampling_error)
+    hidden_errors = size * np.array([opinion.family.hidden_error for opinion in opinions])
+    doubts = np.sqrt(spreads**2 + own_errors**2 + hidden_errors**2)
 
-    # A spread is a rough figure, so the weights go by its inverse. A standard error is not, so a
-    # family with a large one of its own loses weight by the inverse square.
+    # Inverse variances would be the best weights if they were known. But a spread rests on a few
+    # estimates, so only its first power is used. A standard error is reliable, and counts squared.
     floor = MIN_RELATIVE_UNCERTAINTY * size or np.finfo(float).eps
     uncertainties = np.sqrt(spreads**2 + shared_errors**2 + floor**2)
     votes = np.array([opinion.family.votes for opinion in opinions])

@@ -73,6 +73,7 @@ class PolicyFunction:
     """The user's function, after trial calls have shown what it takes and what it returns.
 
     action_ids: if it returns probabilities, the action of each column. None if it samples actions.
+    shares_one_draw: whether the rows of a batch share one random number.
     warnings: what seems to be wrong with it.
     """
 
@@ -83,6 +84,7 @@ class PolicyFunction:
         self._batch_size = BATCH_SIZE
         self.action_ids: np.ndarray | None = None
         self.warnings: list[str] = []
+        self.shares_one_draw = False
         self._samples_one_hot = False
         self.reseed()
 
@@ -103,6 +105,7 @@ class PolicyFunction:
             first_action = first_id("actions", transitions, width, "the policy's probabilities")
             self.action_ids = first_action + np.arange(width)
         elif self._batch_shares_one_draw(trial_rows):
+            self.shares_one_draw = True
             # Many small batches give more independent draws than a few large ones.
             self._batch_size = max(TRIAL_BATCH_SIZE, len(observations) // N_REPEATED_CALLS)
             self.warnings.append(

@@ -12,10 +12,10 @@ from labkit.tasks.dataset import ContinuousDataset
 from labkit.tasks.reacher import HORIZON, reacher
 
 N_CHECKED_OBSERVATIONS = 2000
-# Two sets of draws from one policy differ by chance. A policy has changed if its mean actions
-# differ by this many times more, in variance, or if its noise's size differs by this factor.
-MAX_VARIANCE_RATIO = 3
-MAX_NOISE_RATIO = 1.5
+# Two sets of draws from one policy differ by chance. These say how much more shows a change.
+MAX_VARIANCE_RATIO = 1.1  # of the gaps between the mean actions; allows for a slight bias
+MAX_Z_SCORE = 6  # of what lies beyond that
+MAX_NOISE_RATIO = 1.25  # between the standard deviations of continuous actions
 ROUNDING = 1e-3  # of the logged actions' standard deviation
 
 
@@ -28,13 +28,17 @@ class LogSource:
     """The transitions, the policy, and the costly results that have been made from them."""
 
     transitions: Transitions
-    policy: Any  # the user's own table or function. None in a task that another process sent
+    policy: Any  # the user's own table or function. A function is lost in pickling
     function: PolicyFunction | None = None  # the same, checked, if the log is continuous
     models: dict[Any, Any] = field(default_factory=dict)  # all policies on one log can share this
     rollouts: dict[Any, Any] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LogSource, (self.transitions, None)  # a worker needs no policy, and not all pickle
+        # A sweep's worker needs no policy, and not every function can be pickled.
+        return LogSource, (self.transitions, None if callable(self.policy) else self.policy)
+
+    def __deepcopy__(self, memo: Any) -> "LogSource":
+        return self
 
     def actions_as_logged(self, actions: np.ndarray) -> np.ndarray:
         """Return a copy of actions [n, action size], in the shape and the coding of the log."""
@@ -44,7 +48,7 @@ class LogSource:
 
     def _checked_function(self) -> PolicyFunction:
         if self.function is None:
-            raise PolicyError("a task that was pickled or copied does not have its policy.")
+            raise PolicyError("a task that was pickled does not have its policy.")
         return self.function
 
     def sample_actions(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -65,6 +69,8 @@ class LogSource:
         """Raise `PolicyError` if the policy no longer acts as it did when the task was made."""
         function = self._checked_function()
         function.reseed()
+        if function.shares_one_draw:  # its rows vary together, so chance cannot be judged
+            return
         observations = self.transitions.observations
         rows = np.random.default_rng(0).permutation(len(observations))[:N_CHECKED_OBSERVATIONS]
         try:
@@ -77,10 +83,15 @@ class LogSource:
         rounding = ROUNDING * np.linalg.norm(dataset.scales.actions(dataset.sample).std(axis=0))
         stds = [np.broadcast_to(each, means.shape[1]) for each in (std, dataset.policy_std)]
         noise_sizes = np.linalg.norm(stds, axis=1) + rounding
-        squared_gap = np.square(means - dataset.policy_means[rows]).sum(axis=1).mean()
-        by_chance = 2 * noise_sizes.max() ** 2 / N_DRAWS_FOR_MEAN
-        has_other_noise = noise_sizes.max() > MAX_NOISE_RATIO * noise_sizes.min()
-        if squared_gap > MAX_VARIANCE_RATIO * by_chance or has_other_noise:
+        noise_ratio = noise_sizes.max() / (noise_sizes.min() or 1)
+        has_other_noise = dataset.action_ids is None and noise_ratio > MAX_NOISE_RATIO
+
+        is_exact = function.action_ids is not None
+        by_chance = 0 if is_exact else 2 * np.square(stds[0]).sum() / N_DRAWS_FOR_MEAN
+        squared_gaps = np.square(means - dataset.policy_means[rows]).sum(axis=1)
+        excess = squared_gaps.mean() - MAX_VARIANCE_RATIO * by_chance - rounding**2
+        standard_error = squared_gaps.std() / np.sqrt(len(rows))
+        if excess > MAX_Z_SCORE * standard_error or has_other_noise:
             raise PolicyError(
                 "the policy no longer acts as it did when the task was made. The estimate is for "
                 "the policy as it was then. Call lk.evaluate before you change the policy, or a "

@@ -16,15 +16,18 @@ class Family(NamedTuple):
     name: str
     estimator: Estimator
     votes: float = 1.0  # its weight, among families that are equally certain
+    hidden_error: float = 0.0  # a standard deviation that no spread shows, as a share of the return
+    is_benchmarked: bool = True  # whether its claims of precision have been checked
 
 
 MODEL_NAME = "dynamics model"
-# The first two share the Q networks, so they share one vote. The model has three, because on the
-# problems that we tuned on, the Q networks' errors were far larger than their spread suggested.
+# The model has most votes. On the problems that we tuned on, the errors of the two families that
+# share the Q networks were often far larger than their spread suggested. The model's own
+# estimates could agree and be a few per cent off.
 FAMILIES = (
-    Family("GradientDICE", gradientdice, votes=0.5),
-    Family("fitted Q", fitted_q, votes=0.5),
-    Family(MODEL_NAME, model_rollouts, votes=3),
+    Family("GradientDICE", gradientdice),
+    Family("fitted Q", fitted_q),
+    Family(MODEL_NAME, model_rollouts, votes=6, hidden_error=0.02),
 )
 
 
@@ -55,4 +58,4 @@ def users_families(estimators: Any) -> tuple[Family, ...]:
                 f"two estimators have the name {name!r}. Pass a dict from other names to yours."
             )
         taken.add(name)
-    return tuple(Family(name, function) for name, function in named)
+    return tuple(Family(name, function, is_benchmarked=False) for name, function in named)

@@ -13,7 +13,7 @@ from labkit.features.scales import encode_actions, mean_and_std
 from labkit.ope.arrays import flatten_rows, is_whole
 from labkit.ope.episodes import Transitions
 from labkit.ope.estimators.dynamics_network import DynamicsNetwork, Examples, predict
-from labkit.ope.estimators.residuals import Residuals
+from labkit.ope.estimators.residuals import Residuals, nearest
 from labkit.ope.estimators.training import train_all
 
 N_NETWORKS = 2  # the fewest that can disagree
@@ -21,6 +21,7 @@ MAX_TRAINING_NUMBERS = 10_000_000  # of the states; a larger log is sampled, whi
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT_ROWS = 5000
 MAX_RESIDUALS = 20_000
+MAX_FALLBACK_STATES = 5000
 # On deterministic systems, the residuals' variance is up to about this many times the variance
 # between the networks. On random ones it is hundreds of times that.
 ERROR_PER_DISAGREEMENT = 3
@@ -56,7 +57,7 @@ class DynamicsModel:
         self, transitions: Transitions, action_ids: np.ndarray | None, seed: int, progress: bool
     ) -> None:
         self._action_ids = action_ids
-        self._has_horizon = transitions.horizon is not None
+        self._horizon = transitions.horizon
         all_states = flatten_rows(transitions.observations)
         self._lowest = all_states.min(axis=0)
         self._highest = all_states.max(axis=0)
@@ -82,7 +83,7 @@ class DynamicsModel:
         self._residuals = Residuals(sample.inputs, self._errors(sample).mean(axis=0))
 
     def _raw_inputs(self, states: np.ndarray, t: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        steps = [t] if self._has_horizon else []
+        steps = [t] if self._horizon else []
         return np.column_stack([states, *steps, encode_actions(actions, self._action_ids)])
 
     def _examples(self, transitions: Transitions, rows: np.ndarray) -> Examples:
@@ -102,6 +103,9 @@ class DynamicsModel:
             self._final_bonus = rewards[terminates].mean() - rewards[continues].mean()
         ordinary_rewards = (rewards - self._final_bonus * terminates)[:, None]
 
+        self._reward_range = (ordinary_rewards.min(), ordinary_rewards.max())
+        self._fallback_states = states[:MAX_FALLBACK_STATES].copy()
+        self._state_scale = Standardiser(states)
         self._input_scale = Standardiser(inputs)
         self._change_scale = Standardiser(changes[continues])
         self._reward_scale = Standardiser(ordinary_rewards)
@@ -130,6 +134,10 @@ class DynamicsModel:
         variance = np.maximum(errors.mean(axis=0).var(axis=0), np.finfo(np.float32).tiny)
         return 1 - np.minimum(model_variance, variance) / variance
 
+    def _nearest_logged(self, states: np.ndarray) -> np.ndarray:
+        candidates = self._state_scale(self._fallback_states)
+        return self._fallback_states[nearest(self._state_scale(states), candidates)]
+
     def step(
         self,
         states: np.ndarray,
@@ -156,7 +164,13 @@ class DynamicsModel:
         unclipped[:, self._is_whole] = unclipped[:, self._is_whole].round()
         next_states = np.clip(unclipped, self._lowest, self._highest)
         is_clipped = (abs(unclipped - next_states) > self._typical_change / 2).any(axis=1)
+        # Outside the log a network may predict anything, and a path could run away for ever.
+        if is_clipped.any():
+            next_states[is_clipped] = self._nearest_logged(next_states[is_clipped])
 
-        termination = special.expit(mix(logits).astype(float)) * self._can_terminate
-        expected_rewards = self._reward_scale.undo(mix(rewards)) + self._final_bonus * termination
+        # At the horizon the log shows no terminations, so any final reward was learned as a reward.
+        can_terminate = self._can_terminate and t + 1 != self._horizon
+        termination = special.expit(mix(logits).astype(float)) * can_terminate
+        ordinary_rewards = np.clip(self._reward_scale.undo(mix(rewards)), *self._reward_range)
+        expected_rewards = ordinary_rewards + self._final_bonus * termination
         return Step(next_states, expected_rewards, termination, is_clipped)

@@ -18,7 +18,9 @@ from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 if TYPE_CHECKING:
     from labkit.ope.estimators.dynamics import DynamicsModel
 
-MIN_TRANSITIONS = 200  # with fewer, too few can be held out to measure the residuals
+# With fewer steps that have a next state, too few are held out to measure the residuals.
+MIN_CONTINUING_STEPS = 200
+MIN_CONTINUING_SHARE = 0.01
 MAX_STATE_SIZE = 400  # the optimiser's time grows as the square of this
 
 # Paths are simulated in rounds, so that short episodes give more of them for the same work.
@@ -156,8 +158,8 @@ def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
     if dataset.states is not None or has_words(transitions.layout):
         return False
     is_too_wide = transitions.observations[0].size > MAX_STATE_SIZE
-    n_continuing = int(np.sum(transitions.next_index >= 0))
-    return not is_too_wide and n_continuing >= MIN_TRANSITIONS
+    n_needed = max(MIN_CONTINUING_STEPS, MIN_CONTINUING_SHARE * len(transitions.t))
+    return not is_too_wide and int(np.sum(transitions.next_index >= 0)) >= n_needed
 
 
 def _fitted_model(transitions: LoggedTransitions) -> "DynamicsModel":
