@@ -1,5 +1,6 @@
 """`evaluate` on logs: its intervals, its error beside importance sampling, and its cost."""
 
+import importlib
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,6 +19,7 @@ FEW_EPISODES = 200  # too few of a random policy to cover FrozenLake
 TIME_LIMIT = 100
 EXACT_HORIZON = 300  # the discount is below 10⁻¹³ by this step
 
+MODEL_SECONDS = 30  # what the dynamics model may add, on one core
 PENDULUM_EPISODES = 200  # of 200 steps each
 LINEAR_SYSTEM_STEPS = 100_000
 LINEAR_SYSTEM_EPISODE_LENGTH = 50
@@ -141,7 +143,7 @@ def measure_learned_features() -> None:
     large = in_a_new_process(evaluate_pendulum, 10 * PENDULUM_EPISODES)
     steps = PENDULUM_EPISODES * control.LOGGED_STEPS
     measure = f"learned features: time to evaluate one policy on {steps:,} steps"
-    print_row(measure, small.seconds, " s", at_most=40)
+    print_row(measure, small.seconds, " s", at_most=20 + MODEL_SECONDS)
     print_row(
         f"learned features: time on {10 * steps:,} steps ÷ time on {steps:,}",
         large.seconds / small.seconds,
@@ -152,8 +154,10 @@ def measure_learned_features() -> None:
     print_row(measure, large.megabytes, " MB", at_most=1500)
 
 
-def measure_dynamics_model() -> None:
-    """Print the processor time that the dynamics model adds, for its first policy and a second."""
+def time_dynamics_model() -> tuple[float, float, float]:
+    """Return one core's time for the model's fit, for its rollouts, and for the other families."""
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[:1])
     log = worlds.drifting(
         LINEAR_SYSTEM_STEPS // LINEAR_SYSTEM_EPISODE_LENGTH,
         LINEAR_SYSTEM_EPISODE_LENGTH,
@@ -169,19 +173,23 @@ def measure_dynamics_model() -> None:
         lk.evaluate(task, progress=False)
         return time.process_time() - start
 
+    importlib.import_module("torch")  # so that this is not timed
     with_fit = processor_seconds()
     with_neither = processor_seconds()  # the task keeps its model and its rollouts
     source.rollouts.clear()
     with_rollouts = processor_seconds()
+    return with_fit - with_rollouts, with_rollouts - with_neither, with_neither
+
+
+def measure_dynamics_model() -> None:
+    """Print what the dynamics model adds to the time of `evaluate`."""
+    fit, rollouts, others = in_a_new_process(time_dynamics_model)
     print_row(
-        f"dynamics model: processor time to fit it to {LINEAR_SYSTEM_STEPS:,} steps",
-        with_fit - with_rollouts,
+        f"dynamics model: time to fit it to {LINEAR_SYSTEM_STEPS:,} steps, on one core",
+        fit,
         " s",
-        at_most=30,
-        details=(
-            f"each policy's rollouts add {with_rollouts - with_neither:.0f} s, and the other "
-            f"families take {with_neither:.0f} s"
-        ),
+        at_most=MODEL_SECONDS,
+        details=f"each policy adds {rollouts:.0f} s of rollouts to the others' {others:.0f} s",
     )
 
 

@@ -126,9 +126,7 @@ def test_09_the_model_exposes_an_error_that_the_others_share(notebook_09):
     says_09("are both far too low", smaller_error > 0.3)
     says_09("The dynamics model is much nearer", abs(errors["dynamics model"]) < smaller_error / 2)
     says_09("a warning that names each figure", "families of estimators disagree" in repr(report))
-    says_09(
-        "a wide interval", np.ptp(report.interval) > np.ptp(notebook_09.checked_report.interval)
-    )
+    says_09("have little weight", report.families["dynamics model"].weight > 0.75)
 
     def share_upright(log):
         return np.mean([np.array(episode["observations"])[:, 0] > 0.85 for episode in log])

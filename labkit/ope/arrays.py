@@ -119,9 +119,17 @@ def count_numbers(value: Any) -> int:
 
 def _is_all_text(value: Any) -> bool:
     """Return whether every cell is a string. Such a column needs no pass in Python."""
-    if isinstance(value, list):
-        return pd.api.types.infer_dtype(value, skipna=False) == "string"
-    return _has_object_dtype(value) and _is_all_text(np.asarray(value).tolist())
+    if _has_object_dtype(value):
+        value = np.asarray(value).ravel()
+    elif not isinstance(value, list):
+        return False
+    return pd.api.types.infer_dtype(value, skipna=False) == "string"
+
+
+def _with_shared_strings(cells: np.ndarray) -> np.ndarray:
+    """Return text in which equal cells are one object. Later passes then stay in the cache."""
+    positions, distinct = pd.factorize(cells.ravel())
+    return distinct[positions].reshape(cells.shape)
 
 
 def _are_missing(cells: Sequence[Any]) -> np.ndarray:
@@ -161,7 +169,7 @@ def as_cells(name: str, value: Any) -> np.ndarray:
     if not isinstance(value, list | tuple):
         value = np.asarray(value)
     if _is_all_text(value):
-        return np.asarray(value, dtype=object)
+        return _with_shared_strings(np.asarray(value, dtype=object))
     try:
         array = np.asarray(fill_missing_cells(value))
     except ValueError:

@@ -82,8 +82,7 @@ def _disagreement_warnings(
         claims = [f"{each.family.name} {format_estimate(each.figure, span)}" for each in opinions]
         return [
             f"The families of estimators disagree: {'; '.join(claims)}. At least one of them is "
-            "wrong, and the interval is wider for that. The log may say too little of where this "
-            "policy goes."
+            "wrong. The log may say too little of where this policy goes."
         ]
 
     spread = consensus.weights @ [opinion.spread for opinion in opinions]
