@@ -41,6 +41,11 @@ MASKS = {
     r"-?\d[\d,.]* to -?\d[\d,.]*(?=[\s\S]*learned features)": "N to N",
     # A ranking's returns and leads, each of which comes just before its interval.
     r"-?\d[\d,.]*(?=\|N to N| \(N to N\))": "N",
+    # The names of two such policies that cannot be told apart, since either may come first.
+    (
+        r"[^|\n>]+(\|N\|N to N\|\d+\|N \(N to N\): cannot be told apart"
+        r"(?:\n|</td></tr><tr><td[^>]*>))[^|\n]+"
+    ): r"TIED\1TIED",
     # A report's figures. No network computes the naive return, but it is rounded to suit the
     # width of the interval.
     (

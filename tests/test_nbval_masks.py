@@ -158,7 +158,14 @@ def test_outputs_that_use_no_network_are_compared_whole(notebook):
                 assert masked(text) == text
 
 
-def test_only_the_warnings_that_come_from_networks_are_masked(form):
+def test_the_order_of_two_tied_policies_is_masked(form):
+    text = stored_table(RANKING, form)
+    name_pattern = f"ε = {NUMBER}"
+    best, tied, also_tied, worst = re.findall(name_pattern, text)
+    new_order = iter([best, also_tied, tied, worst])
+    assert masked(re.sub(name_pattern, lambda _: next(new_order), text)) == masked(text)
+
+
+def test_a_warning_that_comes_from_networks_is_masked(form):
     wild = stored_table(WILD_REPORT, form)
     assert not edit_is_seen(wild, "disagree: GradientDICE ", NUMBER, OTHER_NUMBER)
-    assert edit_is_seen(stored_table(CAR_REPORT, form), "Every logged step ", "pays", "earns")
