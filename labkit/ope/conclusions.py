@@ -38,6 +38,7 @@ FAMILIES_NOTE = (
     "The estimate is a weighted mean of the families' figures. The interval covers sampling error "
     "and their disagreement. It does not cover an error that they all share."
 )
+SHARED_NOTE = "GradientDICE and fitted Q use the same learned features."
 NO_MODEL_NOTE = (
     "No dynamics model was used, so the estimators on learned features can all fail together."
 )
@@ -111,8 +112,9 @@ def _note(fit: SharedFit, opinions: Sequence[Opinion], lacks_pairs: bool, is_noi
         sentences = [FAMILIES_NOTE]
     else:
         sentences = [MISSING_PAIRS_NOTE if lacks_pairs else SAMPLING_NOTE]
-    if fit.networks is not None and all(each.family.name != MODEL_NAME for each in opinions):
-        sentences.append(NO_MODEL_NOTE)
+    if fit.networks is not None:
+        has_model = any(opinion.family.name == MODEL_NAME for opinion in opinions)
+        sentences.append(SHARED_NOTE if has_model else NO_MODEL_NOTE)
     if is_noisy:
         sentences.append(POLICY_NOISE_NOTE)
     if fit.task.is_average_reward:
