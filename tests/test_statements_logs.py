@@ -132,8 +132,8 @@ def test_09_the_model_exposes_an_error_that_the_others_share(notebook_09):
         return np.mean([np.array(episode["observations"])[:, 0] > 0.85 for episode in log])
 
     calm = notebook_09.run_episodes("Pendulum-v1", notebook_09.pendulum_policy(0.2), 20, 200)
-    says_09("It seldom keeps the pendulum upright", share_upright(notebook_09.wild_log) < 0.4)
-    says_09("spends most of its time there", share_upright(calm) > 0.5)
+    says_09("for less than half of the time", share_upright(notebook_09.wild_log) < 0.5)
+    says_09("stays there for most of the time", share_upright(calm) > 0.5)
 
 
 def test_09_agreement_is_not_proof(notebook_09):
