@@ -331,7 +331,9 @@ def test_the_stored_grid_has_the_current_default_recipe(method, gamma):
     assert stored.settings == settings.arguments()
 
     # Only the first two checkpoints are compared, because later ones differ between processors.
-    stages = jobs.stream(task, [replace(settings, seeds=(0,))])
+    # Even there one seed can magnify a rounding error, but another recipe would move every seed.
+    stages = jobs.stream(task, [replace(settings, seeds=(0, 1, 2, 3, 4))])
     _, (run,) = itertools.islice(stages, 2)
-    assert run.ratio_error[0] == pytest.approx(stored.ratio_error[0, :2], rel=0.01)
-    assert run.value[0] == pytest.approx(stored.value[0, :2], rel=0.02)
+    for name in ("ratio_error", "value"):
+        changes = abs(getattr(run, name) / getattr(stored, name)[:5, :2] - 1)
+        assert np.median(changes, axis=0).max() < 0.01, name

@@ -34,17 +34,20 @@ def project(vector: np.ndarray, radius: float) -> np.ndarray:
     return vector * (radius / max(float(np.linalg.norm(vector)), radius))
 
 
-def _blockwise_product(w: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Return `w @ matrix`, for w of [seeds, checkpoints, k].
+def _blockwise_product(w: np.ndarray, matrix: np.ndarray, first: int) -> np.ndarray:
+    """Return `w @ matrix`, for w of [seeds, checkpoints, k] that begins at checkpoint `first`.
 
-    BLAS rounds a row's product differently beside another number of rows. With blocks of one size,
-    a run that is measured in stages gets the same numbers as one that is measured at its end.
+    BLAS rounds a row's product differently in another place, or beside another number of rows. So
+    each checkpoint has a fixed place in a block of one size. Then a run that is measured in stages
+    gets the same numbers as one that is measured at its end.
     """
     n_seeds, n_checkpoints, k = w.shape
-    padding = np.zeros((n_seeds, -n_checkpoints % CHECKPOINTS_PER_BLOCK, k), w.dtype)
-    padded = np.concatenate([w, padding], axis=1)
+    begin = first % CHECKPOINTS_PER_BLOCK
+    end = begin + n_checkpoints
+    padded = np.zeros((n_seeds, end + -end % CHECKPOINTS_PER_BLOCK, k), w.dtype)
+    padded[:, begin:end] = w
     products = padded.reshape(n_seeds, -1, CHECKPOINTS_PER_BLOCK, k) @ matrix
-    return products.reshape(n_seeds, -1, matrix.shape[1])[:, :n_checkpoints]
+    return products.reshape(n_seeds, -1, matrix.shape[1])[:, begin:end]
 
 
 class LinearSolver(ABC):
@@ -115,9 +118,9 @@ class LinearSolver(ABC):
         return 8 * settings.points * per_checkpoint
 
     def measure(
-        self, group: Sequence[Settings], paths: np.ndarray, stop: StopSignal
+        self, group: Sequence[Settings], paths: np.ndarray, stop: StopSignal, first: int = 0
     ) -> list[Curves]:
-        """Return each setting's errors and values along the result of `paths`."""
+        """Return each setting's curves along `paths`, which begin at checkpoint `first`."""
         curves = []
         for i, settings in enumerate(group):
             stop.check()
@@ -126,10 +129,10 @@ class LinearSolver(ABC):
             with np.errstate(all="ignore"):  # divergence is a result, and not an error
                 # The last κ goes with the w of each checkpoint, which saves a pass over the rows.
                 weights = np.concatenate([w, kappa[:, -1:]], axis=1)
-                outputs = self._outputs(self._evaluation_features, weights)
+                outputs = self._outputs(self._evaluation_features, weights, first)
                 critic = outputs[:, -1]
                 ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs[:, :-1])
-                values = self._values(w, settings.nonlinearity, ratios)
+                values = self._values(w, settings.nonlinearity, ratios, first)
                 errors = self.task.score(ratios, values)
             curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1]))
         return curves
@@ -142,7 +145,7 @@ class LinearSolver(ABC):
     def _weighted_rewards(self) -> np.ndarray:
         return self.task.mrp.sampling * self.task.mrp.rewards
 
-    def _outputs(self, X: Any, w: np.ndarray) -> np.ndarray:
+    def _outputs(self, X: Any, w: np.ndarray, first: int) -> np.ndarray:
         """Return a linear model's outputs on the rows of X, for weights [seeds, checkpoints, k].
 
         The rounding of one seed's outputs at one checkpoint does not depend on the others.
@@ -150,19 +153,22 @@ class LinearSolver(ABC):
         if sparse.issparse(X):
             flat_outputs = (X @ w.reshape(-1, w.shape[-1]).T).T
             return np.ascontiguousarray(flat_outputs).reshape(*w.shape[:-1], -1)
-        return _blockwise_product(w.astype(X.dtype), X.T)
+        return _blockwise_product(w.astype(X.dtype), X.T, first)
 
-    def _values(self, w: np.ndarray, nonlinearity: str, ratios: np.ndarray) -> np.ndarray:
+    def _values(
+        self, w: np.ndarray, nonlinearity: str, ratios: np.ndarray, first: int
+    ) -> np.ndarray:
         """Return the estimated value Σ d τ r, without a pass over the data where possible."""
         if ratios.shape[-1] == len(self._weighted_rewards):  # every row is an evaluation row
             return np.einsum("...i,i->...", ratios, self._weighted_rewards)
         if nonlinearity == "none":
             return np.einsum("...i,i->...", w, self.matrix.reward_vector)
         if nonlinearity == "square" and not sparse.issparse(self.matrix.X):
-            return np.einsum("...i,...i->...", _blockwise_product(w, self.matrix.reward_matrix), w)
+            products = _blockwise_product(w, self.matrix.reward_matrix, first)
+            return np.einsum("...i,...i->...", products, w)
         values = np.zeros(w.shape[:-1])
         for rows in chunks(np.flatnonzero(self._weighted_rewards)):
-            outputs = self._outputs(self.matrix.X[rows], w)
+            outputs = self._outputs(self.matrix.X[rows], w, first)
             row_ratios, _ = NONLINEARITIES[nonlinearity].apply(outputs)
             values += np.einsum("...i,i->...", row_ratios, self._weighted_rewards[rows])
         return values

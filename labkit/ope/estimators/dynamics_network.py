@@ -16,6 +16,7 @@ from labkit.ope.estimators.soap import Soap
 from labkit.solvers.neural.ensemble import Ensemble
 
 MIN_LOG_STD = -6.0  # in standardised units; without a floor, the easiest rows take all the effort
+MAX_LOG_STD = 5.0  # far from the log, a network's output could otherwise overflow
 OUTPUT_GAIN = 0.1  # on the last layer's initial weights, so that it starts near the mean
 WARM_UP_STEPS = 50
 STEPS_PER_CHECK = 100  # on the held-out rows
@@ -107,7 +108,7 @@ def _forward(layers: list[Tensor], inputs: np.ndarray) -> Prediction:
     state_size = outputs.shape[1] // 2 - 1
     change, raw_log_std, reward, logit = outputs.split([state_size, state_size, 1, 1], dim=1)
     log_std = MIN_LOG_STD + functional.softplus(raw_log_std - MIN_LOG_STD)
-    return Prediction(change, log_std, reward[:, 0], logit[:, 0])
+    return Prediction(change, log_std.clamp(max=MAX_LOG_STD), reward[:, 0], logit[:, 0])
 
 
 class DynamicsNetwork(Ensemble):

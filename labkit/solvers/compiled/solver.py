@@ -201,7 +201,8 @@ class CompiledLearner:
             self._curves = self.solver.measure(self.group, paths, stop)
         n_measured = self._curves[0].value.shape[1]
         if n_measured < n_checkpoints:
-            later_curves = self.solver.measure(self.group, paths[:, :, n_measured:], stop)
+            later_paths = paths[:, :, n_measured:]
+            later_curves = self.solver.measure(self.group, later_paths, stop, first=n_measured)
             self._curves = list(map(Curves.followed_by, self._curves, later_curves))
         return list(self._curves)
 
