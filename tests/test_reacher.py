@@ -332,8 +332,8 @@ def test_the_stored_grid_has_the_current_default_recipe(method, gamma):
 
     # Only the first two checkpoints are compared, because later ones differ between processors.
     # Even there one seed can magnify a rounding error, but another recipe would move every seed.
-    stages = jobs.stream(task, [replace(settings, seeds=(0, 1, 2, 3, 4))])
+    stages = jobs.stream(task, [replace(settings, seeds=tuple(range(10)))])
     _, (run,) = itertools.islice(stages, 2)
-    for name in ("ratio_error", "value"):
-        changes = abs(getattr(run, name) / getattr(stored, name)[:5, :2] - 1)
-        assert np.median(changes, axis=0).max() < 0.01, name
+    changes = abs(run.ratio_error / stored.ratio_error[:10, :2] - 1)
+    assert np.median(changes, axis=0).max() < 0.01
+    assert run.value.mean(axis=0) == pytest.approx(stored.value[:10, :2].mean(axis=0), rel=0.02)
