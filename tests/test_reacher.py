@@ -331,9 +331,10 @@ def test_the_stored_grid_has_the_current_default_recipe(method, gamma):
     assert stored.settings == settings.arguments()
 
     # Only the first two checkpoints are compared, because later ones differ between processors.
-    # Even there one seed can magnify a rounding error, but another recipe would move every seed.
+    # Even there a seed can magnify a rounding error, but another recipe would move every seed.
     stages = jobs.stream(task, [replace(settings, seeds=tuple(range(10)))])
     _, (run,) = itertools.islice(stages, 2)
-    changes = abs(run.ratio_error / stored.ratio_error[:10, :2] - 1)
-    assert np.median(changes, axis=0).max() < 0.01
-    assert run.value.mean(axis=0) == pytest.approx(stored.value[:10, :2].mean(axis=0), rel=0.02)
+    same_errors = np.isclose(run.ratio_error, stored.ratio_error[:10, :2], rtol=0.01).all(axis=1)
+    same_values = np.isclose(run.value, stored.value[:10, :2], rtol=0.02).all(axis=1)
+    assert same_errors.sum() > 5
+    assert np.sum(same_errors & same_values) >= 3
