@@ -67,8 +67,8 @@ class DynamicsModel:
         n_rows = MAX_TRAINING_NUMBERS // all_states.shape[1]
         examples = self._examples(transitions, rng.permutation(len(transitions.t))[:n_rows])
         n_held_out = min(round(HELD_OUT_SHARE * len(examples.rewards)), MAX_HELD_OUT_ROWS)
-        held_out = Examples(*(column[:n_held_out] for column in examples))
-        training = Examples(*(column[n_held_out:] for column in examples))
+        held_out = examples.take(slice(n_held_out))
+        training = examples.take(slice(n_held_out, None))
 
         recipe = defaults.DYNAMICS_MODEL
         n_steps = recipe.epochs * len(training.rewards) // recipe.batch_size
@@ -106,6 +106,7 @@ class DynamicsModel:
         self._reward_range = (ordinary_rewards.min(), ordinary_rewards.max())
         self._fallback_states = states[:MAX_FALLBACK_STATES].copy()
         self._state_scale = Standardiser(states)
+        self._fallback_scores = self._state_scale(self._fallback_states)
         self._input_scale = Standardiser(inputs)
         self._change_scale = Standardiser(changes[continues])
         self._reward_scale = Standardiser(ordinary_rewards)
@@ -135,8 +136,7 @@ class DynamicsModel:
         return 1 - np.minimum(model_variance, variance) / variance
 
     def _nearest_logged(self, states: np.ndarray) -> np.ndarray:
-        candidates = self._state_scale(self._fallback_states)
-        return self._fallback_states[nearest(self._state_scale(states), candidates)]
+        return self._fallback_states[nearest(self._state_scale(states), self._fallback_scores)]
 
     def step(
         self,

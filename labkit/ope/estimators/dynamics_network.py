@@ -32,7 +32,7 @@ class Examples(NamedTuple):
     continues: np.ndarray  # 1 if there is an s′
     terminates: np.ndarray  # both are 0 at the horizon, where neither is known
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray | slice) -> "Examples":
         return Examples(*(column[rows] for column in self))
 
 
