@@ -79,6 +79,30 @@ def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_save_replaces_only_a_result_that_may_be_written(grid, tmp_path):
+    log = tmp_path / "log.npz"
+    np.savez(log, rewards=np.arange(5), kind=["a", "b"])
+    notes = tmp_path / "notes.txt"
+    notes.write_text("mine")
+    protected = tmp_path / "protected.npz"
+    grid.save(protected)
+    protected.chmod(0o444)
+    link = tmp_path / "link.npz"
+    link.symlink_to(log)
+    reasons = {log: "data would be lost", notes: "lost", link: "lost", protected: "write-protected"}
+    for path, reason in reasons.items():
+        before = path.read_bytes()
+        with pytest.raises(OSError, match=reason):
+            grid.runs[0].save(path)
+        assert path.read_bytes() == before
+
+    empty = tmp_path / "empty"  # as `tempfile` makes one
+    empty.touch()
+    grid.save(empty)
+    grid.runs[0].save(empty)
+    assert same_curves(lk.load(empty), grid.runs[0])
+
+
 def test_other_files_are_refused_by_name(tmp_path):
     path = tmp_path / "file.npz"
     with pytest.raises(FileNotFoundError, match="missing"):
