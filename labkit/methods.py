@@ -30,6 +30,7 @@ code. `register_jitable` lets numba compile them.
 import inspect
 import math
 import numbers
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -38,7 +39,8 @@ import numpy as np
 from numba.extending import register_jitable
 
 from labkit._util import checks
-from labkit._util.display import USERS_SUFFIX, function_name
+from labkit._util.display import USERS_SUFFIX, Summarised, format_settings, function_name
+from labkit._util.outside_names import outside_numbers
 
 
 class Sample(NamedTuple):
@@ -200,19 +202,47 @@ NONLINEARITIES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Method:
+@dataclass(frozen=True, eq=False, repr=False)
+class Method(Summarised):
     """An update rule, as the solvers take it. `labkit.method` makes one from a user's function."""
 
     name: str  # as it is passed to `learn`
     label: str  # as it is shown in legends
-    slopes: Callable[..., Slopes] = field(repr=False)  # of a sample, and then any parameters
-    objective: Callable[[Sample], Any] | None = field(default=None, repr=False)
+    slopes: Callable[..., Slopes]  # of a sample, and then any parameters
+    objective: Callable[[Sample], Any] | None = None
     nonlinearity: str = "none"  # the default, as a key of NONLINEARITIES
     projected: bool = False  # the weights' length is limited, and they are averaged over the steps
     supports_simd: bool = True  # `slopes` has no branches, and calls nothing but abs
     why_not_compiled: str = ""  # set if `slopes` is being debugged, and can only run as Python
     parameters: Mapping[str, float] = field(default_factory=dict)  # their defaults, by name
+    outside: Mapping[str, str] = field(default_factory=dict)  # see `outside_of`
+
+    @property
+    def warnings(self) -> list[str]:
+        """A warning for each outside number that is probably meant to be a field of the sample."""
+        warnings = []
+        for name, value in self.outside.items():
+            field_name = name.rpartition(".")[-1]
+            if field_name in Sample._fields:
+                warnings.append(
+                    f"{self.label} reads {name} = {value} from outside the function, so it does "
+                    f"not follow the task or the settings. You probably mean s.{field_name}. If "
+                    "you do not, give the outside variable another name."
+                )
+        return warnings
+
+    def describe_outside(self) -> str:
+        """Return the outside numbers as text, such as "cost = 0.3"."""
+        return ", ".join(f"{name} = {value}" for name, value in self.outside.items())
+
+    def summary(self) -> tuple[str, dict[str, Any]]:
+        figures = {
+            "nonlinearity": self.nonlinearity,
+            "parameters": format_settings(self.parameters),
+            "outside numbers": self.describe_outside(),
+            "warning": " ".join(self.warnings),
+        }
+        return f"The method {self.label}", {name: text for name, text in figures.items() if text}
 
 
 class MethodName(str):
@@ -274,6 +304,14 @@ def parameters_of(slopes: Callable[..., Any]) -> dict[str, float]:
     return parameters  # type: ignore[return-value]
 
 
+def outside_of(slopes: Callable[..., Any]) -> dict[str, str]:
+    """Return the present value of each number that the function reads from outside, as text."""
+    texts = {}
+    for name, value in outside_numbers(slopes).items():
+        texts[name] = reprlib.repr(value.tolist() if hasattr(value, "tolist") else value)
+    return texts
+
+
 def find(method: str | Method, uncompiled: bool = False) -> Method:
     """Return the method that a user's `method` argument means.
 
@@ -287,7 +325,9 @@ def find(method: str | Method, uncompiled: bool = False) -> Method:
         return method
     if callable(method) and uncompiled:
         name = users_name(function_name(method))
-        return Method(name, name, method, parameters=parameters_of(method))
+        return Method(
+            name, name, method, parameters=parameters_of(method), outside=outside_of(method)
+        )
     if callable(method):
         raise TypeError(f"method is a plain function, {method!r}: pass it through lk.method first")
     try:

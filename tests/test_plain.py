@@ -97,6 +97,7 @@ def test_a_users_method_runs_as_python_on_the_calling_thread(capsys):
     assert np.array_equal(again.ratio, run.ratio)
 
 
+@pytest.mark.filterwarnings("ignore:.*To watch a few steps")
 def test_a_decorated_method_may_print_and_have_a_breakpoint(capsys, monkeypatch):
     breakpoints_reached = []
     monkeypatch.setattr("sys.breakpointhook", lambda: breakpoints_reached.append(True))

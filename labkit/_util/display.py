@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 ROUNDING_ERROR = 1e-12  # a smaller number is shown as 0, as its digits differ between machines
-PROGRESS_DELAY = 0.5  # seconds before a progress bar appears, so that quick work shows none
+EXACT_DIGITS = 6  # a setting with no more digits than this is shown in full
+WARNING_COLOUR = "#D55E00"
 UNATTENDED_VARIABLE = "LABKIT_UNATTENDED"
 USERS_SUFFIX = " (yours)"  # tells a user's function from a built-in one that has the same name
 
@@ -64,6 +65,13 @@ def warn(message: str) -> None:
         collected.append(message)
 
 
+def remark(message: str) -> None:
+    """Tell a person at a notebook what was assumed. A script's output is left alone."""
+    ipython = sys.modules.get("IPython")
+    if ipython and ipython.get_ipython() and _collected_warnings.get() is None:
+        print(message)
+
+
 def format_value(value: Any, digits: int = 3) -> str:
     """Return the value as text. A float gets few digits, so that it reads alike on any machine."""
     if value is None:
@@ -76,6 +84,28 @@ def format_value(value: Any, digits: int = 3) -> str:
         return "0"
     rounded = float(f"{value:.{digits}g}")
     return f"{rounded:g}"
+
+
+def format_exactly(value: float) -> str:
+    """Return a setting as text: in full if it is short, so that 0.9999 never reads as 1."""
+    rounded = float(f"{value:.{EXACT_DIGITS}g}")
+    if not math.isclose(rounded, value, rel_tol=ROUNDING_ERROR):
+        rounded = float(f"{value:.3g}")
+    return f"{rounded + 0:g}".replace("e-0", "e-")  # adding 0 turns −0 into 0
+
+
+def warning_html(warning: str) -> str:
+    """Return a warning as a paragraph that stands out."""
+    style = f"border-left:4px solid {WARNING_COLOUR};padding-left:8px"
+    return f'<p style="{style}"><b>Warning.</b> {html.escape(warning)}</p>'
+
+
+def shorten(text: str, length: int) -> str:
+    """Return the text in at most this many characters. Long names often differ only at one end."""
+    if len(text) <= length:
+        return text
+    n_last = (length - 1) // 2
+    return f"{text[: length - 1 - n_last]}…{text[-n_last:]}"
 
 
 def setting_label(name: str) -> str:

@@ -12,7 +12,7 @@ from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value, users_label
 from labkit.defaults import RESERVED_NAMES
-from labkit.methods import METHODS
+from labkit.methods import METHODS, Method, MethodName
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
@@ -66,7 +66,19 @@ class Run(Summarised):
         return {name: value for name, value in self.settings.items() if name not in RESERVED_NAMES}
 
     @property
+    def users_method(self) -> Method | None:
+        """The user's own method that made this run. A saved run has only its name."""
+        name = self.settings["method"]
+        return name.method if isinstance(name, MethodName) else None
+
+    @property
     def warnings(self) -> list[str]:
+        """What is known to be wrong with the method, or with the estimated values."""
+        method = self.users_method
+        return (method.warnings if method else []) + self.value_warnings
+
+    @property
+    def value_warnings(self) -> list[str]:
         """What is known to be wrong with the estimated values, if no true value shows it."""
         if self.truth.value is not None or self.truth.reward_range is None:
             return []
@@ -136,6 +148,8 @@ class Run(Summarised):
             "estimated value": self.format_mean(self.value[:, -1]),
             **truth.summary_row(),
         }
+        if self.users_method and self.users_method.outside:
+            figures["outside numbers"] = self.users_method.describe_outside()
         if self.warnings:
             figures["warning"] = " ".join(self.warnings)
         return f"{self.label} on {truth.name}, γ = {truth.gamma:g}", figures

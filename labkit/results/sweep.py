@@ -156,14 +156,17 @@ class Sweep(Summarised):
 
     @property
     def warnings(self) -> list[str]:
-        """What is known to be wrong with the estimated values, if no true value shows it."""
-        n_wrong = sum(bool(run.warnings) for run in self.runs)
-        if n_wrong == 0:
-            return []
-        return [
-            f"In {n_wrong:,} of {len(self):,} settings, some seeds end on a value outside the "
-            "range of the rewards. No policy has such a value. Each run's `warnings` says more."
-        ]
+        """What is known to be wrong with the methods, or with the estimated values."""
+        warnings = []
+        for method in dict.fromkeys(run.users_method for run in self.runs):
+            warnings += method.warnings if method else []
+        n_wrong = sum(bool(run.value_warnings) for run in self.runs)
+        if n_wrong:
+            warnings.append(
+                f"In {n_wrong:,} of {len(self):,} settings, some seeds end on a value outside the "
+                "range of the rewards. No policy has such a value. Each run's `warnings` says more."
+            )
+        return list(dict.fromkeys(warnings))
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         title = f"{'A' if self.complete else 'An interrupted'} sweep of {len(self):,} settings"

@@ -1,8 +1,11 @@
 """`lk.method`: a user's own method, compiled into the same kernels as the built-in ones."""
 
 import inspect
+import io
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -10,11 +13,22 @@ from typing import Any
 import numpy as np
 from numba import njit, typeof, types
 from numba.core.errors import NumbaError
+from numba.extending import overload
 
 from labkit._util import checks, interrupts
+from labkit._util.display import remark, warn
+from labkit._util.outside_names import all_names, is_numeric
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.defaults import RESERVED_NAMES
-from labkit.methods import NONLINEARITIES, Method, Sample, Slopes, parameters_of, users_name
+from labkit.methods import (
+    NONLINEARITIES,
+    Method,
+    Sample,
+    Slopes,
+    outside_of,
+    parameters_of,
+    users_name,
+)
 from labkit.solvers.compiled.simd import VECTOR
 from labkit.solvers.settings import check_parameter
 
@@ -23,13 +37,27 @@ _TRIAL_SAMPLE = Sample(
     ratio=1.3, f=0.4, f_next=0.7, f_first=0.2, eta=0.1, gamma=0.9, lam=1.1, mass=1.0, reward=-0.5
 )
 _SHARED_FIELDS = ("gamma", "mass", "reward")  # the same for all runs that take one sample
+_HOW_TO_WATCH = 'To watch a few steps, call lk.learn(task, {}, solver="plain", steps=3, seeds=1).'
 
 
-def _snapshot(value: Any, names: tuple[str, ...]) -> Any:
+def _print_in_python(*values: Any, **options: Any) -> None:
+    """Act as `print`, except in compiled code, whose millions of steps would flood the page."""
+    print(*values, **options)
+
+
+@overload(_print_in_python)
+def _skip_print(*values: Any) -> Callable[..., None]:
+    def do_nothing(*values: Any) -> None:
+        pass
+
+    return do_nothing
+
+
+def _snapshot(value: Any, names: Collection[str]) -> Any:
     """Return a copy of a value as it is now. Of a module, copy the attributes with these names."""
     if isinstance(value, ModuleType):
         used = {name: vars(value)[name] for name in names if name in vars(value)}
-        if any(isinstance(each, numbers.Number | np.ndarray) for each in used.values()):
+        if any(map(is_numeric, used.values())):
             value = ModuleType(f"{value.__name__}, frozen")
             vars(value).update({name: _snapshot(each, ()) for name, each in used.items()})
     return value.copy() if isinstance(value, np.ndarray) else value
@@ -40,15 +68,15 @@ def _frozen(function: Any) -> Any:
 
     A sweep's workers compile the function again later, and must see the same values.
     """
-    code = function.__code__
-    namespace = dict(function.__globals__)
-    for name in namespace.keys() & code.co_names:
-        namespace[name] = _snapshot(namespace[name], code.co_names)
+    names = all_names(function)
+    namespace = {"print": _print_in_python, **function.__globals__}
+    for name in namespace.keys() & names:
+        namespace[name] = _snapshot(namespace[name], names)
     closure = tuple(
-        CellType(_snapshot(cell.cell_contents, code.co_names))
-        for cell in function.__closure__ or ()
+        CellType(_snapshot(cell.cell_contents, names)) for cell in function.__closure__ or ()
     )
     # Compiled code passes every parameter by position, even one that follows a bare *.
+    code = function.__code__
     n_arguments = code.co_argcount + code.co_kwonlyargcount
     code = code.replace(co_argcount=n_arguments, co_kwonlyargcount=0)
     return FunctionType(code, namespace, function.__name__, closure=closure)
@@ -76,11 +104,14 @@ def _check_parameters(slopes: Any, name: str) -> dict[str, float]:
 def _try_in_python(function: Callable[..., Any], name: str) -> None:
     """Call the function once as Python, whose errors are clearer than the compiler's."""
     try:
-        slopes = function(_TRIAL_SAMPLE)
+        with redirect_stdout(io.StringIO()):  # this sample is made up, so it would only mislead
+            slopes = function(_TRIAL_SAMPLE)
     except Exception as error:
         message = f"{name} failed with {describe_error(error)}"
         if isinstance(error, AttributeError) and error.obj is _TRIAL_SAMPLE:
             message += f". It takes one sample s, which has s.{', s.'.join(Sample._fields)}."
+        if isinstance(error, NameError) and error.name in Sample._fields:
+            message += f". Write s.{error.name}."
         raise MethodError(message) from None
     if not isinstance(slopes, tuple) or len(slopes) != len(Slopes._fields):
         raise MethodError(f"{name} must return {_RETURN_FORM}, but returned {slopes!r}")
@@ -117,12 +148,35 @@ def _compile_for_simd(compiled: Any, n_parameters: int) -> bool:
     return True
 
 
+def _compiled_if_possible(uncompiled: Method) -> Method:
+    """Return the method compiled. One that is being debugged may have to stay as it is."""
+    slopes: Any = uncompiled.slopes
+    names = all_names(slopes)
+    if "breakpoint" in names or "set_trace" in names:
+        return uncompiled
+    _try_in_python(slopes, uncompiled.name)
+    n_parameters = len(uncompiled.parameters)
+    try:
+        with interrupts.deferred():  # numba imports much of itself at its first compilation
+            compiled = _compile(slopes, uncompiled.name, n_parameters)
+            supports_simd = _compile_for_simd(compiled, n_parameters)
+    except MethodError:
+        if "print" in names:
+            return uncompiled
+        raise
+    compiled.disable_compile()
+    return replace(uncompiled, slopes=compiled, supports_simd=supports_simd, why_not_compiled="")
+
+
 def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None = None) -> Any:
     """Make a method for `learn`, `sweep` and the panels from one sample's derivatives.
 
     Use it as a decorator, `@lk.method`. `slopes(s)` returns `lk.Slopes`, and may read s.ratio, s.f,
     s.f_next, s.f_first, s.eta, s.gamma, s.lam, s.mass and s.reward. Any outside variable that it
     reads keeps the value that it has now. `name` labels its runs, and defaults to the function's.
+
+    Compiled code skips `print`. To watch a few steps, with `print` or `breakpoint()`, call
+    `lk.learn(task, mine, solver="plain", steps=3, seeds=1)`.
 
     Further arguments with defaults, as in `slopes(s, cost=1.0)`, are the method's parameters. Set
     them like any setting: `lk.learn(task, mine, cost=0.3)`. A new value needs no compilation.
@@ -138,20 +192,30 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     name = str(name or slopes.__name__)
     parameters = _check_parameters(slopes, name)
     label = users_name(name)
-    define = partial(Method, label, label, nonlinearity=nonlinearity, parameters=parameters)
-    reason = f'{name} stops or prints in a way that only solver="plain" can run'
-    uncompiled = define(slopes, why_not_compiled=reason)
-    names_used = slopes.__code__.co_names
-    if "breakpoint" in names_used or "set_trace" in names_used:
-        return uncompiled
-    _try_in_python(slopes, name)
-    try:
-        with interrupts.deferred():  # numba imports much of itself at its first compilation
-            compiled = _compile(slopes, name, len(parameters))
-            supports_simd = _compile_for_simd(compiled, len(parameters))
-    except MethodError:
-        if "print" in names_used:
-            return uncompiled
-        raise
-    compiled.disable_compile()
-    return define(compiled, supports_simd=supports_simd)
+    how_to_watch = _HOW_TO_WATCH.format(slopes.__name__)
+    uncompiled = Method(
+        name=label,
+        label=label,
+        slopes=slopes,
+        nonlinearity=nonlinearity,
+        why_not_compiled=(
+            f'{name} stops or prints in a way that only solver="plain" can run. {how_to_watch}'
+        ),
+        parameters=parameters,
+        outside=outside_of(slopes),
+    )
+    result = _compiled_if_possible(uncompiled)
+
+    for message in result.warnings:
+        warn(message)
+    if result.why_not_compiled:
+        warn(result.why_not_compiled)
+        return result
+    if "print" in all_names(slopes):
+        warn(f"{name} has a print, which is skipped when it runs compiled. {how_to_watch}")
+    if result.outside:
+        remark(
+            f"{name} keeps these outside numbers as they are now: {result.describe_outside()}. "
+            "After you change one, define the method again."
+        )
+    return result
