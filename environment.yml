@@ -17,6 +17,7 @@ dependencies:
   - nbclient>=0.10
   - joblib>=1.4
   - threadpoolctl>=3.5
+  - psutil>=5.9
   - tqdm>=4.66
   - pytorch-cpu>=2.7
   - gymnasium>=1.2
@@ -28,7 +29,6 @@ dependencies:
   - pytest
   - nbval
   - hypothesis
-  - psutil
   - nbconvert
   - python-build
   - hatchling

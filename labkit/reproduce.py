@@ -9,7 +9,6 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +99,6 @@ def train_grid(path: Path, points: Sequence[GridPoint]) -> None:
     progress_path.unlink(missing_ok=True)
 
 
-@cache
 def stored() -> Sweep:
     """Return the stored sweep of networks on Reacher.
 

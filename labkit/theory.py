@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.arrays import dense
 from labkit._util.compiling import cached
 from labkit._util.threads import cores, run_all, split_evenly
@@ -29,11 +29,16 @@ ZERO_TOLERANCE = 1e-10
 TINY = 1e-300
 # Each step halves the interval, so this many leave 10⁻¹⁵ of it: about the precision of a float.
 BISECTION_STEPS = 50
+# G is as large as four k × k matrices, and as many again are needed to build it.
+BYTES_PER_FEATURE_PAIR = 8 * (4 + 4)
 
 
 def _moments(task: Task, features: Any) -> Moments:
     """Return the matrices A and C and the mean feature vectors of these features on the task."""
-    return check_task(task).feature_matrix(features).moments(task.gamma)
+    matrix = check_task(task).feature_matrix(features)
+    k = matrix.n_features
+    memory.check(f"the matrices of {k:,} features", BYTES_PER_FEATURE_PAIR * k**2, "Use fewer.")
+    return matrix.moments(task.gamma)
 
 
 def dense_features(task: FiniteTask, features: Any) -> np.ndarray:

@@ -62,6 +62,29 @@ def test_continuous_policies_come_in_their_true_order(brief_fitting):
     assert low < best_return - worst_return < high
 
 
+def test_progress_names_the_policy_and_the_logs_warning_comes_once(monkeypatch, capsys):
+    monkeypatch.delenv("LABKIT_UNATTENDED")
+    shared_draws = np.random.default_rng(0)
+
+    def one_action_for_all(states):
+        return np.full(len(states), shared_draws.integers(4))
+
+    with pytest.warns(UserWarning) as caught:
+        lk.compare(LOG, {"first": one_action_for_all, "second": one_action_for_all}, 0.9)
+    assert len(caught) == 1
+    progress = capsys.readouterr().err
+    assert 0 <= progress.index("evaluating first") < progress.index("evaluating second")
+
+
+def test_long_names_leave_room_for_the_chart():
+    names = [f"a_checkpoint_of_{'a_very_long_run_' * 10}{number}" for number in (1, 2)]
+    picture = lk.compare(LOG, dict.fromkeys(names, worlds.lake_policy(0.2)), 0.9).plot()
+    picture.draw_without_rendering()
+    (axes,) = picture.axes
+    assert axes.get_position().width > 0.7
+    assert [label.get_text()[-1] for label in axes.get_yticklabels()] == ["1", "2"]
+
+
 def test_a_bad_policy_is_named():
     with pytest.raises(ValueError, match="with the policy 'half'"):
         lk.compare(LOG, {"half": worlds.lake_policy(0) / 2}, 0.9)

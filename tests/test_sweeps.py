@@ -12,9 +12,10 @@ import pytest
 import threadpoolctl
 
 import labkit as lk
+from labkit._util import progress
 from labkit._util.threads import serial_blas
 from labkit.methods import PAPER_METHODS
-from labkit.solvers import jobs, learning, sampling
+from labkit.solvers import jobs, sampling
 from labkit.solvers.compiled import solver
 from labkit.ui.panels import comparison
 from tests.helpers import same_curves
@@ -123,7 +124,7 @@ def test_tasks_are_told_apart_by_their_contents_and_floats_are_found_by_closenes
 
 
 def test_an_interrupt_keeps_the_finished_settings(monkeypatch):
-    class BarThatInterrupts(learning.tqdm):
+    class BarThatInterrupts(progress.tqdm):
         n_finished = 0
 
         def update(self, n_runs):
@@ -131,7 +132,7 @@ def test_an_interrupt_keeps_the_finished_settings(monkeypatch):
             if self.n_finished >= 8:  # the four seeds of the first two settings
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(learning, "tqdm", BarThatInterrupts)
+    monkeypatch.setattr(progress, "tqdm", BarThatInterrupts)
     with pytest.warns(UserWarning, match="kept the 2 settings"):
         grid = lk.sweep(CHAIN, "gradientdice", steps=[100, 200, 10**7], seeds=4, n_jobs=1)
     assert not grid.complete

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from labkit._util import checks
+from labkit._util import memory
 from labkit._util.threads import StopSignal, run_all
 
 CHUNK_ROWS = 8192  # keeps a chunk of several hundred features to tens of megabytes
@@ -43,7 +43,7 @@ class LazyMatrix:
         if self._stored is None:
             n_rows, n_columns = self.shape
             remedy = 'Use fewer episodes, or lk.evaluate(task, features="linear").'
-            checks.memory("every row's features", 4 * n_rows * n_columns, remedy)
+            memory.check("every row's features", 4 * n_rows * n_columns, remedy)
             self._stored = self[np.arange(n_rows)]
         return self._stored
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-MEMORY_LIMIT = 2 * 2**30  # bytes that one call may ask for
+from labkit._util import memory
+
 SUM_TOLERANCE = 1e-5  # lets float32 probabilities through
 MAX_COUNT = 10**15  # a float still holds every whole number this large, so 1e4 can be a count
 
@@ -65,15 +66,6 @@ def size_limit(size: int, limit: int, unit: str, remedy: str = "") -> None:
     if size > limit:
         message = f"too large: {size:,} {unit}, and the limit is {limit:,} {unit}. {remedy}"
         raise ValueError(message.strip())
-
-
-def memory(what: str, n_bytes: float, remedy: str) -> None:
-    """Refuse work that would need more memory than one call may ask for."""
-    if n_bytes > MEMORY_LIMIT:
-        raise ValueError(
-            f"too large: {what} would take {n_bytes / 2**30:,.1f} GiB of memory, and the limit is "
-            f"{MEMORY_LIMIT // 2**30} GiB. {remedy}"
-        )
 
 
 def spell_nan(value: float) -> str:
@@ -137,7 +129,7 @@ def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray
             expected += f", {axis} = {sizes[axis]}"
     if not _fits(values.shape, axis_names, sizes):
         raise ValueError(f"{name} must have shape {expected}, not {values.shape}")
-    memory(name, 8 * values.size, "Use a smaller task.")
+    memory.check(name, 8 * values.size, "Use a smaller task.")
     return finite(name, values).astype(np.float64)
 
 

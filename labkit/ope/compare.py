@@ -2,20 +2,31 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from labkit._util import checks, memory
+from labkit._util.display import shorten, warn
+from labkit._util.progress import progress_bar
 from labkit.ope.conclusions import Conclusion
+from labkit.ope.datasets import ContinuousLog, LogDataset
+from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.estimators import users_families
 from labkit.ope.evaluate import Options, evaluate_log
 from labkit.ope.families import root_of_excess
 from labkit.ope.interval import bootstrap_margins
 from labkit.ope.report import Ranking
-from labkit.ope.task import logged_task
+from labkit.ope.task import LoggedTask, make_dataset
 
 MAX_POLICIES = 1000  # a margin is kept for every pair of them
+MAX_NAME_LENGTH = 40  # characters, in the progress bar
+FEWER_POLICIES = "Compare fewer policies at a time, or pass fewer episodes."
+# What each policy's report keeps for its `weights` and `ratio_at`. These were measured.
+BYTES_PER_ROW = 40
+BYTES_PER_FEATURE_MAP = 500_000
 
 
 class _Uncertainty(NamedTuple):
@@ -45,6 +56,41 @@ def _margins(a: _Uncertainty, b: _Uncertainty, level: float) -> list[float]:
     return np.sqrt(squared).tolist()
 
 
+@contextmanager
+def _naming(name: Any) -> Iterator[None]:
+    """Add the policy's name to any error in the block."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"This happened with the policy {name!r}.")
+        raise
+
+
+def _check_memory(dataset: LogDataset, n_policies: int) -> None:
+    """Refuse if the other policies would not fit, supposing that each needs what this one does."""
+    n_bytes = BYTES_PER_ROW * dataset.n_rows
+    if isinstance(dataset, ContinuousLog):
+        n_bytes += BYTES_PER_FEATURE_MAP
+    what = f"{n_policies:,} policies on {dataset.n_steps:,} steps"
+    memory.check(what, (n_policies - 1) * n_bytes, FEWER_POLICIES)
+
+
+def _tasks(
+    transitions: Transitions, policies: Mapping[Any, Any], gamma: float
+) -> dict[Any, LoggedTask]:
+    """Return every policy's task. They are all made first, so a bad one fails before any fit."""
+    models: dict[Any, Any] = {}  # a dynamics model depends on the log alone, so it is fitted once
+    tasks: dict[Any, LoggedTask] = {}
+    for name, policy in policies.items():
+        with _naming(name):
+            dataset = make_dataset(transitions, policy, gamma)
+        if not tasks:
+            _check_memory(dataset, len(policies))
+        dataset.source.models = models
+        tasks[name] = LoggedTask(dataset, gamma)
+    return tasks
+
+
 def compare(
     episodes: Any,
     policies: Mapping[Any, Any],
@@ -70,27 +116,24 @@ def compare(
         )
     if not 0 < len(policies) <= MAX_POLICIES:
         raise ValueError(f"policies must hold 1 to {MAX_POLICIES:,}, not {len(policies):,}")
-    if isinstance(episodes, Iterator):  # it is read once for each policy
-        episodes = list(episodes)
-
+    gamma = checks.discount(gamma)
     options = Options(features, level=level, seed=seed, families=users_families(estimators))
-    reading: dict[str, Any] = {"time_limit": time_limit, "columns": columns, "starts": starts}
-    tasks = {}
-    for name, policy in policies.items():  # all first, so that a bad one fails before any fitting
-        try:
-            tasks[name] = logged_task(episodes, policy, gamma, horizon, **reading)
-        except Exception as error:
-            error.add_note(f"This happened with the policy {name!r}.")
-            raise
+    with memory.refusing_if_short("this comparison", FEWER_POLICIES):
+        transitions = read_log(episodes, horizon, time_limit, columns, starts)
+        tasks = _tasks(transitions, policies, gamma)
+    for message in dict.fromkeys(each for task in tasks.values() for each in task.warnings):
+        warn(message)
 
-    models: dict[Any, Any] = {}  # a dynamics model depends on the log alone, so it is fitted once
     reports = {}
     uncertainties = {}
-    for name in policies:
-        task = tasks.pop(name)  # so that its features are freed after use
-        task.dataset.source.models = models
-        reports[name], conclusion = evaluate_log(task, options, progress)
-        uncertainties[name] = _uncertainty(conclusion, level)
+    with progress_bar(progress, delay=0, total=len(tasks), unit="policy") as bar:
+        for name, task in tasks.items():
+            bar.set_description(f"evaluating {shorten(str(name), MAX_NAME_LENGTH)}")
+            with _naming(name):
+                reports[name], conclusion = evaluate_log(task, options, progress)
+            uncertainties[name] = _uncertainty(conclusion, level)
+            task.dataset.forget_fits()
+            bar.update()
     margins = {
         (a, b): _margins(uncertainties[a], uncertainties[b], level)
         for a, b in itertools.permutations(policies, 2)

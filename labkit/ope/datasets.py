@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse, spatial
 
-from labkit._util import checks
+from labkit._util import memory
 from labkit.features import basis
 from labkit.features.maps import FeatureMap, Pairs
 from labkit.ope.arrays import as_cells
 from labkit.ope.codes import OneHot, Words
 from labkit.ope.episodes import Transitions
 from labkit.ope.observations import has_words, split
-from labkit.ope.policy import PolicyFunction, seeded_global_generators, unlogged_action_warnings
+from labkit.ope.policy import PolicyFunction, unlogged_action_warnings
 from labkit.ope.source import LogSource
 from labkit.tasks.dataset import (
     FIRST_ACTION_DRAWS,
@@ -114,7 +114,7 @@ def _policy_actions(
         actions = policy(observations, index[source])
         return _PolicyActions(source, np.full(len(source), 1 / n_draws), actions)
     remedy = "Let the policy return sampled actions, or use fewer steps."
-    checks.memory("every action at every step", 64 * len(index) * len(policy.action_ids), remedy)
+    memory.check("every action at every step", 64 * len(index) * len(policy.action_ids), remedy)
     table = policy(observations, index)
     source, columns = np.nonzero(table)
     return _PolicyActions(source, table[source, columns], policy.action_ids[columns, None])
@@ -132,13 +132,12 @@ class ContinuousLog(LogDataset, ContinuousDataset):
     ) -> None:
         self.states = states
         self.action_ids = action_ids
-        self._policy = policy
         observations = transitions.observations
         n_steps = len(transitions.t)
         dtype = np.result_type(transitions.actions, np.float32)
         if action_ids is not None:
             n_bytes = 8 * len(observations) * len(action_ids)
-            checks.memory("the actions' probabilities", n_bytes, "Use fewer steps.")
+            memory.check("the actions' probabilities", n_bytes, "Use fewer steps.")
 
         continuing = np.flatnonzero(transitions.next_index >= 0)
         n_draws = int(np.clip(NEXT_ACTION_DRAWS // n_steps, 1, FIRST_ACTION_DRAWS))
@@ -179,18 +178,12 @@ class ContinuousLog(LogDataset, ContinuousDataset):
             transitions.actions, policy_actions, probabilities, action_ids
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_policy": None}  # a worker needs no policy, and not all can be sent
-
     def new_pairs(self, observations: Any, actions: Any, steps: Any) -> Pairs:
         pairs = super().new_pairs(observations, actions, steps)
         if pairs.states is not None and (pairs.states < 0).any():
             raise ValueError(f"observations[{pairs.states.argmin()}] is a state that the log lacks")
         observations = pairs.observations.astype(self.observations.dtype)
-        with seeded_global_generators():
-            self._policy.reseed()
-            means, _ = self._policy.mean_and_std(observations, self.action_ids, self.actions.dtype)
-        return pairs._replace(means=means)
+        return pairs._replace(means=self.source.mean_actions(self, observations))
 
 
 def position_in(known: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -301,9 +294,7 @@ class DiscreteLog(LogDataset):
         self.first_states = _one_hot(known_states, first_keys)
         policy_matrix = self.policy_matrix()
         n_entries = np.diff(policy_matrix.indptr)[self.next_states.indices].sum()
-        checks.memory(
-            "the transitions between pairs", 24 * n_entries, "Use fewer steps or actions."
-        )
+        memory.check("the transitions between pairs", 24 * n_entries, "Use fewer steps or actions.")
         super().__init__(
             transitions, self.next_states @ policy_matrix, self.first_states @ policy_matrix
         )

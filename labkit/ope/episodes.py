@@ -21,6 +21,7 @@ from labkit.ope.observations import Joiner, Layout
 from labkit.ope.raw_log import RawLog, episode_numbers, step_numbers
 from labkit.ope.reading import Reading
 
+MAX_HORIZON = 10**9
 MAX_ACTION_ID = 2**53  # actions are compared as floats, which hold no larger integer exactly
 
 
@@ -262,6 +263,10 @@ def read_log(
     starts: Any = None,
 ) -> Transitions:
     """Return the log's transitions. The arguments are those of `logged_task`."""
+    if horizon is not None:
+        horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
+    if time_limit is not None:
+        time_limit = checks.count("time_limit", time_limit, high=MAX_HORIZON)
     needs_flag = columns is None and starts is None and horizon != 1
     log = _read_source(formats.Reader(check_columns(columns), needs_flag, horizon), episodes)
     if starts is None:

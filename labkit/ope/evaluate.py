@@ -1,14 +1,16 @@
 """`evaluate`: a policy's expected return, with an interval and warnings."""
 
+import copy
 import importlib.util
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit._util import checks, interrupts
+from labkit._util import checks, interrupts, memory
 from labkit._util.threads import serial_blas
 from labkit.ope import coverage
+from labkit.ope.arrays import FEWER_STEPS
 from labkit.ope.conclusions import Conclusion, conclude
 from labkit.ope.datasets import LogDataset
 from labkit.ope.estimators import Family, users_families
@@ -25,6 +27,7 @@ from labkit.tasks.finite import FiniteTask, explain_zero_average_reward, look_up
 from labkit.tasks.finite_dataset import FiniteDataset
 
 EXACT_NOTE = "The task's model is known, so nothing is sampled and the interval is a point."
+BYTES_PER_ROW = 160  # that the estimators need beyond the task's own: the least that was measured
 
 
 class Options(NamedTuple):
@@ -152,10 +155,14 @@ def _figures(task: DatasetTask, conclusion: Conclusion) -> dict[str, Any]:
     }
 
 
+@memory.refusing_if_short("evaluating on this log", FEWER_STEPS)
 def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[Report, Conclusion]:
     """Return what `evaluate` does, and the conclusion behind it, which has the influences."""
     options = _check_options(task, options)
     dataset = task.dataset
+    what = f"evaluating on {dataset.n_steps:,} steps"
+    memory.check_available(what, BYTES_PER_ROW * dataset.n_rows, FEWER_STEPS)
+    reading = dataset.reading if isinstance(dataset, LogDataset) else Reading()
     source = dataset.source if isinstance(dataset, LogDataset) else reacher_source()
     with serial_blas():
         fit = _shared_fit(task, options, progress)
@@ -175,7 +182,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
         features=fit.matrix.description,
         reading=dataset.description,
         note=conclusion.note,
-        **vars(dataset.reading if isinstance(dataset, LogDataset) else Reading()),
+        **copy.deepcopy(vars(reading)),
         ratio_at=RatioFunction(task.ratio_function(fit.matrix, fit.weights)),
     )
     return report, conclusion
@@ -219,7 +226,7 @@ def evaluate(
     assert isinstance(task, DatasetTask)
     report, _ = evaluate_log(task, options, progress)
     if isinstance(task.dataset, LogDataset) and options == Options():
-        task.dataset.default_reports[task.gamma] = report
+        task.dataset.default_reports[task.gamma] = copy.deepcopy(report)
     return report
 
 

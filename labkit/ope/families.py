@@ -5,6 +5,7 @@ docs/estimates.md has the reasoning, under "The interval".
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import special
 from labkit._util import checks
 from labkit.ope.estimators import Family
 from labkit.ope.estimators.base import Estimate, LoggedTransitions
-from labkit.ope.policy import seeded_global_generators
+from labkit.ope.global_generators import SeededStream
 from labkit.tasks.dataset import DatasetTask
 
 SPREAD_QUANTILE = 0.8  # a family's spread is read here, so one of many may fail without harm
@@ -76,7 +77,8 @@ def _checked_estimate(name: str, result: Any, task: DatasetTask) -> Estimate:
 def ask(family: Family, transitions: LoggedTransitions, policy: Any) -> Opinion | None:
     """Call the family's estimator, and reduce its estimates. Return None if it gives none."""
     try:
-        with seeded_global_generators():
+        # Ours use no global generator, so other threads need not wait for them.
+        with nullcontext() if family.is_benchmarked else SeededStream().installed():
             result = family.estimator(transitions, policy)
     except Exception as error:
         error.add_note(f"This happened in the estimator {family.name!r}.")

@@ -16,6 +16,7 @@ from labkit.ope import tables
 from labkit.ope.arrays import (
     NpzArray,
     as_cells,
+    check_log_fits,
     check_log_size,
     count_numbers,
     flatten_rows,
@@ -161,6 +162,7 @@ def _collect_items(reader: Reader, items: Iterable[Any]) -> list[Item]:
         n_numbers += sum(count_numbers(fields[key]) for key in roles.keys["observations"])
         check_log_size(n_steps, n_numbers)
         collected.append((fields, roles))
+    check_log_fits(n_steps, n_numbers)
     return collected
 
 
@@ -273,7 +275,9 @@ def _from_episodes(reader: Reader, items: list[Item], is_minari: bool) -> RawLog
 
 def from_list(reader: Reader, source: Iterable[Any]) -> RawLog:
     """Return a Minari dataset, or a list of episodes, of files or of single steps, as one table."""
-    check_log_size(getattr(source, "total_steps", 0), 0)  # a Minari dataset knows its size
+    n_steps = getattr(source, "total_steps", 0)  # a Minari dataset knows its size
+    check_log_size(n_steps, 0)
+    check_log_fits(n_steps, 0)
     iterator = iter(source)
     first = list(itertools.islice(iterator, 1))
     if not first:
@@ -410,8 +414,9 @@ def from_flat_arrays(reader: Reader, source: Any) -> RawLog:
     fields = {key: value for key, value in named_columns(source) if not _is_scalar(value)}
     roles = reader.roles(fields, "the columns lack")
     n_rows = count_numbers(fields[roles.name("rewards")])
-    for keys in roles.keys.values():
-        check_log_size(n_rows, sum(count_numbers(fields[key]) for key in keys))
+    sizes = [sum(count_numbers(fields[key]) for key in keys) for keys in roles.keys.values()]
+    check_log_size(n_rows, max(sizes))
+    check_log_fits(n_rows, max(sizes))
     if n_rows == 0:
         raise ValueError("rewards is empty: there are no episodes to evaluate from")
     warnings = check_conflicts(roles, fields)

@@ -19,8 +19,14 @@ CHECKED_LABEL = "checked estimate"
 CHECKED_STYLE = figures.TRUTH._replace(color="#332288", linewidth=2)
 
 
+def _checked_label(report: Report) -> str:
+    """An exported picture has no text below it, so its legend says that there are warnings."""
+    return f"{CHECKED_LABEL}, with warnings" if report.warnings else CHECKED_LABEL
+
+
 def _reference_lines(task: Task, report: Report, limit: Limit | None, x: Axis) -> list[Curve]:
-    checked = figures.horizontal_line(CHECKED_LABEL, x, report.expected_return, CHECKED_STYLE)
+    label = _checked_label(report)
+    checked = figures.horizontal_line(label, x, report.expected_return, CHECKED_STYLE)
     low, high = report.interval
     lines = [
         replace(checked, band=(np.full(2, low), np.full(2, high))),
@@ -32,11 +38,10 @@ def _reference_lines(task: Task, report: Report, limit: Limit | None, x: Axis) -
     return lines
 
 
-def _report_notes(report: Report) -> list[str]:
+def _report_note(report: Report) -> str:
     estimate = format_estimate(report.expected_return, report.interval)
     interval = format_interval(report.interval)
-    notes = [f"Checked estimate: {estimate} ({interval}), with {report.features}."]
-    return notes + [f"Warning: {warning}" for warning in report.warnings]
+    return f"Checked estimate: {estimate} ({interval}), with {report.features}."
 
 
 def frames(
@@ -57,14 +62,15 @@ def frames(
     x = figures.steps_axis(requests.steps)
     lines = _reference_lines(task, report, limit, x)
     heights = [line.y[0] for line in lines]
-    margin = np.ptp(heights) + abs(report.expected_return) / 4 or 1
+    margin = figures.first_visible(heights, np.ptp(heights) + abs(report.expected_return) / 4)
     initial_y = Axis(report.quantity, min(heights) - margin, max(heights) + margin)
 
     def draw(runs: Sequence[Run]) -> list[Chart]:
         curves = figures.seed_curves(runs, [task.effective_horizon * run.value for run in runs])
         y = initial_y.widened_to(*(curve.y for curve in curves), max_steps=2)
         marks = [*lines, *curves, *figures.divergence_marks(runs, y)]
-        weights = [(CHECKED_LABEL, report.weights, CHECKED_STYLE), *figures.final_ratios(runs)]
+        weights = [(_checked_label(report), report.weights, CHECKED_STYLE)]
+        weights += figures.final_ratios(runs)
         return [
             Chart("The estimate while learning", x, y, marks, width=1.3),
             figures.weights_chart(weights),
@@ -77,7 +83,9 @@ def frames(
             results.append(f"{run.label} {run.format_mean(final_returns)}")
         return f"γ = {task.gamma:g}. Final {report.quantity}: {'; '.join(results)}."
 
-    notes = _report_notes(report) + limit_notes
+    notes = [_report_note(report), *limit_notes]
     if default_lam < 1:
         notes.append(f"λ is the slider's ÷ {1 / default_lam:,.0f}, which suits this log at this γ.")
-    return comparison.training_frames(task, task_code, requests, draw, headline, notes)
+    return comparison.training_frames(
+        task, task_code, requests, draw, headline, notes, report.warnings
+    )

@@ -1,9 +1,11 @@
 """Reports and rankings as charts."""
 
+import textwrap
 from dataclasses import replace
 
 import numpy as np
 
+from labkit._util.display import shorten
 from labkit.ope.report import Ranking, Report
 from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Picture, Style, figure
@@ -15,12 +17,22 @@ ONE_ESTIMATOR = Style("#555555").dots(6, 0.6)
 FAMILY = Style("#332288", "", "D", markersize=9, fillstyle="none")
 MARGIN = 0.08  # of the range of the returns, left empty on each side
 CURVE_POINTS = 120
+LABEL_WIDTH = 24  # characters in a line of a row's name
 MAX_RANKING_HEIGHT = 8  # times a usual chart's
+
+
+def _row_label(name: str) -> str:
+    """Return a name on at most two short lines, so that it leaves room for the chart."""
+    text = shorten(" ".join(name.split()), 2 * LABEL_WIDTH)
+    lines = textwrap.wrap(text, LABEL_WIDTH)
+    if len(lines) > 2:  # the spaces fall badly
+        lines = [text[:LABEL_WIDTH], text[LABEL_WIDTH:]]
+    return "\n".join(lines).replace("$", r"\$")  # a name is not mathematics
 
 
 def _returns_chart(title: str, row_names: list[str], curves: list[Curve], report: Report) -> Chart:
     """Return a chart with a row for each name, and lines at the naive and the true return."""
-    labels = [name.replace("$", r"\$") for name in row_names]  # a name is not mathematics
+    labels = list(map(_row_label, row_names))
     y = Axis("", len(row_names) - 0.4, -0.6, ticks=tuple(enumerate(labels)))
     lines = [figures.vertical_line(figures.NAIVE_LABEL, report.naive_return, y, figures.NAIVE)]
     if report.true_return is not None:
@@ -28,7 +40,7 @@ def _returns_chart(title: str, row_names: list[str], curves: list[Curve], report
     marks = [*lines, *curves]
     returns = np.concatenate([mark.x for mark in marks])
     returns = returns[np.isfinite(returns)]
-    margin = MARGIN * np.ptp(returns) or 0.1 * abs(returns.max()) or 1
+    margin = figures.first_visible(returns, MARGIN * np.ptp(returns), 0.1 * abs(returns.max()))
     x = Axis(report.quantity, returns.min() - margin, returns.max() + margin)
     return Chart(title, x, y, marks)
 
@@ -103,7 +115,8 @@ def ranking_figure(ranking: Ranking) -> Picture:
     for row, name in enumerate(order):
         curves += _interval_curves(ranking.reports[name], row)
     chart = _returns_chart("Best first", list(map(str, order)), curves, ranking.reports[order[0]])
-    height = min(0.5 + 0.08 * len(order), MAX_RANKING_HEIGHT)
+    row_height = 0.12 if any("\n" in label for _, label in chart.y.ticks) else 0.08
+    height = min(0.5 + row_height * len(order), MAX_RANKING_HEIGHT)
     description = (
         "Each policy's estimated return and interval, best first, beside the log's own return."
     )

@@ -1,10 +1,9 @@
 """The user's target policy, as a function, checked against the log."""
 
+import copy
 import math
 import reprlib
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from labkit._util.arrays import chunks
 from labkit.ope.arrays import as_cells, is_whole
 from labkit.ope.codes import OneHot, Words
 from labkit.ope.episodes import Transitions
+from labkit.ope.global_generators import SeededStream
 from labkit.ope.observations import ColumnGroup, has_words, input_formats
 from labkit.ope.policy_table import first_id
 from labkit.tasks.reacher import GaussianActor
 
-SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
 BATCH_SIZE = 2**15  # limits the memory that the user's network needs
 TRIAL_BATCH_SIZE = 61  # a prime, so that it is unlikely to equal an observation's size
 N_DRAWS_FOR_MEAN = 16  # the mean action is only an input to features, so it need not be precise
@@ -34,19 +33,6 @@ VARIANCE_ROUNDING = 1e-12  # relative; a variance this small is only rounding
 RANGE_MARGIN = 0.1  # of the logged range; a little extrapolation is harmless
 CONSTANT_MARGIN = 1e-6  # of an action that never varies in the log; allows for rounding
 MAX_UNLOGGED_SHARE = 0.01  # of the policy's actions; allows for the tails of its noise
-
-
-@contextmanager
-def seeded_global_generators() -> Iterator[None]:
-    """Seed NumPy's and torch's global generators, which a policy may use, and then restore them."""
-    with ExitStack() as stack:
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        np.random.seed(SEED)  # noqa: NPY002
-        torch = sys.modules.get("torch")  # a policy that uses torch has already imported it
-        if torch is not None:
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            torch.default_generator.manual_seed(SEED)
-        yield
 
 
 def _coded_actions(name: str, output: Any, n_rows: int, words: Words) -> np.ndarray:
@@ -86,7 +72,8 @@ class PolicyFunction:
         self.warnings: list[str] = []
         self.shares_one_draw = False
         self._samples_one_hot = False
-        self.reseed()
+        self._rng = np.random.default_rng(0)
+        self._global_stream = SeededStream()
 
         observations = transitions.observations
         if isinstance(function, GaussianActor):
@@ -114,9 +101,11 @@ class PolicyFunction:
                 "Draw a separate random number for each row, or return the actions' probabilities."
             )
 
-    def reseed(self) -> None:
-        """Restart this object's own random numbers, so that the same calls give the same draws."""
-        self._rng = np.random.default_rng(0)
+    def restarted(self) -> "PolicyFunction":
+        """Return a copy whose random numbers start again, so the same calls give the same draws."""
+        function = copy.copy(self)
+        vars(function).update(_rng=np.random.default_rng(0), _global_stream=SeededStream())
+        return function
 
     def _choose_input_format(self, rows: np.ndarray) -> np.ndarray:
         """Keep the first input format that the function accepts, and return its output."""
@@ -208,7 +197,9 @@ class PolicyFunction:
 
     def _call_once(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Call the function on one batch, and return its checked output as a matrix."""
-        output = self._function(self._input_format(observations[rows]))
+        batch = self._input_format(observations[rows])
+        with self._global_stream.installed():
+            output = self._function(batch)
         if isinstance(output, tuple) and output and np.shape(output[0])[:1] == (len(rows),):
             output = output[0]  # Stable-Baselines3 and RLlib return (actions, state, …)
         output = self._as_numbers(output, len(rows))

@@ -12,15 +12,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from labkit import storage
-from labkit._util.display import ROUNDING_ERROR, Summarised, Table, format_value, printable
+from labkit._util.display import (
+    ROUNDING_ERROR,
+    Summarised,
+    Table,
+    format_value,
+    printable,
+    warning_html,
+)
 from labkit.ope.reading import Reading
 from labkit.results import RatioFunction
 from labkit.tasks.dataset import NEGLIGIBLE
 
 if TYPE_CHECKING:
     from labkit.plots.charts import Picture
-
-WARNING_STYLE = "border-left:4px solid #D55E00;padding-left:8px"
 
 
 def format_estimate(value: float, interval: tuple[float, float]) -> str:
@@ -55,13 +60,14 @@ class ResultWithWarnings(Summarised):
 
     def _repr_html_(self) -> str:
         parts = [super()._repr_html_()]
-        for warning in self.warnings:
-            parts.append(f'<p style="{WARNING_STYLE}"><b>Warning.</b> {html.escape(warning)}</p>')
+        parts += map(warning_html, self.warnings)
         parts.append(f"<p>{html.escape(self.note)}</p>")
         picture = self.plot()
         png = base64.b64encode(picture.png()).decode()
         description = html.escape(picture.description)
-        parts.append(f'<img width="900" alt="{description}" src="data:image/png;base64,{png}">')
+        # In a narrow window the picture scrolls, and does not shrink past reading.
+        attributes = f'width="900" style="min-width:780px" alt="{description}"'
+        parts.append(f'<img {attributes} src="data:image/png;base64,{png}">')
         return "".join(parts)
 
 

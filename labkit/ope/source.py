@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from labkit.ope.episodes import Transitions, read_log
+from labkit.ope.mean_actions import MeanActions
 from labkit.ope.policy import N_DRAWS_FOR_MEAN, PolicyFunction
 from labkit.tasks.dataset import ContinuousDataset
 from labkit.tasks.reacher import HORIZON, reacher
@@ -23,6 +24,22 @@ class PolicyError(Exception):
     """The policy cannot be simulated. The message says why."""
 
 
+def sample_actions(
+    function: PolicyFunction, observations: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return one of the policy's actions at each of these simulated observations."""
+    try:
+        output = function(observations, np.arange(len(observations)))
+    except Exception as error:
+        raise PolicyError(
+            f"the policy failed in a simulated state, with {type(error).__name__}: {error}"
+        ) from error
+    if function.action_ids is None:
+        return output
+    columns = np.sum(output.cumsum(axis=1)[:, :-1] <= rng.random((len(output), 1)), axis=1)
+    return function.action_ids[columns, None]
+
+
 @dataclass(eq=False)
 class LogSource:
     """The transitions, the policy, and the costly results that have been made from them."""
@@ -32,6 +49,7 @@ class LogSource:
     function: PolicyFunction | None = None  # the same, checked, if the log is continuous
     models: dict[Any, Any] = field(default_factory=dict)  # all policies on one log can share this
     rollouts: dict[Any, Any] = field(default_factory=dict)
+    _mean_actions: MeanActions | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A sweep's worker needs no policy, and not every function can be pickled.
@@ -46,29 +64,29 @@ class LogSource:
         code = self.transitions.action_code
         return actions.copy() if code is None else code.decode(actions)
 
-    def _checked_function(self) -> PolicyFunction:
+    def restarted_policy(self) -> PolicyFunction:
+        """Return the policy with random numbers of its own, which no other call or thread moves."""
         if self.function is None:
             raise PolicyError("a task that was pickled does not have its policy.")
-        return self.function
+        return self.function.restarted()
 
-    def sample_actions(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return one of the policy's actions at each of these new observations."""
-        function = self._checked_function()
-        try:
-            output = function(observations, np.arange(len(observations)))
-        except Exception as error:
-            raise PolicyError(
-                f"the policy failed in a simulated state, with {type(error).__name__}: {error}"
-            ) from error
-        if function.action_ids is None:
-            return output
-        columns = np.sum(output.cumsum(axis=1)[:, :-1] <= rng.random((len(output), 1)), axis=1)
-        return function.action_ids[columns, None]
+    def mean_actions(self, dataset: ContinuousDataset, observations: np.ndarray) -> np.ndarray:
+        """Return the policy's mean action at each observation. At a logged one, it is the fit's."""
 
-    def check_policy_is_unchanged(self, dataset: ContinuousDataset) -> None:
+        def estimate(new_observations: np.ndarray) -> np.ndarray:
+            means, _ = self.restarted_policy().mean_and_std(
+                new_observations, dataset.action_ids, dataset.actions.dtype
+            )
+            return means
+
+        if self._mean_actions is None:
+            self._mean_actions = MeanActions(dataset.observations, dataset.policy_means)
+        return self._mean_actions.at(observations, estimate)
+
+    def check_policy_is_unchanged(
+        self, function: PolicyFunction, dataset: ContinuousDataset
+    ) -> None:
         """Raise `PolicyError` if the policy no longer acts as it did when the task was made."""
-        function = self._checked_function()
-        function.reseed()
         if function.shares_one_draw:  # its rows vary together, so chance cannot be judged
             return
         observations = self.transitions.observations

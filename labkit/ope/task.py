@@ -1,5 +1,6 @@
 """`logged_task`: a user's log and policy as a task, with discrete or continuous rows."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit import defaults
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.display import warn
 from labkit._util.threads import serial_blas
-from labkit.ope.arrays import is_whole
+from labkit.ope.arrays import FEWER_STEPS, is_whole
 from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset
 from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.evaluate import default_report
-from labkit.ope.policy import PolicyFunction, seeded_global_generators
+from labkit.ope.policy import PolicyFunction
 from labkit.ope.policy_noise import table_from_draws
 from labkit.ope.policy_table import table_over_log
 from labkit.ope.reading import Reading
@@ -24,7 +25,6 @@ from labkit.solvers.tabular import solve_table
 from labkit.tasks.base import is_neural
 from labkit.tasks.dataset import DatasetTask
 
-MAX_HORIZON = 10**9
 MAX_EVALUATION_ROWS = 50_000  # on which a run keeps its ratio, so that results stay small
 MAX_UNSEEN_SHARE = 0.01  # of a return, that may lie past every logged step
 
@@ -106,7 +106,8 @@ def _tabulate(
     return DiscreteLog(transitions, states.numbers, table[:, columns])
 
 
-def _make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogDataset:
+@serial_blas()
+def make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogDataset:
     """Return a table if states and actions are both discrete, and otherwise a continuous log."""
     observations = transitions.observations
     states = _find_discrete_states(observations)
@@ -178,7 +179,7 @@ class LoggedTask(DatasetTask):
     @property
     def reading(self) -> Reading:
         """What each column was taken for, which were ignored, and what was assumed."""
-        return self.dataset.reading
+        return copy.deepcopy(self.dataset.reading)
 
     def at(self, gamma: float) -> "LoggedTask":
         return LoggedTask(self.dataset, gamma)
@@ -204,7 +205,7 @@ class LoggedTask(DatasetTask):
     def score(self, ratios: np.ndarray, values: Any) -> np.ndarray:
         return abs(values - np.float64(self._target_value))
 
-    @cached_property
+    @property
     def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
         n_logged = len(self.dataset.logged_rewards)
         evenly_spaced = np.linspace(0, n_logged - 1, min(n_logged, MAX_EVALUATION_ROWS))
@@ -274,13 +275,9 @@ def logged_task(
     Show the task, or its report, to see how the log was read.
     """
     gamma = checks.discount(gamma)
-    if horizon is not None:
-        horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
-    if time_limit is not None:
-        time_limit = checks.count("time_limit", time_limit, high=MAX_HORIZON)
-    transitions = read_log(episodes, horizon, time_limit, columns, starts)
-    with seeded_global_generators(), serial_blas():
-        dataset = _make_dataset(transitions, policy, gamma)
+    with memory.refusing_if_short("this log", FEWER_STEPS):
+        transitions = read_log(episodes, horizon, time_limit, columns, starts)
+        dataset = make_dataset(transitions, policy, gamma)
     for message in dataset.warnings:
         warn(message)
     return LoggedTask(dataset, gamma)

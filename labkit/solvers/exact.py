@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.threads import serial_blas
 from labkit.results import Limit, RatioFunction
 from labkit.solvers.tabular import NoUniqueLimit, solve_table
@@ -76,7 +76,7 @@ def solve_weights(matrix: FeatureMatrix, gamma: float, lam: float, ridge: float)
     solves_flow_equation = matrix.is_table and ridge == 0 and (lam > 0 or gamma < 1)
     if solves_flow_equation and k > LARGE_TABLE:
         return solve_table(matrix, gamma).ratio
-    checks.memory(f"solving for {k:,} features", 64 * k**2, "Use fewer.")
+    memory.check(f"solving for {k:,} features", 64 * k**2, "Use fewer.")
     return limit_weights(matrix.moments(gamma), lam, ridge)
 
 

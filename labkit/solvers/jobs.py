@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from labkit._util import checks
+from labkit._util import memory
 from labkit._util.threads import StopSignal, cores, run_all, serial_blas, split_evenly
 from labkit.results import Curves, Run
 from labkit.solvers.compiled.solver import CompiledSolver
@@ -58,7 +58,7 @@ def check_result_size(requests: Sequence[Request], copies: int = 1) -> None:
         sizes.append(8 * len(settings.seeds) * numbers_per_seed)
     # While `gather` joins a run's seeds, that run is in memory twice.
     n_bytes = copies * sum(sizes) + max(sizes, default=0)
-    checks.memory("the results", n_bytes, "Ask for fewer seeds, points or settings.")
+    memory.check("the results", n_bytes, "Ask for fewer seeds, points or settings.")
 
 
 def _solver_key(task: Task, settings: Settings) -> tuple[Any, ...]:
@@ -82,7 +82,7 @@ def _linear_jobs(
     """Return the jobs for the requests at these positions, which can be stepped together."""
     _, shared = requests[positions[0]]
     bytes_per_run = solver.bytes_per_run(shared)
-    checks.memory("measuring one run", bytes_per_run, "Ask for fewer points.")
+    memory.check("measuring one run", bytes_per_run, "Ask for fewer points.")
     max_runs = max(1, JOB_MEMORY // bytes_per_run)
     n_groups = math.ceil(len(positions) / min(max_runs, MAX_GROUP_SIZE))
     jobs = []

@@ -7,11 +7,11 @@ from typing import Any
 
 import joblib
 import numpy as np
-from tqdm.auto import tqdm
 
 from labkit import defaults
 from labkit._util import checks
-from labkit._util.display import PROGRESS_DELAY, unattended, warn
+from labkit._util.display import warn
+from labkit._util.progress import progress_bar
 from labkit._util.threads import StopSignal, current_stop, run_all, serial_blas
 from labkit.methods import Method, find_all
 from labkit.results import Curves, Run, Sweep
@@ -157,9 +157,7 @@ def _run_with_joblib(jobs: Sequence[Job], n_jobs: int, progress: bool) -> list[l
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
     parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as)
     n_runs = [len(job.group) * len(job.seeds) for job in jobs]
-    hidden = not progress or unattended() or stop.in_a_panel
-    bar = tqdm(total=sum(n_runs), unit="run", delay=PROGRESS_DELAY, leave=False, disable=hidden)
-    with bar, serial_blas():
+    with progress_bar(progress, total=sum(n_runs), unit="run") as bar, serial_blas():
         try:
             calls = (joblib.delayed(_run_numbered)(i, job, stop) for i, job in enumerate(jobs))
             for number, curves in parallel(calls):

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.arrays import dense
+from labkit._util.debugging import working_breakpoints
 from labkit._util.threads import StopSignal
 from labkit.defaults import ADAM
 from labkit.methods import NONLINEARITIES, Sample, Slopes
@@ -167,9 +168,10 @@ class PlainSolver(LinearSolver):
         self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> np.ndarray:
         """Return the history of θ for each seed and setting."""
-        return np.array(
-            [[self._theta_history(settings, seed, stop) for settings in group] for seed in seeds]
-        )
+        with working_breakpoints():
+            return np.array(
+                [[self._theta_history(each, seed, stop) for each in group] for seed in seeds]
+            )
 
 
 class RunRandomness(NamedTuple):
@@ -191,7 +193,7 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> RunR
     """
     count = checks.count("count", count)
     features = check_task(task).check_features(features)
-    checks.memory(f"{count:,} samples", BYTES_PER_TRIPLE * count, "Ask for fewer.")
+    memory.check(f"{count:,} samples", BYTES_PER_TRIPLE * count, "Ask for fewer.")
     settings = make_settings(task, "gradientdice", {"features": features, "seeds": [seed]})
     solver = PlainSolver(task, features)
     rng = make_rng(settings.seeds[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit import defaults, methods
-from labkit._util import checks, devices
+from labkit._util import checks, devices, memory
 from labkit.defaults import RESERVED_NAMES, SETTING_NAMES
 from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method, MethodName
 from labkit.tasks.base import Task, is_neural
@@ -73,7 +73,7 @@ def check_seeds(seeds: Any) -> tuple[int, ...]:
     """Return the seeds that a count, or a list of seeds, means."""
     if isinstance(seeds, str) or not np.iterable(seeds):
         count = checks.count("seeds", seeds)
-        checks.memory(f"{count:,} seeds", BYTES_PER_SEED * count, "Ask for fewer seeds.")
+        memory.check(f"{count:,} seeds", BYTES_PER_SEED * count, "Ask for fewer seeds.")
         return tuple(range(count))
     listed: list[int] = []
     for seed in seeds:

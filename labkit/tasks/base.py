@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.arrays import dense
 from labkit._util.display import Summarised
 from labkit.defaults import Defaults
@@ -36,6 +36,10 @@ class Truth:
     # On a fixed dataset: the "task" that it came from, its size "n", and its "dataset_seed".
     dataset: Mapping[str, Any] | None = None
 
+    def __post_init__(self) -> None:
+        if self.ratio is not None:
+            self.ratio.flags.writeable = False  # all of a task's results share it
+
     @property
     def is_unchecked(self) -> bool:
         """Whether there is neither a true value nor a checked one."""
@@ -59,6 +63,8 @@ class Task(Summarised, ABC):
     """A target policy, the data to evaluate it from, and a discount.
 
     A *value* is a reward per step, Σ d τ r. *Naive* means with no reweighting, τ ≡ 1.
+
+    An array that a task hands out is read-only or a new copy, so no edit reaches a later result.
     """
 
     name: str
@@ -128,7 +134,7 @@ class Task(Summarised, ABC):
         if is_neural(features):
             return self.network_inputs(raw=False).copy()
         X = self.feature_matrix(features).X
-        checks.memory("every row's features", 8 * math.prod(X.shape), "Use a smaller task.")
+        memory.check("every row's features", 8 * math.prod(X.shape), "Use a smaller task.")
         return np.array(dense(X))
 
     def error(self, ratios: np.ndarray) -> np.ndarray:

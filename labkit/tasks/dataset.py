@@ -153,6 +153,12 @@ class Dataset(ABC):
             self._feature_matrices[features] = self.feature_matrix(self.fit_features(features))
         return self._feature_matrices[features]
 
+    def forget_fits(self) -> None:
+        """Free the memory of the process and the features. They are made again if needed."""
+        self._feature_matrices.clear()
+        for name in ("mrp", "sample"):
+            vars(self).pop(name, None)
+
     def network_inputs(self, raw: bool) -> np.ndarray:
         """Return a network's inputs for every row."""
         if raw not in self._network_inputs:
@@ -255,7 +261,7 @@ class DatasetTask(Task):
         self, matrix: FeatureMatrix, weights: np.ndarray
     ) -> Callable[..., np.ndarray]:
         assert matrix.feature_map is not None
-        return partial(_ratio_at, self.dataset, matrix.feature_map, weights)
+        return partial(_ratio_at, self.dataset, matrix.feature_map, weights.copy())
 
     def network_inputs(self, raw: bool) -> np.ndarray:
         return self.dataset.network_inputs(raw)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from labkit import defaults
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit._util.display import warn
 from labkit.features.basis import one_hot_table
 from labkit.features.maps import check_pairs
@@ -151,11 +151,11 @@ class FiniteTask(Task):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False  # an edit would not change the true ratio with it
 
-    @cached_property
+    @property
     def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
         return np.arange(self.policy.size)
 
-    @cached_property
+    @property
     def evaluation_weights(self) -> np.ndarray:  # type: ignore[override]
         return self.sampling.ravel()
 
@@ -237,7 +237,7 @@ class FiniteTask(Task):
 
     def network_inputs(self, raw: bool) -> np.ndarray:
         n_pairs = self.policy.size
-        checks.memory(f"one-hot inputs for {n_pairs:,} pairs", 16 * n_pairs**2, 'Use "tabular".')
+        memory.check(f"one-hot inputs for {n_pairs:,} pairs", 16 * n_pairs**2, 'Use "tabular".')
         # Unless they are raw, the inputs have mean square 1, as standardised inputs do.
         height = 1 if raw else np.sqrt(n_pairs)
         return np.diag(np.full(n_pairs, height, dtype=np.float32))

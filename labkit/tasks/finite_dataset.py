@@ -56,8 +56,6 @@ class FiniteDataset(Task):
         self.gamma = source.gamma
         self.true_ratio = source.true_ratio
         self.true_value = source.true_value
-        self.evaluation_rows = source.evaluation_rows
-        self.evaluation_weights = source.evaluation_weights
         self.feature_names = source.feature_names
         self.action_names = source.action_names
         # The MDP is the true one, as the truth is. Only `counts` and `mrp` describe the data.
@@ -70,6 +68,14 @@ class FiniteDataset(Task):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FiniteDataset, (self.source, self.n, self.seed)
+
+    @property
+    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
+        return self.source.evaluation_rows
+
+    @property
+    def evaluation_weights(self) -> np.ndarray:  # type: ignore[override]
+        return self.source.evaluation_weights
 
     @cached_property
     def mrp(self) -> TabularMRP:  # type: ignore[override]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from labkit._util import checks
+from labkit._util import memory
 
 
 def after_termination(idle_steps: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +89,7 @@ def tabular_mrp(
     n_states, n_actions = policy.shape
     n_pairs = policy.size
     n_bytes = 40 * next_states.nnz * n_actions
-    checks.memory("the pair-to-pair transitions", n_bytes, "Use fewer pairs.")
+    memory.check("the pair-to-pair transitions", n_bytes, "Use fewer pairs.")
     row_starts = np.arange(n_states + 1) * n_actions
     pair_policy = sparse.csr_array((policy.flatten(), np.arange(n_pairs), row_starts))
     return TabularMRP(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labkit._util import checks
+from labkit._util import checks, memory
 from labkit.tasks.finite import MAX_STATES, FiniteTask, finite_task
 from labkit.tasks.mrp import reachable
 
@@ -134,7 +134,7 @@ def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
     n_states = len(core.P)
     n_actions = len(core.P[0])
     checks.size_limit(n_states, MAX_STATES, "states")
-    checks.memory("the transitions", 16 * n_states**2 * n_actions, "Use a smaller task.")
+    memory.check("the transitions", 16 * n_states**2 * n_actions, "Use a smaller task.")
     sizes = {"S": n_states, "A": n_actions}
     policy = checks.probabilities("policy", policy, "S A", sizes)
     start = checks.probabilities("initial_state_distrib", core.initial_state_distrib, "S", sizes)

@@ -11,7 +11,8 @@ from labkit.ope.arrays import flatten_rows
 from labkit.ope.estimators.base import Estimate, LoggedTransitions
 from labkit.ope.estimators.unlogged_states import Visits, rollout_warnings
 from labkit.ope.observations import has_words
-from labkit.ope.source import LogSource, PolicyError
+from labkit.ope.policy import PolicyFunction
+from labkit.ope.source import LogSource, PolicyError, sample_actions
 from labkit.tasks.base import Task
 from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 
@@ -101,6 +102,7 @@ def _n_simulated_steps(task: Task) -> int:
 def _simulate(
     task: Task,
     source: LogSource,
+    policy: PolicyFunction,
     model: "DynamicsModel",
     starts: np.ndarray,
     rng: np.random.Generator,
@@ -124,7 +126,7 @@ def _simulate(
             stop.check()
         rows = paths.running
         seen = states[rows].astype(observations.dtype).reshape(-1, *observations.shape[1:])
-        actions = source.sample_actions(seen, rng)
+        actions = sample_actions(policy, seen, rng)
         step = model.step(
             states[rows], paths.n_steps, actions, mixtures[:, rows], noise_shares[rows], rng
         )
@@ -176,7 +178,9 @@ def _fitted_model(transitions: LoggedTransitions) -> "DynamicsModel":
     return source.models[key]
 
 
-def _roll_out(transitions: LoggedTransitions) -> tuple[dict[str, Estimate], list[str]]:
+def _roll_out(
+    transitions: LoggedTransitions, policy: PolicyFunction
+) -> tuple[dict[str, Estimate], list[str]]:
     """Return each variant's estimate, and any warnings."""
     task = transitions.fit.task
     source = transitions.source
@@ -187,7 +191,7 @@ def _roll_out(transitions: LoggedTransitions) -> tuple[dict[str, Estimate], list
     while len(rounds) < MAX_ROUNDS and sum(paths.work for paths in rounds) < STEP_BUDGET:
         starts = rng.permutation(len(source.transitions.first_index))[:MAX_PATHS]
         starts = np.tile(starts, math.ceil(MIN_PATHS / len(starts)))
-        paths, visits = _simulate(task, source, model, starts, rng)
+        paths, visits = _simulate(task, source, policy, model, starts, rng)
         all_starts.append(starts)
         rounds.append(paths)
 
@@ -216,8 +220,9 @@ def model_rollouts(transitions: LoggedTransitions, policy: Any) -> dict[str, Est
     key = (transitions.seed, transitions.gamma)
     if key not in source.rollouts:
         try:
-            source.check_policy_is_unchanged(dataset)
-            source.rollouts[key] = _roll_out(transitions)
+            function = source.restarted_policy()
+            source.check_policy_is_unchanged(function, dataset)
+            source.rollouts.setdefault(key, _roll_out(transitions, function))
         except PolicyError as error:
             transitions.warnings.append(
                 f"The dynamics model could not check this estimate: {error}"

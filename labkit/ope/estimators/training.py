@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tqdm.auto import tqdm
-
-from labkit._util.display import PROGRESS_DELAY, unattended
-from labkit._util.threads import current_stop, run_all
+from labkit._util.progress import progress_bar
+from labkit._util.threads import run_all
 from labkit.solvers.neural.ensemble import Ensemble
 
 STEPS_PER_UPDATE = 100  # of the progress bar
@@ -14,8 +12,6 @@ STEPS_PER_UPDATE = 100  # of the progress bar
 
 def train_all(ensembles: Sequence[Ensemble], n_steps: int, title: str, progress: bool) -> None:
     """Train each ensemble for this many steps."""
-    in_a_panel = current_stop.get() is not None  # where nothing can be printed
-    hidden = not progress or unattended() or in_a_panel
     stages = [*range(STEPS_PER_UPDATE, n_steps, STEPS_PER_UPDATE), n_steps]
-    for step in tqdm(stages, title, delay=PROGRESS_DELAY, leave=False, disable=hidden):
+    for step in progress_bar(progress, iterable=stages, desc=title):
         run_all([partial(ensemble.train_until, step) for ensemble in ensembles])

@@ -14,7 +14,7 @@ import torch
 from numba import njit
 from numba.extending import is_jitted
 
-from labkit._util import checks
+from labkit._util import memory
 from labkit._util.arrays import chunks
 from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal, cores, split_evenly
@@ -112,7 +112,7 @@ class NeuralSolver:
         # There are two networks, each with a gradient and two moments, and one running average.
         bytes_per_seed = 9 * 4 * n_parameters + 32 * n_results + 2 * len(self.task.mrp.start)
         n_bytes = len(settings.seeds) * bytes_per_seed
-        checks.memory("training every seed at once", n_bytes, "Ask for fewer seeds.")
+        memory.check("training every seed at once", n_bytes, "Ask for fewer seeds.")
 
     def start(self, group: Sequence[Settings], seeds: Sequence[int]) -> "RatioEnsemble":
         """Return these seeds at step 0."""
