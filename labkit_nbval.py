@@ -14,16 +14,19 @@ from typing import Any
 
 import pytest
 
-from labkit_saving import PANEL_KEY, SAVED_NOTICE, WIDGET_MIME_TYPE, with_snapshots
+from labkit_saving import PANEL_KEY, PLACEHOLDER, SAVED_NOTICE, WIDGET_MIME_TYPE, with_snapshots
 
 Output = dict[str, Any]
 
 PROGRESS_BAR = re.compile(r"\d+%\|")  # as tqdm writes it
+NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]\d+)?")
 
 # Each pattern is replaced, in this order, in the stored output and in the new one.
 MASKS = {
     # A picture inside a report. Its bytes depend on the version of matplotlib.
     r'src="data:image/png;base64,[^"]*"': "PICTURE",
+    # Its style depends on the release.
+    r' style="min-width:\w+"': "",
     # Networks round differently on each processor, so the figures that depend on them are masked.
     # This is the ratio error of notebook 07's own training loop.
     r"\d[\d.]*(?=, by autograd)": "N",
@@ -71,8 +74,8 @@ def _is_only_for_a_person(output: Output) -> bool:
     """Return whether the output is a progress bar, the text below a saved panel, or empty."""
     is_widget = WIDGET_MIME_TYPE in output.get("data", {})
     is_progress_bar = is_widget and PROGRESS_BAR.search(_text(output)) is not None
-    is_empty = output.get("data") == {"text/plain": ""}  # a snapshot that has lost its metadata
-    return is_progress_bar or is_empty or _text(output).endswith(SAVED_NOTICE)
+    is_empty = output.get("data") == PLACEHOLDER  # a snapshot that has lost its metadata
+    return is_progress_bar or is_empty or f"\n{SAVED_NOTICE}" in _text(output)
 
 
 def _results(outputs: list[Output]) -> list[Output]:
@@ -82,7 +85,9 @@ def _results(outputs: list[Output]) -> list[Output]:
 def _as_text(panel: Output, with_headline: bool) -> Output:
     from nbformat.v4 import new_output  # slow to import, and most test runs do not need it
 
-    lines = [_panel_record(panel).get("settings", "")]
+    # Some releases wrote three digits of each setting, and some write more.
+    settings = _panel_record(panel).get("settings", "")
+    lines = [NUMBER.sub(lambda number: f"{float(number[0]):.3g}", settings)]
     if with_headline:
         lines.append(_text(panel))
     return new_output("display_data", {"text/plain": "\n".join(lines)})

@@ -1,42 +1,128 @@
 """A Jupyter Server extension that saves each panel as the picture that it last showed.
 
 A live panel is only a reference to a widget in its kernel. Once that kernel has stopped, the panel
-reads "model not found". So each panel also sends a snapshot, which takes its place in the file.
+reads "model not found". So each panel also makes a snapshot, which takes its place in the file.
+
+A snapshot comes by two routes, and the newest is used. An invisible output after the panel works
+even if the kernel is on another machine. But a pasted cell or a box has no such output that the
+kernel can update, so the kernel also leaves a file in Jupyter's runtime folder.
 
 This module is outside `labkit` so that the server does not have to import NumPy and numba.
 """
 
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-# In an output's metadata. It holds the id of a panel's "widget", and the "outputs" that replace it.
+# In an output's metadata. It holds a snapshot: the id of a "widget", the "outputs" that replace
+# it, and the "time" at which it was taken.
 SNAPSHOT_KEY = "labkit_still"
 # In the metadata of a panel's picture. It holds the panel's "settings", and whether it "finished".
 PANEL_KEY = "labkit_panel"
-SAVED_NOTICE = "This is a saved picture. Run the cell to use the controls."
+SAVED_NOTICE = "This is a saved picture."
+HOW_TO_REVIVE = "To use the controls, choose Run ▸ Run All Cells."
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
+PLACEHOLDER = {"text/plain": ""}  # the data of the invisible output
+WIDGET_ID = re.compile("[0-9a-f]{32}")
+SECONDS_TO_KEEP_FILES = 7 * 24 * 3600  # a notebook that is left open is saved long before this
+
+Output = dict[str, Any]
+Snapshot = dict[str, Any]
 
 
-def with_snapshots(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return a cell's outputs, with each panel replaced by its snapshot."""
-    snapshots = [output.get("metadata", {}).get(SNAPSHOT_KEY) for output in outputs]
-    panel_ids = {snapshot["widget"] for snapshot in snapshots if snapshot}
+def snapshot_folder() -> Path:
+    """Return the folder in which kernels leave their snapshots. It is the user's own."""
+    from jupyter_core.paths import jupyter_runtime_dir  # pytest imports this module, and needs none
+
+    return Path(jupyter_runtime_dir()) / "labkit-panels"
+
+
+def entry(value: Any, *keys: str) -> Any:
+    """Return `value[key][key]…`, or None. Anything at all can be in a notebook's metadata."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def _is_valid(snapshot: Any) -> bool:
+    import nbformat  # likewise
+
+    outputs = entry(snapshot, "outputs")
+    if not (isinstance(entry(snapshot, "widget"), str) and isinstance(outputs, list) and outputs):
+        return False
+    for output in outputs:
+        errors = nbformat.validator.iter_validate(output, "display_data", 4, 5)
+        if output is None or next(errors, None) is not None:
+            return False
+    return isinstance(snapshot.get("time", 0), int | float)
+
+
+def _widget_id(output: Output) -> str:
+    widget_id = entry(output, "data", WIDGET_MIME_TYPE, "model_id")
+    return widget_id if isinstance(widget_id, str) else ""
+
+
+def _snapshot_in(output: Output) -> Snapshot | None:
+    snapshot = entry(output, "metadata", SNAPSHOT_KEY)
+    return snapshot if entry(output, "data") == PLACEHOLDER and _is_valid(snapshot) else None
+
+
+def _snapshot_on_disk(output: Output) -> Snapshot | None:
+    widget_id = _widget_id(output)
+    if not WIDGET_ID.fullmatch(widget_id):  # it becomes the name of a file
+        return None
+    with suppress(OSError, ValueError):
+        snapshot = json.loads((snapshot_folder() / f"{widget_id}.json").read_bytes())
+        return snapshot if _is_valid(snapshot) else None
+    return None
+
+
+def _newest(snapshots: Iterable[Snapshot | None]) -> dict[str, Snapshot]:
+    """Return the newest snapshot of each widget, by its id."""
+    in_order = sorted(filter(None, snapshots), key=lambda snapshot: snapshot.get("time", 0))
+    return {snapshot["widget"]: snapshot for snapshot in in_order}
+
+
+def with_snapshots(
+    outputs: list[Output], newest: dict[str, Snapshot] | None = None
+) -> list[Output]:
+    """Return a cell's outputs, with each panel replaced by its snapshot: by default, the cell's."""
+    if newest is None:
+        newest = _newest(map(_snapshot_in, outputs))
+    widget_ids = set(map(_widget_id, outputs))
     saved = []
-    for output, snapshot in zip(outputs, snapshots, strict=True):
-        widget = output.get("data", {}).get(WIDGET_MIME_TYPE, {})
-        if snapshot:
-            saved += snapshot["outputs"]
-        elif widget.get("model_id") not in panel_ids:
+    for output in outputs:
+        snapshot = _snapshot_in(output)
+        if _widget_id(output) in newest:
+            saved += newest[_widget_id(output)]["outputs"]
+        elif snapshot is None:
             saved.append(output)
+        elif snapshot["widget"] not in widget_ids:  # the panel's own output was removed
+            saved += snapshot["outputs"]
     return saved
 
 
 def replace_panels(model: dict[str, Any], **_: Any) -> None:
-    """Replace the panels of a notebook that is about to be saved. Other files are left alone."""
-    if model.get("type") != "notebook":
+    """Replace the panels of a notebook that is about to be saved. All else is left alone."""
+    cells = entry(model, "content", "cells")
+    if model.get("type") != "notebook" or not isinstance(cells, list):
         return
-    for cell in model["content"].get("cells", ()):
-        if cell.get("outputs"):
-            cell["outputs"] = with_snapshots(cell["outputs"])
+    cells = [cell for cell in cells if isinstance(entry(cell, "outputs"), list)]
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    newest = _newest([*map(_snapshot_in, outputs), *map(_snapshot_on_disk, outputs)])
+    for cell in cells:
+        cell["outputs"] = with_snapshots(cell["outputs"], newest)
+
+
+def _delete_old_snapshots() -> None:
+    for path in snapshot_folder().glob("*.json"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - SECONDS_TO_KEEP_FILES:
+                path.unlink()
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
@@ -44,4 +130,5 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
+    _delete_old_snapshots()
     server.contents_manager.register_pre_save_hook(replace_panels)

@@ -17,6 +17,8 @@ with interrupts.deferred():
     from labkit.tasks.reacher import reacher
     from labkit.tasks.toy_text import from_gymnasium
 
+interrupts.defer_during_imports()
+
 if TYPE_CHECKING:
     from labkit import exercises, paper, reproduce, theory, ui
     from labkit.ope.compare import compare

@@ -64,6 +64,8 @@ def _run_grid(
     settings |= {"features": features, "lr": LEARNING_RATES}
     episodic_tasks = [boyan_chain(gamma) for gamma in GAMMAS if gamma < 1]
     episodic_runs = run_sweep(episodic_tasks, methods, **settings)
+    if not episodic_runs.complete:  # it was interrupted
+        return episodic_runs
     continuing_runs = run_sweep(boyan_chain(1.0), methods, ridge=RIDGES, **settings)
     return episodic_runs + continuing_runs
 
@@ -86,6 +88,12 @@ def protocol(
     return _run_grid(sweep, chosen, FEATURES, decay=decay, **parameters)
 
 
+@cache
+def cached_protocol(decay: float = 0.0) -> Sweep:
+    """Return `protocol(decay)`, which is run only once. An interrupt raises, so nothing is kept."""
+    return _run_grid(silent_sweep, PAPER_METHODS, FEATURES, decay=decay)
+
+
 def _run_again(runs: Iterable[Run], **changes: Any) -> Sweep:
     """Return these runs on the chain, made again with some settings changed."""
     chain = cache(boyan_chain)  # runs on one task can share their samples
@@ -103,21 +111,39 @@ def _run_again(runs: Iterable[Run], **changes: Any) -> Sweep:
     return run_requests(requests)
 
 
+def decays_of(grid: Sweep) -> list[float]:
+    """Return the grid's values of the decay, from the smallest."""
+    return sorted({run.settings["decay"] for run in grid})
+
+
+def _check_decay(grid: Sweep, decay: float | None) -> float:
+    """Return a call's `decay` argument. None means the grid's own, or its smallest."""
+    decays = decays_of(grid)
+    if decay is None:
+        return min(decays, default=0.0)
+    decay = checks.number("decay", decay)
+    if decays and decay not in decays:
+        raise ValueError(f"grid has no runs with decay {decay:g}: it has {decays}")
+    return decay
+
+
 @lru_cache(maxsize=2)
 def with_decay(grid: Sweep, decay: float) -> Sweep:
     """Return the grid if it has runs with this decay, and otherwise run it again with that."""
-    decays = [run.settings["decay"] for run in grid]
+    decays = decays_of(grid)
     if decay in decays or not decays:
         return grid
     return _run_again(grid.select(decay=decays[0]), decay=decay)
 
 
 def check_grid(grid: Any) -> Sweep:
-    """Return a call's `grid` argument, if it is a sweep."""
+    """Return a call's `grid` argument, if it is a sweep that finished."""
     if not isinstance(grid, Sweep):
         raise TypeError(
             f"grid must be a sweep such as lk.paper.protocol(), not {type(grid).__name__}"
         )
+    if not grid.complete:
+        raise ValueError("grid is not the whole protocol: it was interrupted, so run it again")
     return grid
 
 
@@ -166,7 +192,6 @@ def _method_names(best: Mapping[Condition, Run]) -> list[str]:
 def _checked_best_runs(grid: Sweep, by: str, decay: float) -> dict[Condition, Run]:
     """Return `best_runs`, and refuse bad arguments or a grid that lacks part of the protocol."""
     by = checks.choice("by", by, CRITERIA)
-    decay = checks.number("decay", decay)
     best = best_runs(grid, by, decay)
     for method, features, gamma in itertools.product(_method_names(best), FEATURES, GAMMAS):
         condition = Condition(method, features, gamma)
@@ -183,16 +208,17 @@ def figure(
     features: str,
     *,
     by: str = "auc",
-    decay: float = 0.0,
+    decay: float | None = None,
     methods: Sequence[str | Method] | None = None,
 ) -> Picture:
     """Return the paper's figure for "tabular" or "linear" features, with one chart for each γ.
 
     Each curve is the mean ± 1 standard deviation of a method's best setting, on held-out seeds.
-    `methods` are by default all those in the grid.
+    `methods` are by default all those in the grid, and `decay` is its own.
     """
     features = checks.choice("features", features, FEATURES)
-    best = _checked_best_runs(_only(grid, methods), by, decay)
+    grid = _only(grid, methods)
+    best = _checked_best_runs(grid, by, _check_decay(grid, decay))
     charts = []
     for gamma in GAMMAS:
         runs = [best[Condition(method, features, gamma)] for method in _method_names(best)]
@@ -250,7 +276,7 @@ def scoreboard(
     grid: Sweep,
     *,
     by: str = "auc",
-    decay: float = 0.0,
+    decay: float | None = None,
     methods: Sequence[str | Method] | None = None,
 ) -> Table:
     """Return a table with a verdict on each claim of §5.1. `by` chooses the settings in `grid`.
@@ -258,6 +284,7 @@ def scoreboard(
     Any other method in the grid is compared with GradientDICE, by that same measure.
     """
     grid = _only(grid, methods)
+    decay = _check_decay(grid, decay)
     # Check the arguments here: the cache of `scoreboard_rows` would hash them before any check.
     _checked_best_runs(grid, by, decay)
     table_rows = []

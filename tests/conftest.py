@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from labkit.ui.panels.protocol import cached_protocol
+from labkit.paper import cached_protocol
 from tests.helpers import BRIEF_STEPS, set_training_steps
 from tests.statements import seeded
 

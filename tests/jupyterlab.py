@@ -31,6 +31,7 @@ EVALUATE_IN_KERNEL = """async value => {
     return (await request.done).content.user_expressions.value;
 }"""
 RUN_COMMAND = "async ([name, args]) => { await jupyterapp.commands.execute(name, args); }"
+START_COMMAND = "([name, args]) => { jupyterapp.commands.execute(name, args); }"
 KERNEL_IS_CONNECTED = """window.jupyterapp?.shell.currentWidget?.sessionContext
     ?.session?.kernel?.connectionStatus === 'connected'"""
 
@@ -63,11 +64,11 @@ class Lab:
         """Run one of JupyterLab's commands, such as "docmanager:save"."""
         self.page.evaluate(RUN_COMMAND, [name, arguments])
 
-    def run(self, name, *sources):
+    def run(self, name, *sources, wait=True):
         """Write a notebook of these code cells, open it and run it."""
         write_notebook(self.folder / name, *sources)
         self.open(name)
-        self.command("notebook:run-all-cells")
+        self.page.evaluate(RUN_COMMAND if wait else START_COMMAND, ["notebook:run-all-cells", {}])
 
     def evaluate(self, expression):
         """Return the repr of a Python expression, evaluated in the open notebook's kernel."""
@@ -83,6 +84,10 @@ class Lab:
         """Return the handle of the first slider whose label contains this text."""
         slider = self.page.locator(".widget-slider", has_text=label).first
         return slider.locator(".noUi-handle")
+
+    def readout(self, label):
+        """Return the text box of the first slider whose label contains this text."""
+        return self.page.locator(".lk-slider", has_text=label).first.locator("input")
 
     def picture(self):
         """Return the PNG that the first panel shows."""

@@ -13,8 +13,7 @@ import nbformat
 import numpy as np
 
 from labkit._util import files
-from labkit.paper import other_lambdas
-from labkit.ui.panels.protocol import cached_protocol
+from labkit.paper import cached_protocol, other_lambdas
 from tools.suggestions import is_panel
 
 NOTCH = 2**-3  # a step of the learning rate's slider

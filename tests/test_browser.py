@@ -1,6 +1,7 @@
 """Panels as a student uses them: in JupyterLab, in Chromium."""
 
 import base64
+import re
 import shutil
 
 import nbformat
@@ -13,6 +14,7 @@ from tests.jupyterlab import LAPTOP_SCREEN, jupyterlab
 from tests.panel_helpers import pixels, wait_until
 
 MAX_PANEL_HEIGHT = 560  # pixels; what JupyterLab's bars leave of a laptop's screen
+MIN_PICTURE_WIDTH = 780  # pixels; a label is then about 12 pixels high
 COUNT_CLIPPED = "elements => elements.filter(each => each.scrollWidth > each.clientWidth).length"
 NOTEBOOK_AS_TEXT = "JSON.stringify(jupyterapp.shell.currentWidget.model.toJSON())"
 
@@ -67,17 +69,22 @@ def test_the_picture_follows_a_drag_before_the_mouse_is_released(lab):
 
 
 def test_training_stops_for_a_button_an_interrupt_and_a_cleared_output(lab):
-    lab.run("neural.ipynb", "import labkit as lk\npanel = lk.ui.neural_panel()\npanel", "6 * 7007")
+    first_cell = "import time\nimport labkit as lk\npanel = lk.ui.neural_panel()\npanel"
+    busy_cell = "print(6 * 7007)\ntime.sleep(600)"
+    lab.run("neural.ipynb", first_cell, busy_cell, wait=False)
     panel = lab.page.locator(".lk-panel")
     expect(lab.page.get_by_text("42042")).to_be_attached()  # the kernel answers meanwhile
-    expect(panel).to_contain_text("training, at step")
+    expect(panel).to_contain_text(re.compile("training, at step [1-9]"))
     lab.slider("γ").press("ArrowRight")
-    expect(panel).to_contain_text("γ = 0.91: training")
+    lab.command("notebook:interrupt-kernel")  # it ends the cell, and the move is then answered
+    setting = "γ = 0.91, λ = 1, learning rate = 0.001, critic's rate = 0.00316"
+    expect(panel).to_contain_text(f"{setting}: training")
 
     def check_that_it_stopped_and_resume():
-        expect(panel).to_contain_text("γ = 0.91: stopped at step")
+        expect(panel).to_contain_text(f"{setting}: stopped at step")
+        expect(panel.get_by_role("button", name="Stop")).to_be_hidden()
         panel.get_by_role("button", name="Resume").click()
-        expect(panel).to_contain_text("γ = 0.91: training")
+        expect(panel).to_contain_text(f"{setting}: training")
 
     panel.get_by_role("button", name="Stop").click()
     check_that_it_stopped_and_resume()
@@ -107,10 +114,55 @@ def test_a_saved_notebook_holds_the_last_picture_and_needs_no_kernel(lab):
     lab.shut_down_kernels()
     expect(panel.get_by_text("computing…")).to_be_hidden()
     lab.open("saved.ipynb")
-    for text in ("γ = 0.51. Final", "Run the cell to use the controls"):
+    for text in ("γ = 0.51. Final", "choose Run ▸ Run All Cells"):
         expect(lab.page.get_by_text(text)).to_be_visible()
     expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
     expect(lab.page.locator(".jp-Notebook")).not_to_contain_text("widget")
+    lab.command("notebook:run-all-cells")  # as it advises
+    expect(panel).to_contain_text("γ = 0.5. Final")
+
+
+def test_stop_is_gone_when_the_work_has_ended(lab):
+    lab.run("ended.ipynb", 'import labkit as lk\nlk.ui.neural_panel(recipe="paper")')
+    expect(lab.page.locator(".lk-panel")).to_contain_text("after 1,000 steps")
+    expect(lab.page.get_by_role("button", name="Stop")).to_be_hidden()
+
+
+CELLS_THAT_HOLD_A_PANEL = {
+    "pasted": ["panel"],
+    "cut and pasted": ["panel"],
+    "in a box": ["widgets.Tab([widgets.VBox([widgets.Label('mine'), panel])])"],
+    "in an Output": ["out = widgets.Output()\nwith out:\n    display(panel)\nout"],
+    "captured": ["%%capture captured\ndisplay(panel)", "captured.show()"],
+}
+
+
+@pytest.mark.parametrize("place", CELLS_THAT_HOLD_A_PANEL)
+def test_a_panel_is_saved_as_it_stands_wherever_it_is(lab, place):
+    name = f"{place}.ipynb"
+    first_cell = "import ipywidgets as widgets\nimport labkit as lk\npanel = lk.ui.boyan_panel()"
+    lab.run(name, first_cell, *CELLS_THAT_HOLD_A_PANEL[place])
+    panels = lab.page.locator(".lk-panel")
+    expect(panels).to_contain_text("γ = 0.5. Final")
+    if "pasted" in place:
+        lab.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
+        lab.command("notebook:cut-cell" if "cut" in place else "notebook:copy-cell")
+        lab.command("notebook:paste-cell-below")
+    n_views = 2 if place == "pasted" else 1
+    expect(panels).to_have_count(n_views)
+    lab.slider("γ").press("ArrowRight")
+    expect(panels.first).to_contain_text("γ = 0.51. Final")
+    shown_picture = lab.picture()
+
+    def is_saved():
+        lab.command("docmanager:save")
+        saved = nbformat.read(lab.folder / name, 4)
+        nbformat.validate(saved)
+        outputs = [output.data for cell in saved.cells for output in cell.get("outputs", ())]
+        pictures = [base64.b64decode(each["image/png"]) for each in outputs if "image/png" in each]
+        return pictures == [shown_picture] * n_views and len(outputs) == 2 * n_views
+
+    wait_until(is_saved)
 
 
 def test_what_a_control_shows_is_what_was_computed(lab):
@@ -126,20 +178,36 @@ def test_what_a_control_shows_is_what_was_computed(lab):
     ridge = panels.nth(1)
     arm = panels.nth(2)
     expect(arm).to_contain_text("step 3:")
-    expect(chain.locator(".widget-readout").nth(2)).to_have_text("0.125")
-    expect(ridge.locator(".widget-readout").first).to_have_text("0.000001")
-    texts = lab.page.locator(".lk-buttons, .lk-buttons *, .widget-readout, .widget-label")
+    expect(lab.readout("learning rate")).to_have_value("0.125")
+    expect(ridge.locator(".lk-readout input").first).to_have_value("1e-6")
+    texts = lab.page.locator(".lk-buttons, .lk-buttons *, .lk-readout input, .widget-label")
     assert texts.evaluate_all(COUNT_CLIPPED) == 0
 
-    status = chain.locator("[role=status]")
-    first_status = status.inner_text()
-    ridge_readout = chain.locator(".lk-selection input")
-    ridge_readout.fill("0.03")
-    ridge_readout.press("Enter")
-    expect(status).not_to_have_text(first_status)
-    assert lab.evaluate("panel.wait().values['ridge']") == "0.03"
+    for picture in lab.page.locator(".lk-panel img").all():
+        assert picture.bounding_box()["width"] >= MIN_PICTURE_WIDTH
+
+    ways_to_finish = {
+        "Enter": lambda box: box.press("Enter"),
+        "Tab": lambda box: box.press("Tab"),
+        "click": lambda box: chain.locator("[role=status]").click(),
+    }
+    for label, name, typed, finish, value, shown in [
+        ("ridge", "ridge", "0.03", "Enter", 0.03, "0.03"),
+        ("learning rate", "lr", "1/16", "Tab", 1 / 16, "0.0625"),
+        ("learning rate", "lr", "5e-2", "click", 0.05, "0.05"),  # between two steps
+        ("γ", "gamma", "0,999", "Tab", 0.999, "0.999"),
+        ("γ", "gamma", "half", "Tab", 0.999, "0.999"),
+        ("λ", "lam", "100", "Enter", 4.0, "4"),
+    ]:
+        lab.readout(label).fill(typed)
+        ways_to_finish[finish](lab.readout(label))
+        expect(lab.readout(label)).to_have_value(shown)
+        lab.page.wait_for_timeout(400)  # the browser must not answer with its handle's step
+        assert lab.evaluate(f"panel.wait()._current.values[{name!r}]") == repr(value)
+    lab.slider("learning rate").press("ArrowLeft")
+    expect(lab.readout("learning rate")).to_have_value("0.03125")
     chain.get_by_role("button", name="Reset").click()
-    expect(ridge_readout).to_have_value("0")
+    expect(lab.readout("ridge")).to_have_value("0")
 
     arm.locator(".widget-play button").first.click()
     expect(arm).not_to_contain_text("step 3:")

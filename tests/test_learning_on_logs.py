@@ -8,6 +8,7 @@ from scipy import stats
 
 import labkit as lk
 from benchmarks import worlds
+from labkit._util.display import warning_html
 from labkit.methods import PAPER_METHODS
 from labkit.ope.estimators import q_networks
 from tests.helpers import run_python
@@ -192,4 +193,4 @@ def test_the_panel_draws_the_checked_estimate_and_shows_its_warnings():
     assert list(checked_line(panel).y) == [report.expected_return] * 2
     assert report.warnings
     for warning in report.warnings:
-        assert f"Warning: {warning}" in panel.frame.notes
+        assert warning_html(warning) in panel.status.value

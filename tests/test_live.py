@@ -122,7 +122,7 @@ def test_an_error_or_a_warning_appears_in_the_panel():
 
     panel = panel_function()
     panel.controls["n"].value = 20
-    assert "Warning: The data lacks" in panel.wait().status.value
+    assert "<b>Warning.</b> The data lacks" in panel.wait().status.value
     panel.controls["n"].value = -1
     assert "dataset(n))`: n must be a whole number" in repr(panel.wait())
     panel.controls["n"].value = 1000
@@ -158,14 +158,17 @@ def test_each_kind_of_range_gets_its_control(tmp_path):
         return lk.learn(task, method, X, seeds=[seed], steps=10)
 
     panel = panel_function(task=lk.boyan_chain())
-    kinds = {name: type(control) for name, control in panel.controls.items()}
-    assert kinds["seed"] is widgets.IntSlider
-    assert kinds["x"] is kinds["lam"] is widgets.FloatSlider
-    assert kinds["tiny"] is kinds["lr"] is kinds["other"] is widgets.FloatLogSlider
-    assert kinds["method"] is kinds["X"] is widgets.Dropdown
-    assert "task" not in kinds and "note" not in kinds
+    kinds = {
+        widgets.IntSlider: ["seed"],
+        widgets.FloatSlider: ["x", "lam"],
+        widgets.FloatLogSlider: ["tiny", "lr", "other"],
+        widgets.Dropdown: ["method", "X"],
+    }
+    for kind, names in kinds.items():
+        assert all(isinstance(panel.controls[name], kind) for name in names)
+    assert "task" not in panel.controls and "note" not in panel.controls
     assert panel.controls["lr"].description == "learning rate"
-    assert panel.controls["x"].readout_format == ".2f"
+    assert panel.controls["x"].readout_box.value == "0.5"
     assert (panel.values["seed"], panel.values["x"], panel.values["on"]) == (4, 0.5, True)
 
     panel.pin()

@@ -34,7 +34,7 @@ def open_panel(name):
 def extreme_values(control):
     """Return the two ends of a slider, or every option of a menu."""
     if isinstance(control, controls.Player):
-        return extreme_values(control.children[0])
+        return extreme_values(control.children[0].children[0])
     if isinstance(control, controls.MethodCheckboxes):
         return [(), control.value]
     if isinstance(control, widgets.ToggleButton):

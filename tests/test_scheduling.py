@@ -47,7 +47,7 @@ def test_resuming_continues_from_the_step_that_was_reached(stepped_panel):
     panel.request_stop()
     permits.release(3)
     assert repr(panel.wait()) == "stopped at 1"
-    saved_picture = panel._snapshot()["outputs"][0]
+    saved_picture = panel.static_outputs()[0]
     assert saved_picture["data"]["text/plain"] == "stopped at 1"
 
     press(panel, "Resume")

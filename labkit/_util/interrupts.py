@@ -1,9 +1,18 @@
 """Deferring an interrupt. This needs only the standard library, so it can guard the imports."""
 
+import _thread
+import math
 import signal
+import sys
 import threading
+import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+RETRY_SECONDS = 0.05
+MAX_IMPORT_SECONDS = 30  # a slower import is probably someone's own long work, so it is interrupted
 
 
 @contextmanager
@@ -24,3 +33,45 @@ def deferred() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
         if received:
             handler(*received[0])
+
+
+def _is_importing() -> bool:
+    stack = traceback.walk_stack(None)
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in stack)
+
+
+def _interrupt_again() -> None:
+    if hasattr(signal, "pthread_kill"):  # a real signal also wakes a thread that sleeps
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
+
+
+def _guard_this_cell() -> None:
+    """Until the cell ends, when ipykernel resets the handler, let an interrupt wait for imports."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        return
+    deadline = math.inf
+
+    def on_interrupt(*_: Any) -> None:
+        nonlocal deadline
+        deadline = min(deadline, time.monotonic() + MAX_IMPORT_SECONDS)
+        if not _is_importing() or time.monotonic() > deadline:
+            raise KeyboardInterrupt
+        threading.Timer(RETRY_SECONDS, _interrupt_again).start()
+
+    signal.signal(signal.SIGINT, on_interrupt)
+
+
+def defer_during_imports() -> None:
+    """In a Jupyter kernel, let any import finish before an interrupt takes effect.
+
+    Libraries also import on first use, as torch does for its optimisers. If that is cut short,
+    the library stays broken until the kernel is restarted.
+    """
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    if shell is not None and hasattr(shell, "kernel"):
+        _guard_this_cell()
+        shell.events.register("pre_run_cell", lambda _info: _guard_this_cell())

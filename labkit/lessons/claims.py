@@ -20,6 +20,8 @@ INTERVAL_QUANTILES = (0.025, 0.975)
 MIN_WINNING_FACTOR = 1.05
 # λ has a small effect if it changes the error by less than this factor.
 MAX_SMALL_FACTOR = 2.0
+# An outcome depends on which side of these the interval's ends are.
+THRESHOLDS = (1 / MAX_SMALL_FACTOR, 1, MAX_SMALL_FACTOR)
 # From this size up, an end of an interval is printed with two significant digits, to fit its cell.
 MIN_ROUNDED_BOUND = 10
 
@@ -121,11 +123,15 @@ class Comparison(NamedTuple):
     high: float
 
     @property
+    def may_be_equal(self) -> bool:
+        """Return whether the interval contains 1."""
+        return self.low <= 1 <= self.high
+
+    @property
     def outcome(self) -> str:
         """Return "win", "tie" or "loss" for the first run. The lower score wins."""
-        interval_contains_one = self.low <= 1 <= self.high
         scores_are_close = 1 / MIN_WINNING_FACTOR < self.quotient < MIN_WINNING_FACTOR
-        if interval_contains_one or scores_are_close:
+        if self.may_be_equal or scores_are_close:
             return "tie"
         return "win" if self.quotient < 1 else "loss"
 
@@ -151,10 +157,13 @@ class Comparison(NamedTuple):
 
 
 def _format_bound(bound: float) -> str:
-    """Return one end of a confidence interval as text."""
-    if bound < MIN_ROUNDED_BOUND:
-        return f"{bound:.2f}"
-    return format_value(bound, 2)
+    """Return one end of an interval as text, which shows on which side of each threshold it is."""
+    if bound >= MIN_ROUNDED_BOUND:
+        return format_value(bound, 2)
+    decimals = 2
+    while round(bound, decimals) in THRESHOLDS and round(bound, decimals) != bound:
+        decimals += 1
+    return f"{bound:.{decimals}f}"
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from labkit.plots.text import CAPTION_SIZE, LEGEND_SIZE, height_of, width_of, wrap_to_width
+
 WIDTH = 9.0  # inches
 ROW_HEIGHT = 3.2  # inches, for one row of charts and the legend
 EXTRA_ROW_HEIGHT = 0.7  # of each further row, relative to the first
@@ -38,9 +40,11 @@ BACKGROUND_COLOUR = "white"
 BAND_OPACITY = 0.18
 TRUETYPE = 42  # matplotlib's number for it. Its default is Type 3, which many conferences reject
 
-LEGEND_WIDTH = 116  # about this many characters fit across a figure
-LEGEND_KEY_WIDTH = 7  # the line and the spaces around a label are as wide as this many characters
+TEXT_WIDTH = WIDTH - 0.2  # inches, for a legend or a caption
+LEGEND_KEY_WIDTH = 0.57  # inches, for the line and the spaces around a label
+LEGEND_LINES_IN_ROW_HEIGHT = 2  # a longer legend makes the figure taller
 PLAIN_POWERS = range(-2, 5)  # ticks from 0.01 to 10,000 are short enough to write in full
+MIN_SPAN_FOR_POWERS = 100  # a narrower log scale has ticks at 2 and 5 too
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _font_type_lock = threading.RLock()
@@ -377,6 +381,8 @@ def _add_colour_bar(axes: Axes, colour_scale: ColourScale) -> None:
     bar = axes.figure.colorbar(colours, ax=axes, pad=0.02, extend=arrow)
     _set_colours(bar.ax)
     bar.set_label(colour_scale.label)
+    if colour_scale.scale == "log" and colour_scale.high / colour_scale.low < MIN_SPAN_FOR_POWERS:
+        bar.locator = LogLocator(subs=(1, 2, 5))
     bar.formatter = FuncFormatter(tick_label)
     bar.minorticks_off()
 
@@ -432,7 +438,8 @@ class Picture(Figure):
 
 def png_metadata(description: str, width: int = round(SHOWN_DPI * WIDTH)) -> dict[str, Any]:
     """Return the metadata that gives a PNG its width and alternative text in a notebook."""
-    return {"image/png": {"width": width, "alt": description}}
+    # In a narrow window, an "unconfined" picture scrolls. Another would shrink past reading.
+    return {"image/png": {"width": width, "alt": description, "unconfined": True}}
 
 
 def legend_of(charts: Sequence[Chart]) -> tuple[LegendEntry, ...]:
@@ -450,24 +457,38 @@ def legend_of(charts: Sequence[Chart]) -> tuple[LegendEntry, ...]:
 
 def _legend_columns(labels: Sequence[str]) -> int:
     """Return the number of columns that fits the labels across the figure in the fewest rows."""
-    widths = [len(label) + LEGEND_KEY_WIDTH for label in labels]
+    widths = [width_of(label) + LEGEND_KEY_WIDTH for label in labels]
     for n_rows in range(1, len(labels)):
         n_columns = math.ceil(len(labels) / n_rows)
         columns = np.array_split(widths, n_columns)  # as matplotlib fills them
-        if sum(column.max() for column in columns) <= LEGEND_WIDTH:
+        if sum(column.max() for column in columns) <= TEXT_WIDTH:
             return n_columns
     return 1
 
 
+def _legend_labels(entries: Sequence[LegendEntry]) -> list[str]:
+    """Return the labels, wrapped so that at least two columns fit."""
+    return [wrap_to_width(label, TEXT_WIDTH / 2 - LEGEND_KEY_WIDTH) for label, _ in entries]
+
+
+def _extra_height(entries: Sequence[LegendEntry]) -> float:
+    """Return how much taller than usual a figure must be for this legend, in inches."""
+    labels = _legend_labels(entries)
+    line_counts = [label.count("\n") + 1 for label in labels]
+    n_lines = max(sum(column) for column in np.array_split(line_counts, _legend_columns(labels)))
+    return height_of(max(0, n_lines - LEGEND_LINES_IN_ROW_HEIGHT))
+
+
 def add_legend(picture: Figure, entries: Sequence[LegendEntry]) -> Legend:
     """Add a legend below the charts, and return it."""
-    labels = [label for label, _ in entries]
+    labels = _legend_labels(entries)
     keys = [Line2D([], [], solid_capstyle="butt", **style._asdict()) for _, style in entries]
     legend = picture.legend(
         keys,
         labels,
         loc="outside lower center",
         ncols=_legend_columns(labels),
+        fontsize=LEGEND_SIZE,
         frameon=False,
         labelcolor=TEXT_COLOUR,
         columnspacing=1.2,
@@ -480,11 +501,15 @@ def add_legend(picture: Figure, entries: Sequence[LegendEntry]) -> Legend:
     return legend
 
 
-def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
+def empty_figure(charts: Sequence[Chart], caption: str = "") -> tuple[Picture, list[Axes]]:
     """Return a figure with only the charts' backgrounds and legend, and the axes of each chart."""
     n_columns = min(len(charts), CHARTS_PER_ROW)
     n_rows = math.ceil(len(charts) / n_columns)
     height = ROW_HEIGHT * (1 + EXTRA_ROW_HEIGHT * (n_rows - 1)) * charts[0].height
+    entries = legend_of(charts)
+    height += _extra_height(entries)
+    caption = wrap_to_width(caption, TEXT_WIDTH, CAPTION_SIZE)
+    height += height_of(len(caption.splitlines()), CAPTION_SIZE)
     picture = Picture(
         (WIDTH, height), dpi=DPI, facecolor=BACKGROUND_COLOUR, frameon=True, layout="constrained"
     )
@@ -493,15 +518,16 @@ def empty_figure(charts: Sequence[Chart]) -> tuple[Picture, list[Axes]]:
     all_axes = [picture.add_subplot(grid[index]) for index in range(len(charts))]
     for chart, axes in zip(charts, all_axes, strict=True):
         chart.draw_background(axes)
-    entries = legend_of(charts)
     if entries:
         add_legend(picture, entries)
+    if caption:
+        picture.suptitle(caption, fontsize=CAPTION_SIZE, color=TEXT_COLOUR, parse_math=False)
     return picture, all_axes
 
 
-def figure(charts: Sequence[Chart], description: str) -> Picture:
+def figure(charts: Sequence[Chart], description: str, caption: str = "") -> Picture:
     """Return a figure of the charts. `description` is for readers who cannot see it."""
-    picture, all_axes = empty_figure(charts)
+    picture, all_axes = empty_figure(charts, caption)
     picture.description = description
     with np.errstate(all="ignore"):  # a diverged run has inf or NaN in its curve
         for chart, axes in zip(charts, all_axes, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import format_value
+from labkit._util.display import ROUNDING_ERROR, format_value
 from labkit.plots import legends
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Note, Picture, Style, figure
 from labkit.results import Limit, Run
@@ -29,11 +29,16 @@ def _ticks(*positions: int) -> tuple[tuple[float, str], ...]:
 RATIO = Axis("ratio τ", -1, 30, "symlog", _ticks(-10, -1, 0, 1, 3, 10, 30, 100, 1000))
 RATIO_BIN_EDGES = (0.1, 0.3, 0.6, 1, 2, 4, 8, 16, 32, 64)  # about evenly spaced on a symlog axis
 
+WEIGHT_AXIS_ENDS = (2, 3, 5, 10, 30, 100, 300, 1000)  # few, so that the axis seldom moves
+MIN_WEIGHT_DEPTH = 0.1  # below 0, so that a weight of 0 does not hide behind the x axis
+MAX_LINEAR_WEIGHT = 10  # larger weights need a log scale
+
 BAND_QUANTILES = (0.1, 0.9)  # a band covers the middle 80% of the seeds
 MAX_BARS = 60  # more bars than this would overlap
 MAX_DOTS = 1200  # a scatter plot is thinned to about this many dots, so that it is quick to draw
 MAX_DRAWN_VALUE = 1e30  # a larger value could overflow when it is converted to pixels
 STATES_PER_TICK = 4  # more labels would overlap
+RELATIVE_ROUNDING = 1e-6  # an axis narrower than this share of its values would repeat its labels
 GROUP_GAP = 2  # empty positions between the bars of one action and those of the next
 CROSS_MARGIN = 0.03  # from the top of a chart to its crosses, as a fraction of its height
 
@@ -73,6 +78,12 @@ def thin_lines(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Cur
     joined_x = np.tile(np.append(x, np.nan), n_lines)
     data = {"x": x, "y": rows, "line": np.arange(n_lines)[:, None]}
     return Curve(label, joined_x, joined_y, style.faint(), data=data)
+
+
+def first_visible(values: Any, *margins: float) -> float:
+    """Return the first margin around these values that is more than rounding error, or else 1."""
+    rounding = ROUNDING_ERROR + RELATIVE_ROUNDING * np.abs(values).max()
+    return next((float(margin) for margin in margins if margin > rounding), 1.0)
 
 
 def steps_axis(steps: int) -> Axis:
@@ -310,14 +321,25 @@ def _scatter_chart(true_ratio: np.ndarray, ratios: Sequence[LabelledRatio]) -> C
     return Chart("Learned against reference", x, y, marks)
 
 
+def _weights_axis(weights: np.ndarray) -> Axis:
+    """Return an axis that ends at the first round numbers beyond the weights."""
+    weights = weights[np.isfinite(weights)]
+    high = next((end for end in WEIGHT_AXIS_ENDS if end >= weights.max()), WEIGHT_AXIS_ENDS[-1])
+    lows = (MIN_WEIGHT_DEPTH, 1, *WEIGHT_AXIS_ENDS)
+    depth = next((end for end in lows if end >= -weights.min()), WEIGHT_AXIS_ENDS[-1])
+    if max(high, depth) <= MAX_LINEAR_WEIGHT:
+        return Axis(RATIO.label, -depth, high)
+    return RATIO._replace(low=-depth, high=high)
+
+
 def weights_chart(ratios: Sequence[LabelledRatio]) -> Chart:
     """Return a chart of each ratio's values in order, from the largest to the smallest."""
     x = Axis("share of rows, largest τ first", 1e-3, 1, "log")
-    y = RATIO._replace(low=-10, high=1000)
     shares = np.geomspace(x.low, 1, 120)
     marks = []
     for label, ratio, style in ratios:
         marks.append(Curve(label, shares, np.quantile(ratio, 1 - shares), style.line()))
+    y = _weights_axis(np.concatenate([np.ones(1), *(curve.y for curve in marks)]))
     marks.append(horizontal_line(NAIVE_LABEL, x, 1, NAIVE))
     return Chart("The weights", x, y, marks)
 

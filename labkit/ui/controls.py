@@ -5,6 +5,7 @@ its initial value. So one control, such as `GAMMA`, can be used by many panels.
 """
 
 import math
+import numbers
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,12 +17,12 @@ import traitlets
 from labkit import methods
 from labkit._util import checks
 from labkit.methods import PAPER_METHODS
+from labkit.ui.sliders import LinearSlider, ListSlider, LogSlider, WholeSlider
 from labkit.ui.values import is_same
 
 Control = Callable[[str, Any], Any]
 
 LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
-STEP_TOLERANCE = 1e-6  # a value this near to a slider's step, in steps, is on it but for rounding
 LOG_RANGE_STEPS = 32  # few enough to cross with the arrow keys
 PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
 IS_PLAYING = "playing" if hasattr(widgets.Play, "playing") else "_playing"  # in ipywidgets 8 and 7
@@ -32,17 +33,6 @@ def _labelled(label: str) -> dict[str, Any]:
     return {"description": label, "style": {"description_width": LABEL_WIDTH}}
 
 
-def _is_whole(n_steps: float) -> bool:
-    return abs(n_steps - round(n_steps)) < STEP_TOLERANCE
-
-
-def _decimals(number: float) -> int:
-    """Return how many digits the number has after its decimal point."""
-    text = np.format_float_positional(number, precision=9, fractional=False)
-    _, _, fraction = text.partition(".")
-    return len(fraction.rstrip("0"))
-
-
 # Kinds of control
 
 
@@ -51,13 +41,7 @@ def slider(label: str, low: float, high: float, step: float) -> Control:
 
     def build(name: str, value: Any) -> Any:
         value = checks.number(name, value, low, high)
-        if not _is_whole((value - low) / step):  # the browser would move it to the nearest step
-            values = np.arange(low, high + step / 2, step).round(9)
-            return selection_slider(label, values.tolist())(name, value)
-        decimals = max(_decimals(step), _decimals(low))
-        return widgets.FloatSlider(
-            value, min=low, max=high, step=step, readout_format=f".{decimals}f", **_labelled(label)
-        )
+        return LinearSlider(value=value, min=low, max=high, step=step, **_labelled(label))
 
     return build
 
@@ -69,7 +53,7 @@ def int_slider(label: str, low: int, high: int, step: int = 1) -> Control:
         value = checks.count(name, value, low, high)
         if (value - low) % step:  # the browser would move it to the nearest step
             raise ValueError(f"{name} must be {low} plus a multiple of {step}, not {value}")
-        return widgets.IntSlider(value, min=low, max=high, step=step, **_labelled(label))
+        return WholeSlider(value=value, min=low, max=high, step=step, **_labelled(label))
 
     return build
 
@@ -79,13 +63,7 @@ def log_slider(label: str, low: int, high: int, step: float = 0.5, base: int = 2
 
     def build(name: str, value: Any) -> Any:
         value = checks.number(name, value, float(base) ** low, float(base) ** high)
-        exponent = math.log(value, base)
-        if not _is_whole((exponent - low) / step):  # the browser would move it to the nearest step
-            values = base ** np.arange(low, high + step / 2, step)
-            return selection_slider(label, values.tolist())(name, value)
-        return widgets.FloatLogSlider(
-            value, base=base, min=low, max=high, step=step, readout_format=".3", **_labelled(label)
-        )
+        return LogSlider(value=value, base=base, min=low, max=high, step=step, **_labelled(label))
 
     return build
 
@@ -97,12 +75,10 @@ def log_range(label: str, low: float, high: float) -> Control:
         value = checks.number(name, value, low, high)
         step = math.log2(high / low) / LOG_RANGE_STEPS
         distance = math.log2(value / low)
-        if distance > 0:  # the browser would move a value between two steps to the nearer one
+        if distance > 0:  # so that the handle can come back to this value
             step = distance / max(1, round(distance / step))
         limits = {"min": math.log2(low), "max": math.log2(high)}
-        return widgets.FloatLogSlider(
-            value, base=2, step=step, readout_format=".3", **limits, **_labelled(label)
-        )
+        return LogSlider(value=value, base=2, step=step, **limits, **_labelled(label))
 
     return build
 
@@ -115,8 +91,7 @@ def whole_log_slider(label: str, low: int, high: int) -> Control:
         powers = range(len(str(high)))
         round_numbers = [digit * 10**power for power in powers for digit in (1, 2, 5)]
         values = {low, value, high, *(each for each in round_numbers if low < each < high)}
-        options = [(f"{each:,}", each) for each in sorted(values)]
-        return widgets.SelectionSlider(options=options, value=value, **_labelled(label))
+        return ListSlider(sorted(values), value, is_whole=True, **_labelled(label))
 
     return build
 
@@ -126,7 +101,8 @@ def selection_slider(label: str, values: Sequence[float]) -> Control:
 
     def build(name: str, value: Any) -> Any:
         value = checks.number(name, value, min(values), max(values))
-        return EditableSelectionSlider(label, values, value)
+        is_whole = all(isinstance(each, int) for each in values)
+        return ListSlider(values, value, is_whole, **_labelled(label))
 
     return build
 
@@ -164,58 +140,14 @@ def switch(label: str, tooltip: str = "") -> Control:
     """Return a button that is either on or off."""
 
     def build(name: str, value: Any) -> Any:
+        if not isinstance(value, numbers.Integral | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}")
         return widgets.ToggleButton(bool(value), description=label, tooltip=tooltip)
 
     return build
 
 
 # Widgets that ipywidgets does not have
-
-
-def _readout(value: float) -> str:
-    return f"{float(f'{value:.3g}'):g}"  # 3000, and not 3e+03
-
-
-class EditableSelectionSlider(widgets.SelectionSlider):
-    """A slider over a list of values. A number typed in its readout is added to the list."""
-
-    value: float
-    options: Sequence[tuple[str, float]]
-
-    def __init__(self, label: str, values: Sequence[float], value: float) -> None:
-        self._listed = values
-        # The built-in readout can be typed in, but the browser never sends what was typed.
-        options = self._options_with(value)
-        super().__init__(options=options, value=value, readout=False, **_labelled(label))
-        self.readout_box = widgets.Text(continuous_update=False)
-        self.readout_box.tooltip = label  # not an argument in ipywidgets 7
-        self._update_readout()
-        self.readout_box.observe(self._on_typed, "value")
-        self.observe(self._update_readout, "value")
-
-    def with_readout(self) -> Any:
-        """Return a widget that shows the slider and its readout side by side."""
-        return widgets.HBox([self, self.readout_box]).add_class("lk-selection")
-
-    def _options_with(self, *extra_values: float) -> list[tuple[str, float]]:
-        values = sorted({*self._listed, *extra_values})
-        return [(_readout(value), float(value)) for value in values]
-
-    def _update_readout(self, _change: Any = None) -> None:
-        self.readout_box.value = _readout(self.value)
-
-    def _on_typed(self, change: Any) -> None:
-        try:
-            typed = float(change.new)
-        except ValueError:
-            typed = math.nan
-        if change.new != _readout(self.value) and math.isfinite(typed):
-            rounded = float(_readout(typed))  # so that the value used is the value shown
-            new_value = min(max(rounded, min(self._listed)), max(self._listed))
-            old_values = [value for _, value in self.options]
-            self.options = self._options_with(new_value, *old_values)
-            self.value = new_value
-        self._update_readout()
 
 
 class Player(widgets.HBox):
@@ -228,7 +160,7 @@ class Player(widgets.HBox):
         self._play = widgets.Play(
             step_slider.value, max=last, interval=PLAYER_INTERVAL, show_repeat=False
         )
-        super().__init__([step_slider, self._play])
+        super().__init__([step_slider.with_readout(), self._play])
         self.add_class("lk-controls")
         traitlets.link((step_slider, "value"), (self, "value"))
         traitlets.dlink((step_slider, "value"), (self._play, "value"))

@@ -23,21 +23,28 @@ def save(
     pins: Sequence[ComputedFrame],
     control_names: Collection[str],
     description: str,
+    caption: str,
 ) -> None:
-    """Write the current frame and the pinned ones, in the format that the path's ending names."""
+    """Write the current frame and the pinned ones, in the format that the path's ending names.
+
+    A picture has the caption above it.
+    """
     ending = checks.choice("file ending", path.suffix, FILE_ENDINGS)
     with files.replacing(path) as temporary:
         if ending == ".csv":
             _write_csv(temporary, current, pins, control_names)
         else:
-            _write_image(temporary, ending.removeprefix("."), with_pins(current, pins), description)
+            frame = with_pins(current, pins)
+            _write_image(temporary, ending.removeprefix("."), frame, description, caption)
 
 
-def _write_image(path: Path, file_format: str, frame: Frame, description: str) -> None:
+def _write_image(
+    path: Path, file_format: str, frame: Frame, description: str, caption: str
+) -> None:
     if frame.figure is None:
-        figure(frame.charts, description).savefig(path, format=file_format)
+        figure(frame.charts, description, caption).savefig(path, format=file_format)
     else:
-        users_figures.save(frame, path, file_format)
+        users_figures.save(frame, path, file_format, caption)
 
 
 def _write_csv(

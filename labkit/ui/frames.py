@@ -1,7 +1,6 @@
 """The `Frame` that a panel's function returns, and how pinned frames are drawn over it."""
 
 import itertools
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from labkit.ui.values import describe_values, is_same
 
 PIN_MARKERS = ("o", "s", "^", "D")
 MAX_PINS = len(PIN_MARKERS)  # so that each pin has its own marker
-PIN_LABEL_WIDTH = 50  # characters, so that two pins fit in one row of the legend
 PIN_LEGEND_STYLE = Style("#555555")  # grey, as a pin's curves have their methods' colours
 
 
@@ -30,6 +28,7 @@ class Frame:
     stopped: str = "Stopped before the end."  # the headline if the user stops the panel here
     # For the CSV: the settings of any series that did not use the controls' values, by its label.
     settings_by_series: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    warnings: Sequence[str] = ()  # they stand out, between the headline and the notes
     # A user's own figure is shown in place of the charts, which then only hold its data.
     figure: Figure | None = None
     pinned_curves: Sequence[Sequence[Curve]] = ()  # to draw on each of that figure's axes
@@ -62,7 +61,7 @@ def with_pins(current: ComputedFrame, pins: Sequence[ComputedFrame]) -> Frame:
     labels = []
     for number, pin in enumerate(pins, start=1):
         difference = _describe_difference(pin.values, current.values)
-        labels.append(textwrap.shorten(f"pin {number}: {difference}", PIN_LABEL_WIDTH))
+        labels.append(f"pin {number}: {difference}")
         # A headline that begins "γ = 0.2. " would repeat the difference.
         headline = pin.frame.headline.removeprefix(f"{difference}. ")
         notes.append(f"\nPin {number} ({difference}): {headline}")

@@ -10,12 +10,13 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 
+from labkit._util.display import warning_html
 from labkit.plots.charts import png_metadata
 from labkit.ui import rendering
-from labkit.ui.controls import EditableSelectionSlider
 from labkit.ui.frames import Frame
 from labkit.ui.scheduler import State
-from labkit_saving import PANEL_KEY, SAVED_NOTICE
+from labkit.ui.sliders import Slider
+from labkit_saving import HOW_TO_REVIVE, PANEL_KEY, SAVED_NOTICE
 
 Action = Callable[[], str | None]  # what a button does. It may return a message for the user
 
@@ -78,9 +79,10 @@ class _Image(widgets.Image):
     tooltip = traitlets.Unicode().tag(sync=True)  # ipywidgets 7 has none
 
 
-def _status_html(headline: str, notes: Sequence[str]) -> str:
+def _status_html(headline: str, warnings: Sequence[str] = (), notes: Sequence[str] = ()) -> str:
+    warnings_html = "".join(map(warning_html, warnings)) or "<br>"
     notes_html = html.escape(" ".join(notes)).replace("\n", "<br>")
-    return f'<div role="status"><b>{html.escape(headline)}</b><br>{notes_html}</div>'
+    return f'<div role="status"><b>{html.escape(headline)}</b>{warnings_html}{notes_html}</div>'
 
 
 def _notebook_output(data: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
@@ -107,12 +109,13 @@ class Viewer:
         self._width = rendering.shown_width(png)
         self.picture.layout.width = f"{self._width}px"
         self.picture.value = memoryview(png)
-        self.show_text(frame.headline, frame.notes)
+        self.show_text(frame.headline, frame)
         self.progress.value = frame.progress
 
-    def show_text(self, headline: str, notes: Sequence[str]) -> None:
-        """Show this text below the picture."""
-        self._set_status(headline, _status_html(headline, notes), has_picture=True)
+    def show_text(self, headline: str, frame: Frame) -> None:
+        """Show this headline below the picture, with the frame's warnings and notes."""
+        markup = _status_html(headline, frame.warnings, frame.notes)
+        self._set_status(headline, markup, has_picture=True)
 
     def show_error(self, message: str) -> None:
         """Show this message and hide the picture, which no longer matches the controls."""
@@ -147,15 +150,16 @@ class Viewer:
         outputs = []
         if self.has_picture:
             headline = frame.final_headline
-            notes = frame.notes
+            status = _status_html(headline, frame.warnings, frame.notes)
             outputs.append(_notebook_output(*self.mime_bundle(headline, settings)))
         else:
             headline = self.headline
-            notes = ()
-        footer = f"<p>{html.escape(settings)}<br><i>{SAVED_NOTICE}</i></p>"
+            status = _status_html(headline)
+        notice = f"{SAVED_NOTICE} {HOW_TO_REVIVE}"
+        footer = f"<p>{html.escape(settings)}<br><i>{notice}</i></p>"
         text = {
-            "text/html": _status_html(headline, notes) + footer,
-            "text/plain": f"{headline}\n{settings}\n{SAVED_NOTICE}",
+            "text/html": status + footer,
+            "text/plain": f"{headline}\n{settings}\n{notice}",
         }
         outputs.append(_notebook_output(text, metadata={}))
         return outputs
@@ -176,7 +180,7 @@ def arrange(
     for control in controls:
         if isinstance(control, widgets.ToggleButton):
             switches.append(control)
-        elif isinstance(control, EditableSelectionSlider):
+        elif isinstance(control, Slider):
             control_row.append(control.with_readout())
         else:
             control_row.append(control)
@@ -190,7 +194,7 @@ def arrange(
         widgets.HBox(control_row).add_class("lk-controls"),
         widgets.HBox(button_row).add_class("lk-buttons"),
         toolbar.text,
-        viewer.picture,
+        widgets.Box([viewer.picture]).add_class("lk-picture"),
         viewer.status,
         widgets.HTML(f"<style>{_CSS}</style>", layout={"display": "none"}),
     ]

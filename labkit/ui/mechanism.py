@@ -8,7 +8,7 @@ which does that for them. When a control moves, this happens:
 3. `rendering` turns the frame's charts into a PNG, and the widgets in `layout` show it.
 
 `export` and `show_code` serve the Save and Show code buttons. `jupyter` handles interrupts, and
-the snapshot that a saved notebook keeps.
+`snapshots` the picture that a saved notebook keeps.
 
 A *synchronous* panel takes the same steps, but on the thread that moved the control. Google Colab
 needs this, because it drops the widget updates that other threads send. So does a user's function
@@ -27,7 +27,7 @@ from weakref import WeakSet
 import ipywidgets as widgets
 from IPython.display import display
 
-from labkit._util.display import Printable, unattended
+from labkit._util.display import Printable, unattended, warn
 from labkit._util.tracebacks import describe_error
 from labkit.ui import export, frames, jupyter, ranges, show_code
 from labkit.ui.control_set import ControlSet, Presets
@@ -35,10 +35,13 @@ from labkit.ui.controls import Control
 from labkit.ui.frames import MAX_PINS, ComputedFrame, Frame
 from labkit.ui.layout import Action, Toolbar, Viewer, arrange
 from labkit.ui.scheduler import Scheduler, State
+from labkit.ui.snapshots import Snapshots
 from labkit.ui.values import describe_values, is_same
 from labkit_saving import WIDGET_MIME_TYPE
 
 P = ParamSpec("P")
+
+TOO_MANY_PINS = f"A panel keeps at most {MAX_PINS} pins, so the oldest was dropped."
 
 
 def panel_of(
@@ -67,10 +70,10 @@ def panel_of(
         @functools.wraps(function)
         def open_panel(*args: P.args, **kwargs: P.kwargs) -> "Panel":
             pinned: Any = kwargs.pop("pinned", ()) if pins else None
-            if isinstance(pinned, Mapping):
-                pinned = [pinned]
             all_controls = {**(controls or {}), **named_controls}
             arguments, parameters = _bind(function, args, kwargs)
+            if pins:
+                pinned = _checked_pins(pinned, function, all_controls, [*arguments, *parameters])
             for name, choice in parameters.items():
                 arguments[name] = choice.value
                 if choice.control is not None:
@@ -101,12 +104,38 @@ def _bind(
     for name in parameters.keys() & names:
         raise TypeError(f"{function.__name__} has its own {name}: rename your method's parameter")
     known = [*names, *parameters]
-    for name in kwargs:
+    _check_names(function, kwargs, known)
+    return arguments, parameters
+
+
+def _check_names(function: Callable[..., Any], names: Iterable[str], known: Sequence[str]) -> None:
+    for name in names:
         if name not in known:
             raise TypeError(
                 f"{function.__name__} has no control {name!r}: it has {', '.join(known)}"
             )
-    return arguments, parameters
+
+
+def _checked_pins(
+    pinned: Any, function: Callable[..., Any], controls: Mapping[str, Control], known: list[str]
+) -> list[dict[str, Any]]:
+    """Return the settings in a `pinned` argument, each checked by building its control."""
+    pinned = [pinned] if isinstance(pinned, Mapping) else pinned or ()
+    pins = list(pinned) if isinstance(pinned, Iterable) else [pinned]
+    if len(pins) > MAX_PINS:
+        warn(TOO_MANY_PINS)
+    checked_pins = []
+    for pin in pins:
+        if not isinstance(pin, Mapping):
+            raise TypeError(f'pinned must be a list of dicts, such as [{{"gamma": 0.9}}]: {pin!r}')
+        _check_names(function, pin, list(dict.fromkeys(known + _argument_names(function, pin))))
+        checked = dict(pin)
+        for name in pin.keys() & controls.keys():
+            widget = controls[name](f"pinned {name}", pin[name])
+            checked[name] = widget.value
+            widget.close()
+        checked_pins.append(checked)
+    return checked_pins[-MAX_PINS:]
 
 
 def _takes_parameters(function: Callable[..., Any]) -> bool:
@@ -117,6 +146,14 @@ def _takes_parameters(function: Callable[..., Any]) -> bool:
 def _named_arguments(function: Callable[..., Any]) -> list[str]:
     arguments = inspect.signature(function).parameters.values()
     return [argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD]
+
+
+def _argument_names(function: Callable[..., Any], values: Mapping[str, Any]) -> list[str]:
+    """Return the names that the function takes, with the parameters of the selected methods."""
+    names = _named_arguments(function)
+    if _takes_parameters(function):
+        names += ranges.method_parameters(values.get("methods", ()), values)
+    return names
 
 
 def _first_paragraph(function: Callable[..., Any]) -> str:
@@ -153,7 +190,7 @@ class Panel(Printable, widgets.VBox):
         )
         self._viewer = Viewer(_first_paragraph(function))
         self._toolbar = Toolbar(self._actions(has_pins=pinned is not None), self._script)
-        self._snapshot_output = jupyter.SnapshotOutput(self._snapshot, self._scheduler.synchronous)
+        self._snapshots = Snapshots(self, self._scheduler.synchronous)
 
         self.controls = control_set.widgets
         self.picture = self._viewer.picture
@@ -214,7 +251,7 @@ class Panel(Printable, widgets.VBox):
         self._pinned_values = pinned_values[-MAX_PINS:]
         self._recompute()
         if len(pinned_values) > MAX_PINS:
-            return f"A panel keeps at most {MAX_PINS} pins, so the oldest was dropped."
+            return TOO_MANY_PINS
         return None
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -226,6 +263,7 @@ class Panel(Printable, widgets.VBox):
             self._pins,
             control_names=self.controls,
             description=self._viewer.description,
+            caption=self._caption(),
         )
 
     # Computing and showing frames
@@ -275,7 +313,7 @@ class Panel(Printable, widgets.VBox):
             self._pins = pins
             self._toolbar.update_text()
             if frame.progress < 1:
-                self._snapshot_output.update()
+                self._snapshots.update()
                 yield
 
     def _pinned_frame(self, pinned_values: Mapping[str, Any]) -> ComputedFrame:
@@ -290,16 +328,16 @@ class Panel(Printable, widgets.VBox):
     def _on_state(self, state: State) -> None:
         is_stopped = state == "stopped"
         if is_stopped and is_same(self._current.values, self.values):
-            self._viewer.show_text(self.frame.final_headline, self.frame.notes)
+            self._viewer.show_text(self.frame.final_headline, self.frame)
         elif is_stopped:
             self._viewer.show_error("Stopped before these settings were drawn. Press Resume.")
         self._viewer.show_state(state)
         # A synchronous panel would get the click only after its work. An interrupt stops it.
         can_stop = self._streams and not self._scheduler.synchronous
-        self._toolbar.set_visible("Stop", can_stop and not is_stopped)
+        self._toolbar.set_visible("Stop", can_stop and state in ("started", "working"))
         self._toolbar.set_visible("Resume", is_stopped)
         if state in ("done", "stopped"):
-            self._snapshot_output.update()
+            self._snapshots.update()
 
     def _on_error(self, error: BaseException) -> None:
         self._viewer.show_error(f"These settings could not be drawn. {describe_error(error)}")
@@ -307,6 +345,9 @@ class Panel(Printable, widgets.VBox):
     def _on_view_count(self, change: Any) -> None:
         if change.new == 0:  # the cell's output was cleared, or the cell was deleted
             self.request_stop()
+        elif change.new > (change.old or 0):  # the new view may be in a box, or in a pasted cell
+            self._snapshots.is_in_a_browser = True
+            self._snapshots.update()
 
     # The toolbar
 
@@ -338,13 +379,16 @@ class Panel(Printable, widgets.VBox):
             raise ValueError(f"the current settings have no picture ({self._viewer.headline})")
 
     def _script(self) -> str:
-        values = self._current.values
-        names = _named_arguments(self.function)
-        if _takes_parameters(self.function):  # only the selected methods' parameters can be passed
-            names += ranges.method_parameters(values["methods"], values)
-        arguments = {name: values[name] for name in names}
+        def as_arguments(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {
+                name: values[name]
+                for name in _argument_names(self.function, values)
+                if name in values
+            }
+
+        arguments = as_arguments(self._current.values)
         if self._pins:
-            arguments["pinned"] = [pin.values for pin in self._pins]
+            arguments["pinned"] = [as_arguments(pin.values) for pin in self._pins]
         panel_call = show_code.call(self._opener, **arguments)
         return show_code.script(self.frame.code, panel_call)
 
@@ -355,10 +399,14 @@ class Panel(Printable, widgets.VBox):
         settings = describe_values({name: values[name] for name in self.controls})
         return f"Settings: {settings}."
 
-    def _snapshot(self) -> dict[str, Any]:
-        """Return what `labkit_saving` needs to replace the panel in a saved notebook."""
-        outputs = self._viewer.static_outputs(self.frame, self._describe_settings())
-        return {"widget": self.model_id, "outputs": outputs}
+    def _caption(self) -> str:
+        """Return every setting of the picture, even one that has no control, such as its task."""
+        values = {name: value for name, value in self._current.values.items() if value is not None}
+        return f"Settings: {describe_values(values)}." if values else ""
+
+    def static_outputs(self) -> list[dict[str, Any]]:
+        """Return the outputs that take the panel's place in a saved notebook."""
+        return self._viewer.static_outputs(self.frame, self._describe_settings())
 
     def __repr__(self) -> str:
         return self._viewer.headline
@@ -375,7 +423,7 @@ class Panel(Printable, widgets.VBox):
         data, metadata = self._repr_mimebundle_()
         display(data, metadata=metadata, raw=True)
         if not unattended():
-            self._snapshot_output.display()
+            self._snapshots.display()
 
 
 jupyter.on_interrupt(Panel.request_stop_all)

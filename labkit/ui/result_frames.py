@@ -60,6 +60,11 @@ def settings_by_series(runs: Sequence[Run]) -> dict[str, Mapping[str, Any]]:
     return settings
 
 
+def warnings_of(runs: Sequence[Run]) -> list[str]:
+    """Return each of the runs' warnings once."""
+    return list(dict.fromkeys(warning for run in runs for warning in run.warnings))
+
+
 def _values_note(runs: Sequence[Run]) -> str:
     values = []
     for run, (label, _) in zip(runs, legends.entries(runs), strict=True):
@@ -150,5 +155,4 @@ def _frame_without_warnings(result: Any, name: str) -> Frame:
 def frame_of(result: Any, name: str, warnings: Sequence[str]) -> Frame:
     """Return the frame for a result of the function with this name, with each warning once."""
     frame = _frame_without_warnings(result, name)
-    notes = [f"Warning: {warning}" for warning in dict.fromkeys(warnings)]
-    return replace(frame, notes=[*frame.notes, *notes])
+    return replace(frame, warnings=list(dict.fromkeys(warnings)))

@@ -18,7 +18,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from labkit._util.display import format_value
-from labkit.plots.charts import DPI, Axis, Chart, ColourPlot, Curve, Mark, Style, truetype_fonts
+from labkit.plots.charts import (
+    DPI,
+    LEGEND_KEY_WIDTH,
+    Axis,
+    Chart,
+    ColourPlot,
+    Curve,
+    Mark,
+    Style,
+    truetype_fonts,
+)
+from labkit.plots.text import CAPTION_SIZE, wrap_to_width
 from labkit.ui.frames import Frame
 
 MAX_SERIES_IN_HEADLINE = 6  # more would not fit on a line
@@ -121,7 +132,8 @@ def _pins_drawn(figure: Figure, pins: Sequence[Sequence[Curve]]) -> Iterator[Non
         for axes, curves in zip(_data_axes(figure), pins, strict=False):
             for curve in curves:
                 if curve.in_legend:
-                    keys[curve.label] = Line2D([], [], **curve.style._asdict())
+                    label = wrap_to_width(curve.label, figure.get_figwidth() - LEGEND_KEY_WIDTH)
+                    keys[label.replace("$", r"\$")] = Line2D([], [], **curve.style._asdict())
                 else:
                     added += axes.plot(curve.x, curve.y, **curve.style._asdict())
         if keys:
@@ -137,8 +149,24 @@ def _pins_drawn(figure: Figure, pins: Sequence[Sequence[Curve]]) -> Iterator[Non
             artist.remove()
 
 
-def save(frame: Frame, file: Any, file_format: str) -> None:
-    """Write the frame's figure and its pins, with nothing cut off at the edges."""
-    assert frame.figure is not None
-    with _pins_drawn(frame.figure, frame.pinned_curves), truetype_fonts():
-        frame.figure.savefig(file, format=file_format, dpi=DPI, bbox_inches="tight")
+@contextmanager
+def _caption_drawn(figure: Figure, caption: str) -> Iterator[None]:
+    """Add the caption above the figure, for as long as the block runs."""
+    lines = wrap_to_width(caption, figure.get_figwidth(), CAPTION_SIZE)
+    text = figure.text(0.5, 1, lines, ha="center", va="bottom", size=CAPTION_SIZE, parse_math=False)
+    try:
+        yield
+    finally:
+        text.remove()
+
+
+def save(frame: Frame, file: Any, file_format: str, caption: str = "") -> None:
+    """Write the frame's figure, its pins and any caption, with nothing cut off at the edges."""
+    figure = frame.figure
+    assert figure is not None
+    with (
+        _pins_drawn(figure, frame.pinned_curves),
+        _caption_drawn(figure, caption),
+        truetype_fonts(),
+    ):
+        figure.savefig(file, format=file_format, dpi=DPI, bbox_inches="tight")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import format_settings, format_value, function_name
+from labkit._util.display import format_exactly, format_settings, format_value, function_name
 from labkit.methods import METHODS, Method
+from labkit.results import Sweep
 from labkit.tasks.base import Task
 
 
@@ -45,6 +46,8 @@ def plain_value(value: Any) -> Any:
         return value.label
     if isinstance(value, Task):
         return value.name
+    if isinstance(value, Sweep):
+        return f"a sweep of {len(value):,} settings"
     if isinstance(value, np.ndarray):
         return f"array {list(value.shape)}"
     return function_name(value)
@@ -52,4 +55,7 @@ def plain_value(value: Any) -> Any:
 
 def describe_values(values: Mapping[str, Any]) -> str:
     """Return controls' values as text, such as "γ = 0.5, best rate for each = off"."""
-    return format_settings({name: plain_value(value) for name, value in values.items()})
+    texts = {}
+    for name, value in values.items():
+        texts[name] = format_exactly(value) if isinstance(value, float) else plain_value(value)
+    return format_settings(texts)

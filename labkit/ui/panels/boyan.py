@@ -19,7 +19,7 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.panels import comparison
-from labkit.ui.result_frames import final_errors, settings_by_series
+from labkit.ui.result_frames import final_errors, settings_by_series, warnings_of
 from labkit.ui.show_code import call
 
 STEPS = 30_000
@@ -94,6 +94,7 @@ def boyan_panel(
         charts=[error_chart, ratio_chart],
         headline=final_errors(task.truth, runs),
         notes=notes,
+        warnings=warnings_of(runs),
         code=comparison.learn_calls(task_code, methods, runs),  # for the "Show code" button
         settings_by_series=settings_by_series(runs),  # for the "Save CSV" button
     )

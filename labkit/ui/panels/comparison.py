@@ -15,7 +15,7 @@ from labkit.solvers.settings import Settings, applicable, make_settings
 from labkit.solvers.tabular import NoUniqueLimit
 from labkit.tasks.base import Task
 from labkit.ui.frames import Frame
-from labkit.ui.result_frames import final_errors, settings_by_series
+from labkit.ui.result_frames import final_errors, settings_by_series, warnings_of
 from labkit.ui.show_code import Call, call
 
 STAGES = 3  # of training. A picture may follow each
@@ -141,6 +141,7 @@ def training_frames(
     draw: Callable[[Sequence[Run]], list[Chart]],
     headline: Callable[[Sequence[Run]], str],
     notes: Sequence[str],
+    warnings: Sequence[str],
 ) -> Iterator[Frame]:
     """Yield a frame with no runs at once, then any of slow training, and then the result.
 
@@ -154,17 +155,17 @@ def training_frames(
             charts=_with_rates_in_legend(draw(runs), requests.settings),
             headline=f"{discount} Learning…",
             notes=notes,
+            warnings=warnings,
             progress=step / requests.steps,
             stopped=f"{discount} Stopped at step {step:,} of {requests.steps:,}.",
             settings_by_series=settings_by_series(runs),
         )
         if step < requests.steps:
             return frame
-        warnings = [text for run in runs for text in run.warnings]
         return replace(
             frame,
             headline=headline(runs) if runs else discount,
-            notes=[*notes, *(f"Warning: {warning}" for warning in warnings)],
+            warnings=[*warnings, *warnings_of(runs)],
             code=learn_calls(task_code, requests.methods, runs),
         )
 
@@ -214,5 +215,5 @@ def frames_with_truth(
     def headline(runs: Sequence[Run]) -> str:
         return final_errors(truth, runs, relative)
 
-    notes = [_value_note(task, limit, relative), *limit_notes, *task.warnings]
-    return training_frames(task, task_code, requests, draw, headline, notes)
+    notes = [_value_note(task, limit, relative), *limit_notes]
+    return training_frames(task, task_code, requests, draw, headline, notes, task.warnings)

@@ -20,7 +20,7 @@ from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.panels import comparison
-from labkit.ui.result_frames import settings_by_series
+from labkit.ui.result_frames import settings_by_series, warnings_of
 from labkit.ui.show_code import Call, call
 
 STEPS = 30_000
@@ -153,7 +153,7 @@ def data_panel(
         notes = [NO_LIMIT_NOTE]
     else:
         notes = [_sources_note(data, limit, endless_limit, runs)]
-    notes += [*warnings, *comparison.method_notes(methods)]
+    notes += comparison.method_notes(methods)
 
     listed_sampling = None if sampling is None else sampling.tolist()
     chain_code = call("lk.boyan_chain", gamma, sampling=listed_sampling)
@@ -162,6 +162,7 @@ def data_panel(
         charts,
         _headline(data, limit, runs),
         notes,
+        warnings=[*warnings, *warnings_of(runs)],
         code=comparison.learn_calls(data_code, methods, runs),
         settings_by_series=settings_by_series(runs),
     )

@@ -97,18 +97,28 @@ def _limit_errors(task: FiniteTask, features: Any, lam: float) -> np.ndarray:
     return task.error(np.array(ratios))
 
 
-def _ridge_chart(limit_errors: np.ndarray, projection_error: float, ridge: float) -> Chart:
-    """Return a chart of the limit's error against the ridge, with the best projection's error."""
+def _error_axis(projection_error: float) -> Axis:
+    """Return an axis that reaches 0 only if the error can. Otherwise it would hide the gap."""
+    if projection_error > ZERO_ERROR_POSITION:
+        ticks = [(error, tick_label(error)) for error in (0.05, 0.1, 0.2, 0.5, 1, 2, 5)]
+        return Axis("ratio error", 0.05, 5, "log", tuple(ticks))
     ticks = [(ZERO_ERROR_POSITION, "0")]
     for power in (-9, -6, -3, 0):
         ticks.append((10.0**power, tick_label(10.0**power)))
+    return Axis("ratio error", ZERO_ERROR_POSITION / 5, 10, "log", tuple(ticks))
+
+
+def _ridge_chart(limit_errors: np.ndarray, projection_error: float, ridge: float) -> Chart:
+    """Return a chart of the limit's error against the ridge, with the best projection's error."""
     x_axis = Axis("ridge ξ", 5e-8, 2, "log")
-    y_axis = Axis("ratio error", ZERO_ERROR_POSITION / 5, 10, "log", tuple(ticks))
+    y_axis = _error_axis(projection_error)
     projection_line = figures.horizontal_line(
         "best projection", x_axis, projection_error, PROJECTION_STYLE
     )
+    heights = np.maximum(limit_errors, ZERO_ERROR_POSITION)
+    style = GRADIENTDICE_STYLE.line()
     marks = [
-        Curve("GradientDICE's limit", RIDGES, limit_errors, GRADIENTDICE_STYLE.line()),
+        Curve("GradientDICE's limit", RIDGES, heights, style, data={"y": limit_errors}),
         replace(projection_line, y=np.maximum(projection_line.y, ZERO_ERROR_POSITION)),
         figures.vertical_line("chosen ridge", ridge, y_axis),
     ]

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from labkit.methods import PAPER_METHODS, Method
+from labkit.plots import figures
 from labkit.plots.charts import Axis
 from labkit.tasks.base import Task, check_task
 from labkit.ui import controls
@@ -34,8 +35,9 @@ def _value_axis(task: Task) -> Axis:
     """Return an axis around the naive value, as wide as the rewards suggest."""
     naive = task.naive_value
     reward_std = float(np.sqrt(task.mrp.sampling @ (task.mrp.rewards - naive) ** 2))
-    # The later choices are for when the earlier ones are 0.
-    half_width = min(reward_std, 2 * abs(naive)) or reward_std or abs(naive) or 1
+    half_width = figures.first_visible(
+        naive, min(reward_std, 2 * abs(naive)), reward_std, abs(naive)
+    )
     return Axis("reward per step", naive - half_width, naive + half_width)
 
 

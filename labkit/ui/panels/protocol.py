@@ -1,12 +1,14 @@
 """Panels on the paper's protocol: a heat map of one method's settings, and the scoreboard."""
 
 from collections import Counter
-from functools import cache
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from labkit import paper
-from labkit.lessons.claims import ScoreboardRow
+from labkit.lessons.claims import MIN_WINNING_FACTOR, ScoreboardRow
+from labkit.paper import cached_protocol
 from labkit.plots import figures
 from labkit.plots.charts import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
 from labkit.results import Run, Sweep
@@ -23,8 +25,8 @@ LAMBDA_EXPONENTS = range(-4, 4)
 LEARNING_RATES = 2.0 ** np.array(RATE_EXPONENTS)
 LAMBDAS = 2.0 ** np.array(LAMBDA_EXPONENTS)
 N_MAP_SEEDS = 10
-# A run that almost diverges has a huge error, so the colour scale spans at most this factor.
-MAX_COLOUR_RANGE = 1e4
+# The colours span this factor from the best score, so that they separate the good settings.
+COLOUR_RANGE = 20
 BEST_STYLE = figures.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
 
 # The background of a scoreboard cell says whether the cell supports its claim.
@@ -47,9 +49,6 @@ CELL_COLOURS = {
 MARGIN_HEIGHT = 0.225
 ROW_HEIGHT = 0.125
 
-# The protocol takes seconds to run, so the scoreboard runs it only once for each decay.
-cached_protocol = cache(paper.protocol)
-
 
 def _log2_axis(label: str, exponents: range) -> Axis:
     """Return an axis whose positions are exponents, and whose labels are those powers of two."""
@@ -61,11 +60,10 @@ def _log2_axis(label: str, exponents: range) -> Axis:
 
 
 def _colour_scale(scores: np.ndarray) -> ColourScale:
-    """Return a log colour scale between the whole powers of ten around the finite scores."""
+    """Return a log colour scale that begins at the best score."""
     finite_scores = scores[np.isfinite(scores)]
-    low = 10 ** np.floor(np.log10(finite_scores.min()))
-    high = 10 ** np.ceil(np.log10(finite_scores.max()))
-    high = min(high, MAX_COLOUR_RANGE * low)
+    low = float(finite_scores.min())
+    high = float(min(COLOUR_RANGE * low, max(finite_scores.max(), 2 * low)))
     return ColourScale("ratio error", low, high, "log", open_ended=bool(finite_scores.max() > high))
 
 
@@ -141,11 +139,29 @@ def map_panel(
     return Frame([chart], headline, notes, code)
 
 
+def _schedules(grid: Sweep | None) -> dict[str, float]:
+    """Return the decay of each choice in the menu. "Decaying" is the grid's own, if it has one."""
+    decays = [] if grid is None else paper.decays_of(paper.check_grid(grid))
+    own_decays = [decay for decay in decays if decay > 0]
+    if paper.DECAY in own_decays or not own_decays:
+        return {"constant": 0.0, "decaying": paper.DECAY}
+    if len(own_decays) > 1:
+        raise ValueError(f"grid has the decays {own_decays}: pass grid.select(decay=…) for one")
+    return {"constant": 0.0, "decaying": own_decays[0]}
+
+
+def _default_schedule(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the schedule that the panel opens on: one that the user's grid has."""
+    grid = values.get("grid")
+    has_constant_rates = grid is None or 0 in paper.decays_of(paper.check_grid(grid))
+    return {"rates": "constant" if has_constant_rates else "decaying"}
+
+
 def _scoreboard_rows(grid: Sweep | None, by: str, decay: float) -> list[ScoreboardRow]:
     """Return the scoreboard's rows. Run the protocol if `grid` has no runs with this decay."""
     if grid is None:
         grid = cached_protocol(decay)
-    return paper.scoreboard_rows(paper.with_decay(paper.check_grid(grid), decay), by, decay)
+    return paper.scoreboard_rows(paper.with_decay(grid, decay), by, decay)
 
 
 def _flag_if_changed(text: str, default_text: str) -> str:
@@ -158,8 +174,10 @@ def _row_cells(index: int, row: ScoreboardRow, default_row: ScoreboardRow) -> Ce
     cells = []
     for column, outcome in enumerate(row.outcomes):
         text = _flag_if_changed(outcome, default_row.outcomes[column])
-        interval = row.comparisons[column].format_interval()
-        cells.append((f"{text}\n{interval}", CELL_COLOURS[outcome]))
+        comparison = row.comparisons[column]
+        if outcome == "tie" and not comparison.may_be_equal:  # the interval alone would not say why
+            text += f" (<{MIN_WINNING_FACTOR - 1:.0%})"
+        cells.append((f"{text}\n{comparison.format_interval()}", CELL_COLOURS[outcome]))
     cells.append((_flag_if_changed(row.verdict, default_row.verdict), CELL_COLOURS[row.verdict]))
 
     quotients, lows, highs = np.transpose(row.comparisons)
@@ -189,17 +207,24 @@ def _scoreboard_chart(rows: list[ScoreboardRow], default_rows: list[ScoreboardRo
     return Chart(title, x_axis, y_axis, marks, height=MARGIN_HEIGHT + ROW_HEIGHT * len(rows))
 
 
-@panel_of(by=controls.CRITERION, rates=controls.menu("rate schedule", ["constant", "decaying"]))
-def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "constant") -> Frame:
+@panel_of(
+    presets=_default_schedule,
+    by=controls.CRITERION,
+    rates=controls.menu("rate schedule", ["constant", "decaying"]),
+)
+def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str | None = None) -> Frame:
     """A table with a row for each of the paper's claims and a column for each γ. Each cell gives
     the outcome, and a 95% confidence interval for GradientDICE's score divided by its rival's.
     The last column gives the verdict.
 
-    `grid` holds the protocol at decay 0, at 0.75 or at both. The panel runs any that it lacks.
+    `grid` holds the protocol with constant rates, with one decay, or with both. The panel opens on
+    the grid's own runs, and runs the other schedule when you choose it.
     """
-    decay = paper.DECAY if rates == "decaying" else 0.0
-    rows = _scoreboard_rows(grid, by, decay)
-    default_rows = _scoreboard_rows(grid, "auc", 0.0)
+    assert rates is not None  # the presets have filled it in
+    decays = _schedules(grid)
+    default_rates = _default_schedule({"grid": grid})["rates"]
+    rows = _scoreboard_rows(grid, by, decays[rates])
+    default_rows = _scoreboard_rows(grid, "auc", decays[default_rates])
 
     counts = Counter(row.verdict for row in rows)
     headline = (
@@ -207,10 +232,14 @@ def scoreboard_panel(grid: Sweep | None = None, by: str = "auc", rates: str = "c
         f"Holds partly: {counts['partly']}. Fails: {counts['fails']}."
     )
     notes = []
-    if by != "auc" or rates != "constant":
+    if rates == "decaying":
+        notes.append(f"The decay is {decays[rates]:g}.")
+    if grid is not None and decays[rates] not in paper.decays_of(grid):
+        notes.append(f"Your grid has no {rates} rates, so its settings were run again with them.")
+    if by != "auc" or rates != default_rates:
         notes.append(
             "An asterisk (*) marks a result that differs from the one at the default choices: "
-            "area under the curve, and constant rates."
+            f"area under the curve, and {default_rates} rates."
         )
     changed_claims = []
     for row, default_row in zip(rows, default_rows, strict=True):

@@ -25,6 +25,7 @@ from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
 from labkit.ui.panels import comparison
 from labkit.ui.show_code import call
+from labkit.ui.values import describe_values
 
 SEEDS = 2  # few, so that a new picture comes quickly
 FEATURES_MENU = controls.menu("features", {"tailored": "tailored", "linear": "random Fourier"})
@@ -116,7 +117,10 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
         f"and get {early_weight:.0%} of the weight."
     )
     note = f"Episode {episode}, step {step}: τ = {episode_ratios[-1]:.2f}, from lk.solve."
-    return Frame(charts, headline, [note])
+    notes = [note]
+    if round(early_weight, 2) > 1:
+        notes.append("That is over 100% because a linear fit gives some later steps a negative τ.")
+    return Frame(charts, headline, notes)
 
 
 # What the ratio depends on
@@ -310,7 +314,9 @@ def _training_frame(run: Run, method: str, recipe: str, total_steps: int) -> Fra
         notes.append(comparison.DUALDICE_LAMBDA_NOTE)
 
     step = run.steps[-1]
-    setting = f"{run.label}, {recipe} recipe, γ = {truth.gamma:g}"
+    names = ("lr", "critic_lr") if method == "dualdice" else ("lam", "lr", "critic_lr")
+    values_shown = {"gamma": truth.gamma} | {name: run.settings[name] for name in names}
+    setting = f"{run.label}, {recipe} recipe, {describe_values(values_shown)}"
     if step == total_steps:
         headline = f"{setting}: after {step:,} steps {_describe_outcome(run)}."
     else:

@@ -1,0 +1,147 @@
+"""Sliders that can hold any number in their range, and a readout in which one can be typed.
+
+ipywidgets' own readout ignores a number unless Enter follows it, and reads "1/16" as 1. Its sliders
+move every value to a step. Here only the handle moves to the nearest step, and the value stays.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+import traitlets
+
+from labkit._util import checks
+from labkit._util.display import EXACT_DIGITS, format_exactly
+
+
+def parse_number(text: str, is_whole: bool = False) -> float:
+    """Return the number in a text such as "0.5", "0,5", "1e-4" or "1/16", or else NaN."""
+    text = text.replace("−", "-").replace(" ", "").replace(",", "" if is_whole else ".")
+    numerator, slash, denominator = text.partition("/")
+    try:
+        if slash:
+            return float(numerator) / float(denominator)
+        return float(text if is_whole else f"{float(text):.{EXACT_DIGITS}g}")
+    except (ValueError, ZeroDivisionError):
+        return math.nan
+
+
+class Slider:
+    """What all these sliders share. `readout_box` shows the value, and takes a new one."""
+
+    value: Any
+    is_whole = False  # whether the values are whole numbers
+
+    def __init__(self, **options: Any) -> None:
+        slider: Any = self
+        super().__init__(readout=False, **options)  # type: ignore[call-arg]
+        self.readout_box = widgets.Text(continuous_update=False)  # sends on Enter, Tab or a click
+        self.readout_box.tooltip = slider.description  # not an argument in ipywidgets 7
+        self.readout_box.add_class("lk-readout")
+        self._update_readout()
+        self.readout_box.observe(self._on_typed, "value")
+        slider.observe(self._update_readout, "value")
+
+    def with_readout(self) -> Any:
+        """Return a widget that shows the slider and its readout side by side."""
+        return widgets.HBox([self, self.readout_box]).add_class("lk-slider")
+
+    def _text(self) -> str:
+        return f"{self.value:,}" if self.is_whole else format_exactly(self.value)
+
+    def _update_readout(self, _change: Any = None) -> None:
+        self.readout_box.value = self._text()
+
+    def _on_typed(self, change: Any) -> None:
+        typed = parse_number(change.new, self.is_whole)
+        if change.new != self._text() and math.isfinite(typed):
+            self.value = self._allowed(typed)  # past either end, it becomes that end
+        self._update_readout()
+
+    def _allowed(self, typed: float) -> float:
+        return typed
+
+
+def _to_browser(value: float, slider: Any) -> float:
+    return slider.nearest_step(value)
+
+
+def _from_browser(position: float, slider: Any) -> float:
+    """The browser also reports a position that it was just given. That is not a move."""
+    position = slider.nearest_step(position)
+    return slider.value if position == slider.nearest_step(slider.value) else position
+
+
+def _value_trait() -> Any:
+    return traitlets.CFloat(1.0).tag(sync=True, to_json=_to_browser, from_json=_from_browser)
+
+
+class LinearSlider(Slider, widgets.FloatSlider):
+    """A slider with even steps."""
+
+    value = _value_trait()
+
+    def nearest_step(self, value: float) -> float:
+        n_steps = round((value - self.min) / self.step)
+        # The rounding turns 0.30000000000000004 into 0.3, at any scale.
+        decimals = 9 - math.floor(math.log10(self.step))
+        return min(round(self.min + n_steps * self.step, decimals), self.max)
+
+
+class LogSlider(Slider, widgets.FloatLogSlider):
+    """A slider whose exponent has even steps."""
+
+    value = _value_trait()
+
+    def nearest_step(self, value: float) -> float:
+        n_steps = round((math.log(value, self.base) - self.min) / self.step)
+        return self.base ** min(round(self.min + n_steps * self.step, 12), self.max)
+
+
+class WholeSlider(Slider, widgets.IntSlider):
+    """A slider over whole numbers. It holds only its steps."""
+
+    is_whole = True
+
+    def _allowed(self, typed: float) -> float:
+        n_steps = round((min(typed, self.max) - self.min) / self.step)
+        return self.min + self.step * min(n_steps, (self.max - self.min) // self.step)
+
+
+class ListSlider(Slider, widgets.SelectionSlider):
+    """A slider whose steps are a list of numbers, in order. Unlike a log slider, it can reach 0.
+
+    The three handlers replace those of ipywidgets, which allow only the listed values.
+    """
+
+    index: int
+
+    def __init__(
+        self, steps: Sequence[float], value: float, is_whole: bool, **options: Any
+    ) -> None:
+        self._steps = steps
+        self.is_whole = is_whole
+        labels = [f"{step:,}" if is_whole else format_exactly(step) for step in steps]
+        super().__init__(options=list(zip(labels, steps, strict=True)), **options)
+        self.value = value
+
+    def _nearest_index(self) -> int:
+        return int(np.argmin(abs(np.subtract(self._steps, self.value))))
+
+    @traitlets.validate("value")
+    def _validate_value(self, proposal: Any) -> float:
+        value = checks.number(self.description, proposal.value, low=-math.inf)
+        value = min(max(value, self._steps[0]), self._steps[-1])
+        return round(value) if self.is_whole else float(value)
+
+    @traitlets.observe("value")
+    def _propagate_value(self, _change: Any) -> None:
+        self.index = self._nearest_index()
+
+    @traitlets.observe("index")
+    def _propagate_index(self, change: Any) -> None:
+        if change.new != self._nearest_index():
+            self.value = self._steps[change.new]
+        self.label = self.options[change.new][0]
