@@ -38,7 +38,7 @@ def test_each_solution_passes(name):
     assert check(name, worked_answer(name)).status == "right"
 
 
-@pytest.mark.parametrize("number", [*range(1, 8), 10])
+@pytest.mark.parametrize("number", range(1, 11))
 def test_each_notebook_has_its_exercises_in_order_and_unfinished(number):
     (path,) = NOTEBOOKS.glob(f"{number:02}_*.ipynb")
     cells = nbformat.read(path, 4).cells
@@ -97,6 +97,15 @@ def test_each_listed_mistake_gets_its_own_hint(name):
         ("7b", "var()", "std()", "is not the given value"),
         ("7c", ", axis=1", "", "into the next"),
         ("7c", "cumprod", "prod", "whole episode"),
+        ("1c", "len(P)", "26", "P is an array of shape (5, 5); start is an array of shape (5,)"),
+        ("6c", "w.sum() ** 2 / np.sum(w**2)", "round(w.sum() ** 2 / (w @ w))", "is rounded"),
+        ("6c", "w.sum() ** 2 / np.sum(w**2)", "int(w.sum() ** 2 / (w @ w))", "is rounded"),
+        ("6c", "w.sum() ** 2 / np.sum(w**2)", "round(w.sum() ** 2 / (w @ w), 2)", "is rounded"),
+        ("6d", "[np.exp(", "[lambda steps: np.exp(", "cannot be a function"),
+        ("8b", "(terminations, 0", "(terminations | truncations, 0", "would have gone on"),
+        ("8c", '"scrapped"', '"study_ended"', "no more rewards can follow"),
+        ("8c", '"step"', '"time"', "'time' is not one of this table's roles"),
+        ("9b", " / (1 - gamma)", "", "amount per step"),
     ],
 )
 def test_mistakes_as_students_type_them(name, old, new, hint):
@@ -186,7 +195,7 @@ def test_a_rounded_rate_from_the_slider_is_checked_as_the_panel_ran_it(lr):
     panel = lk.ui.boyan_panel(lr=lr, features="linear")
     diverged = re.search(r"GenDICE (\d+) of 30", repr(panel))
     half_diverged = diverged is not None and int(diverged[1]) >= 15
-    displayed_rate = float(format(lr, panel.controls["lr"].readout_format))
+    displayed_rate = float(panel.controls["lr"].readout_box.value)
     feedback = check("2c", {"gamma": 0.5, "lr": displayed_rate})
     assert bool(feedback) == half_diverged
 

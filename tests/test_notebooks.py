@@ -158,6 +158,21 @@ def test_a_setting_in_bold_after_a_panel_asks_for_its_picture(path):
                     assert suggestions.SHOW.search(line), setting
 
 
+@each_notebook
+def test_a_suggestion_holds_after_the_one_before_or_says_to_reset(path):
+    for cell in nbformat.read(path, as_version=4).cells:
+        if re.search(r"Press \W*Reset\W* before", cell.source):
+            continue
+        moved = set()
+        for line in cell.source.splitlines():
+            if "Reset" in line:
+                moved = set()
+            for arguments in suggestions.SHOW.findall(line):
+                named = set(re.findall(r"(\w+)=", arguments))
+                assert moved <= named, line
+                moved = named
+
+
 def test_the_site_shows_that_gendice_diverges_where_the_text_says_so(site):
     bullet = read_page(site, NOTEBOOKS[0]).find("strong", string="Learning rate 0.125.").parent
     assert "GenDICE 30 of 30" in bullet.figcaption.text

@@ -2,7 +2,7 @@
 
 The lab's own questions are in the notebooks, and their worked solutions are in
 notebooks/solutions.md. They are defined in chain.py for notebooks 01 to 05, in reacher.py for 06
-and 07, and in experiment.py for 10.
+and 07, in logs.py for 08 and 09, and in experiment.py for 10.
 """
 
 import inspect
@@ -14,7 +14,7 @@ from typing import Any
 from labkit._util import checks
 from labkit._util.display import Printable
 from labkit._util.tracebacks import describe_error
-from labkit.exercises import chain, experiment, reacher, record  # noqa: F401  (most call `define`)
+from labkit.exercises import chain, experiment, logs, reacher, record  # noqa: F401  (they define)
 from labkit.exercises.answers import (
     Feedback,
     MalformedAnswer,

@@ -1,7 +1,8 @@
 """Reading a student's answer as a function, a vector or a number, and the feedback on it."""
 
 import html
-from collections.abc import Callable, Mapping
+import numbers
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,21 @@ def code_has_blank(answer: Any) -> bool:
     code = getattr(answer, "__code__", None)
     constants = getattr(code, "co_consts", ())
     return ... in constants
+
+
+def describe_arguments(function: Callable[..., Any], arguments: Sequence[Any]) -> str:
+    """Return a sentence on what a function was given. It shows sizes and no values."""
+    names = getattr(getattr(function, "__code__", None), "co_varnames", ())
+    parts = []
+    for position, value in enumerate(arguments):
+        name = names[position] if position < len(names) else f"argument {position + 1}"
+        if isinstance(value, np.ndarray):
+            parts.append(f"{name} is an array of shape {value.shape}")
+        elif isinstance(value, numbers.Number):
+            parts.append(f"{name} is one number")
+        else:
+            parts.append(f"{name} is a {type(value).__name__}")
+    return f"(In this test, {'; '.join(parts)}. Take any sizes from the arguments.)"
 
 
 def require_result(result: Any) -> None:

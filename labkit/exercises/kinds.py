@@ -20,6 +20,7 @@ from labkit.exercises.answers import (
     as_function,
     as_number,
     code_has_blank,
+    describe_arguments,
     require_result,
     right,
     wrong,
@@ -30,6 +31,8 @@ TEST_INPUT_COUNT = 6  # enough random inputs that a wrong formula cannot match t
 RELATIVE_ROUNDING = 1e-5
 ABSOLUTE_ROUNDING = 1e-7
 FLOAT_ROUNDING = 1e-12  # so that 0.4 is within 0.1 of 0.3, although the floats' gap is larger
+MAX_ROUNDED_DECIMALS = 5  # with more, an answer counts as right
+ROUNDED_HINT = "Your formula seems right, but your result is rounded. Return it without rounding."
 
 
 class DefinitionError(ValueError):
@@ -129,6 +132,20 @@ class _Output:
         return are_close(self.numbers, expected.numbers, tolerance)
 
 
+def _is_rounded_from(output: _Output, expected: _Output) -> bool:
+    """Return whether the output is the expected one, cut or rounded to a few decimals."""
+    if output.others != expected.others or output.numbers.size != expected.numbers.size:
+        return False
+    if expected.numbers.dtype.kind != "f":
+        return False
+    for decimals in range(MAX_ROUNDED_DECIMALS + 1):
+        scaled = expected.numbers * 10**decimals
+        for rounding in (np.round, np.floor, np.ceil, np.trunc):
+            if np.allclose(output.numbers * 10**decimals, rounding(scaled), rtol=0):
+                return bool(output.numbers.any())  # a function that returns 0 has not rounded
+    return False
+
+
 @dataclass(frozen=True)
 class Function:
     """A function to write, which must agree with `solution` on seeded random inputs."""
@@ -156,6 +173,9 @@ class Function:
             if self._count_matches(outputs, mistaken) == TEST_INPUT_COUNT:
                 return wrong(hint)
 
+        if all(map(_is_rounded_from, outputs, expected)):
+            return wrong(ROUNDED_HINT)
+
         size = outputs[0].numbers.size
         expected_size = expected[0].numbers.size
         if size != expected_size:
@@ -176,8 +196,12 @@ class Function:
         for _ in range(TEST_INPUT_COUNT):
             drawn = copy.deepcopy(self.inputs(rng))  # a function may change its arguments
             arguments = drawn if isinstance(drawn, tuple) else (drawn,)
-            with np.errstate(all="ignore"):
-                outputs.append(_Output(function(*arguments)))
+            try:
+                with np.errstate(all="ignore"):
+                    outputs.append(_Output(function(*arguments)))
+            except (ValueError, TypeError, IndexError) as error:
+                error.add_note(describe_arguments(function, arguments))
+                raise
         return outputs
 
     def _teachers_outputs(self, function: Callable[..., Any]) -> list[_Output]:

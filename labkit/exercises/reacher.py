@@ -101,11 +101,19 @@ define(
 # 6d. Features that depend on the step
 
 ERROR_TO_BEAT = 0.55  # of the naive error. The peak alone gets 0.8, and the tailored features 0.41
+ARRAYS_HINT = (
+    "(Each item of `when` must be an array with one number for each step, such as steps / 50. "
+    "It cannot be a function or a single number.)"
+)
 
 
 def _judge_features(answer: Any) -> Feedback | str:
     task = reacher(gamma=0.9)
-    limit = solve(task, features=as_function(answer))
+    try:
+        limit = solve(task, features=as_function(answer))
+    except (TypeError, ValueError) as error:
+        error.add_note(ARRAYS_HINT)
+        raise
     relative_error = limit.ratio_error / task.naive_error
     result = f"The limit's ratio error ÷ naive is {relative_error:.2f}."
     if relative_error < ERROR_TO_BEAT:
