@@ -4,6 +4,7 @@ import base64
 import secrets
 import shutil
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -47,11 +48,19 @@ def test_installing_the_lab_replaces_none_of_colabs_packages():
     run(PYTHON, "-m", "pip", "check")
 
 
-@pytest.mark.parametrize("number", [*range(7), 10])  # the others need PyTorch
+@pytest.mark.parametrize("number", [*range(7), 10])  # 08 is below. The others need PyTorch
 def test_a_notebook_runs_alone_in_an_empty_folder(number, tmp_path):
     (notebook,) = files.bundled("notebooks").glob(f"{number:02}_*.ipynb")
     shutil.copy(notebook, tmp_path)
     run(PYTHON.with_name("jupyter-execute"), notebook.name, cwd=tmp_path)
+
+
+def test_notebook_08_says_that_nothing_checks_it_without_pytorch(tmp_path):
+    shutil.copy(files.bundled("notebooks") / "08_your_own_problem.ipynb", tmp_path / "08.ipynb")
+    run(PYTHON.with_name("jupyter-execute"), "--inplace", "08.ipynb", cwd=tmp_path)
+    cells = nbformat.read(tmp_path / "08.ipynb", 4).cells
+    (cell,) = [cell for cell in cells if "lk.evaluate(pendulum_task)" in cell.source]
+    assert "Nothing has checked this estimate" in cell.outputs[-1].data["text/plain"]
 
 
 @pytest.fixture(scope="module")

@@ -185,3 +185,24 @@ def test_the_scoreboard_follows_the_runs(protocol):
 def test_the_scoreboard_refuses_a_part_of_the_protocol(protocol):
     with pytest.raises(ValueError, match="not the whole protocol"):
         paper.scoreboard(protocol.select(gamma=0.5))
+
+
+def test_the_scoreboard_uses_the_decay_of_the_users_grid():
+    grid = paper.protocol(0.4, methods=["gradientdice", "dualdice"])
+    table = paper.scoreboard(grid)
+    assert table.title.endswith("with decay 0.4")
+    with pytest.raises(ValueError, match=r"no runs with decay 0: it has \[0.4\]"):
+        paper.scoreboard(grid, decay=0)
+
+    panel = lk.ui.scoreboard_panel(grid)
+    assert "The decay is 0.4." in panel.status.value
+    shown = [row.data["y"].tolist() for row in panel.frame.charts[0].marks]
+    rows = paper.scoreboard_rows(grid, "auc", 0.4)
+    assert shown == [[comparison.quotient for comparison in row.comparisons] for row in rows]
+
+
+def test_an_interrupted_grid_is_not_judged(protocol):
+    interrupted = Sweep(protocol.runs[:-1], complete=False)
+    for judge in (paper.scoreboard, lk.ui.scoreboard_panel):
+        with pytest.raises(ValueError, match="it was interrupted"):
+            judge(interrupted)

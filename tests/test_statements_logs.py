@@ -103,6 +103,12 @@ def test_08_a_csv_file(notebook_08):
     says_08("line that you can paste", "columns={" in str(error.value))
 
 
+def test_the_helpers_print_a_large_error_in_full(notebook_08, notebook_09, capsys):
+    notebook_08.print_mean_return([{"rewards": [0]}, {"rewards": [170]}], 0.9, decimals=0)
+    assert capsys.readouterr().out.endswith("85 ± 120\n")
+    assert notebook_09.describe(np.array([0, 170])).endswith("85 ± 120")
+
+
 def test_09_the_quick_estimate_misses(notebook_09):
     low, high = notebook_09.quick_report.interval
     truth = notebook_09.pendulum_returns.mean()
