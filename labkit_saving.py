@@ -51,11 +51,12 @@ def entry(value: Any, *keys: str) -> Any:
 def _is_valid(snapshot: Any) -> bool:
     import nbformat  # likewise
 
+    widget_id = entry(snapshot, "widget")
     outputs = entry(snapshot, "outputs")
-    if not (isinstance(entry(snapshot, "widget"), str) and isinstance(outputs, list) and outputs):
+    if not (isinstance(widget_id, str) and widget_id and isinstance(outputs, list) and outputs):
         return False
     for output in outputs:
-        errors = nbformat.validator.iter_validate(output, "display_data", 4, 5)
+        errors = nbformat.validator.iter_validate(output, "output", 4, 5)
         if output is None or next(errors, None) is not None:
             return False
     return isinstance(snapshot.get("time", 0), int | float)

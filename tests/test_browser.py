@@ -132,7 +132,9 @@ CELLS_THAT_HOLD_A_PANEL = {
     "pasted": ["panel"],
     "cut and pasted": ["panel"],
     "in a box": ["widgets.Tab([widgets.VBox([widgets.Label('mine'), panel])])"],
-    "in an Output": ["out = widgets.Output()\nwith out:\n    display(panel)\nout"],
+    "in an Output": [
+        "out = widgets.Output()\nwith out:\n    print('mine')\n    display(panel)\nout"
+    ],
     "captured": ["%%capture captured\ndisplay(panel)", "captured.show()"],
 }
 
@@ -158,11 +160,17 @@ def test_a_panel_is_saved_as_it_stands_wherever_it_is(lab, place):
         lab.command("docmanager:save")
         saved = nbformat.read(lab.folder / name, 4)
         nbformat.validate(saved)
-        outputs = [output.data for cell in saved.cells for output in cell.get("outputs", ())]
+        outputs = [output.get("data", {}) for cell in saved.cells for output in cell.outputs]
         pictures = [base64.b64decode(each["image/png"]) for each in outputs if "image/png" in each]
-        return pictures == [shown_picture] * n_views and len(outputs) == 2 * n_views
+        n_texts = n_views + place.startswith("in a")  # each panel's, and the user's own "mine"
+        return pictures == [shown_picture] * n_views and len(outputs) == n_views + n_texts
 
     wait_until(is_saved)
+    if place == "in an Output":  # a picture that is no longer shown must not come back
+        lab.evaluate("out.clear_output()")
+        expect(panels).to_have_count(0)
+        wait_until(lambda: not is_saved())
+        assert "image/png" not in (lab.folder / name).read_text(encoding="utf-8")
 
 
 def test_what_a_control_shows_is_what_was_computed(lab):

@@ -21,6 +21,9 @@ pytestmark = pytest.mark.quick
         (controls.GAMMA, 0.5, "nan", 0.5, "0.5"),
         (controls.GAMMA, 0.5, "", 0.5, "0.5"),
         (controls.slider("x", -1, 1, 0.1), 0.5, "−0,25", -0.25, "-0.25"),
+        (controls.slider("x", 1, 10**4, 1), 5, "2,500", 2500, "2500"),
+        (controls.GAMMA, 0.5, "0,500", 0.5, "0.5"),
+        (controls.GAMMA, 0.5, "9999/10001", 9999 / 10001, "0.999800019998"),
         (controls.RIDGE, 0.1, "3e-6", 3e-6, "3e-6"),
         (controls.RIDGE, 0.1, "7", 1, "1"),
         (controls.int_slider("x", 0, 18, step=5), 5, "99", 15, "15"),
@@ -32,6 +35,16 @@ def test_a_typed_number(control, first, typed, value, shown):
     slider = control("x", first)
     slider.readout_box.value = typed
     assert (slider.value, slider.readout_box.value) == (value, shown)
+
+
+def test_the_handle_of_a_value_near_an_end_can_still_be_moved_to_that_end():
+    assert controls.GAMMA("gamma", 0.999).get_state()["value"] == 0.99
+    assert controls.RIDGE("ridge", 1e-9).index == 1
+
+
+def test_a_panels_values_can_be_pinned_with_the_parameter_of_an_unselected_method():
+    values = lk.ui.boyan_panel(gamma=0.2).values | {"cost": 1.0}
+    assert "Pin 1 (γ = 0.2" in lk.ui.boyan_panel(pinned=[values]).status.value
 
 
 def test_an_unlisted_ridge_is_one_change_from_code_or_typed():

@@ -46,11 +46,17 @@ def test_notebook_07_runs_again_after_an_interrupt_in_the_imports_of_its_optimis
     sources = [cell.source for cell in cells(7) if cell.cell_type == "code"]
     imports, data, optimisers = sources[:3]
     assert [run(source) for source in (imports, data, SIGNAL_IN_MID_IMPORT)] == ["ok"] * 3
-    waiting = f"{optimisers}\ntime.sleep({TIMEOUT})"
-    assert run(waiting, interrupt_when="importing") == "KeyboardInterrupt"
-    assert run("assert {'sympy', 'torch._dynamo'} <= sys.modules.keys()") == "ok"
+    assert run(optimisers, interrupt_when="importing") == "KeyboardInterrupt"
+    assert run("assert 'sympy' in sys.modules and sys.getprofile() is None") == "ok"
     assert [run(source) for source in (imports, data, optimisers)] == ["ok"] * 3
     assert run("assert torch.get_num_threads() == 1") == "ok"
+
+
+def test_an_interrupt_stops_its_own_cell_as_soon_as_the_import_ends(run, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\nopen('importing', 'w').close()\ntime.sleep(1)")
+    assert run("import sys, labkit") == "ok"
+    assert run("import slow\nwent_on = True", interrupt_when="importing") == "KeyboardInterrupt"
+    assert run("assert 'slow' in sys.modules and 'went_on' not in dir()") == "ok"
 
 
 def test_the_scoreboard_works_after_its_protocol_was_interrupted(run):

@@ -57,6 +57,7 @@ def test_malformed_metadata_changes_nothing(junk):
         snapshot("x", outputs=junk),
         snapshot("x", outputs=[junk]),
         snapshot("x", widget=[junk]),
+        snapshot("x", widget=""),
         snapshot("x", time=[junk]),
     ):
         outputs = [panel(), output(PLACEHOLDER, **{SNAPSHOT_KEY: malformed}), result]

@@ -45,7 +45,7 @@ def test_the_tuned_variant_loses_twice_and_is_close_once(notebook):
     says("The variant loses at γ = 0.1", interval(*scores[0.1]).low > 0)
     says("and at γ = 0.5", interval(*scores[0.5]).low > 0)
     baseline, variant = np.mean(scores[0.9], axis=1)
-    says("less than a tenth apart", variant == pytest.approx(baseline, rel=0.1))
+    says("less than 10% apart", variant == pytest.approx(baseline, rel=0.1))
     tuned_rate = notebook.runs[0.9][0].settings["lr"]
     says("learning rate was too small for GradientDICE", tuned_rate > 2 / 32)
     assert lk.exercises.check("10a", 0)

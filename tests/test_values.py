@@ -11,6 +11,7 @@ import torch
 
 import labkit as lk
 from benchmarks import worlds
+from labkit.ope import global_generators
 from tests.helpers import set_training_steps
 from tests.log_builders import BEHAVIOUR, TARGET, WORLD, feedback_policy
 
@@ -129,13 +130,30 @@ def test_a_sampling_policy_gives_the_same_report_whatever_runs_beside_it(generat
     assert global_states() == users_states
 
 
-def test_ratio_at_gives_a_row_one_ratio_even_if_the_policy_has_its_own_generator():
+def test_an_estimator_may_wait_for_threads_that_call_the_lab(monkeypatch):
+    monkeypatch.setattr(global_generators, "MAX_WAIT_SECONDS", 0.2)
+
+    def new_task(_number=0):
+        return lk.logged_task(DRIFTING_LOG, feedback_policy(), 0.9)
+
+    def with_threads(transitions, policy):
+        with ThreadPoolExecutor(2) as pool:
+            return len(list(pool.map(new_task, range(3)))), 1.0
+
+    with pytest.warns(UserWarning, match="may not be repeatable"):
+        report = lk.evaluate(new_task(), features="linear", estimators=[with_threads])
+    assert "with_threads" in report.families
+
+
+def test_ratio_at_repeats_itself_even_if_the_policy_has_its_own_generator():
     report = lk.evaluate(lk.logged_task(DRIFTING_LOG, feedback_policy(), 0.9), features="linear")
     observations, actions = np.random.default_rng(0).normal(size=(2, 30, 1))
-    first = report.ratio_at(observations[:10], actions[:10])
-    everything = report.ratio_at(observations, actions)
-    assert everything[:10] == pytest.approx(first, abs=1e-5)
-    assert np.array_equal(report.ratio_at(observations, actions), everything)
+    first = report.ratio_at(observations, actions)
+    report.ratio_at(observations[:10], actions[:10])
+    assert np.array_equal(report.ratio_at(observations, actions), first)
+    assert report.ratio_at(observations[::-1], actions[::-1]) == pytest.approx(
+        first[::-1], abs=1e-5
+    )
 
     on_the_log = report.ratio_at(DRIFTING_LOG["observations"][:20], DRIFTING_LOG["actions"][:20])
     assert on_the_log == pytest.approx(report.weights[:20], abs=1e-4)

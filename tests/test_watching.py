@@ -2,11 +2,13 @@
 
 import types
 import warnings
+from collections import namedtuple
 
 import numba
 import numpy as np
 import pytest
 from jupyter_client.manager import run_kernel
+from numba.extending import register_jitable
 
 import labkit as lk
 from labkit.methods import Sample
@@ -39,6 +41,17 @@ def discounted(f):
     return gamma * f
 
 
+@register_jitable
+def also_discounted(f):
+    return gamma * f
+
+
+@numba.njit
+def noisy(f):
+    print(f)
+    return f
+
+
 def in_a_closure(gamma):
     return lambda s: lk.Slopes(gamma * s.f, 0.0, 0.0, 0.0, 0.0)
 
@@ -53,7 +66,9 @@ CONFIG.gamma = 0.5
         in_a_closure(0.5),
         in_a_notebook("discounted(s.f)", discounted=discounted),
         in_a_notebook("(lambda f: gamma * f)(s.f)", gamma=0.5),
+        in_a_notebook("helper(s.f)", helper=also_discounted),
         in_a_notebook("config.gamma", config=CONFIG),
+        in_a_notebook("config.gamma", config=namedtuple("Config", "gamma")(0.5)),
     ],
 )
 def test_it_is_found_wherever_it_is_read(slopes):
@@ -96,6 +111,11 @@ def test_a_print_is_skipped_when_compiled_and_works_when_watched(capfd):
     assert capfd.readouterr().out == ""
     lk.learn(CHAIN, mine, solver="plain", steps=3, seeds=1)
     assert capfd.readouterr().out == "γ is 0.9\n" * 3
+
+
+def test_a_print_in_a_compiled_helper_is_pointed_out():
+    with pytest.warns(UserWarning, match='noisy prints at every step of mine.*solver="plain"'):
+        lk.method(in_a_notebook("noisy(s.f)", noisy=noisy))
 
 
 CELL_WITH_A_BREAKPOINT = """

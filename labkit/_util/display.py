@@ -91,6 +91,8 @@ def format_exactly(value: float) -> str:
     rounded = float(f"{value:.{EXACT_DIGITS}g}")
     if not math.isclose(rounded, value, rel_tol=ROUNDING_ERROR):
         rounded = float(f"{value:.3g}")
+        if rounded == 1:  # γ = 1 is another kind of task
+            return f"{value:.15g}"
     return f"{rounded + 0:g}".replace("e-0", "e-")  # adding 0 turns −0 into 0
 
 

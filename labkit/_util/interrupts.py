@@ -1,6 +1,5 @@
 """Deferring an interrupt. This needs only the standard library, so it can guard the imports."""
 
-import _thread
 import math
 import signal
 import sys
@@ -9,9 +8,9 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
-RETRY_SECONDS = 0.05
 MAX_IMPORT_SECONDS = 30  # a slower import is probably someone's own long work, so it is interrupted
 
 
@@ -35,16 +34,21 @@ def deferred() -> Iterator[None]:
             handler(*received[0])
 
 
-def _is_importing() -> bool:
+def _outermost_import() -> FrameType | None:
+    """Return the frame of the first import that is under way on this thread, if there is one."""
     stack = traceback.walk_stack(None)
-    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in stack)
+    imports = [frame for frame, _ in stack if frame.f_code.co_name == "_find_and_load"]
+    return imports[-1] if imports else None
 
 
-def _interrupt_again() -> None:
-    if hasattr(signal, "pthread_kill"):  # a real signal also wakes a thread that sleeps
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-    else:
-        _thread.interrupt_main()
+def _interrupt_after(importing: FrameType, deadline: float) -> None:
+    """Raise the interrupt when this frame returns, or at the first call after the deadline."""
+
+    def watch(frame: FrameType, event: str, _argument: Any) -> None:
+        if (frame is importing and event == "return") or time.monotonic() > deadline:
+            raise KeyboardInterrupt  # Python then removes this function
+
+    sys.setprofile(watch)
 
 
 def _guard_this_cell() -> None:
@@ -57,9 +61,10 @@ def _guard_this_cell() -> None:
     def on_interrupt(*_: Any) -> None:
         nonlocal deadline
         deadline = min(deadline, time.monotonic() + MAX_IMPORT_SECONDS)
-        if not _is_importing() or time.monotonic() > deadline:
+        importing = _outermost_import()
+        if importing is None or time.monotonic() > deadline:
             raise KeyboardInterrupt
-        threading.Timer(RETRY_SECONDS, _interrupt_again).start()
+        _interrupt_after(importing, deadline)
 
     signal.signal(signal.SIGINT, on_interrupt)
 

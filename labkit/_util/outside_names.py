@@ -2,12 +2,15 @@
 
 import dis
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from labkit._util.tracebacks import is_users_file
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
@@ -43,22 +46,36 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, numbers.Number | np.ndarray | np.bool_)
 
 
-def outside_numbers(function: Any) -> dict[str, Any]:
-    """Return the outside numbers that a function reads, by name, with those of compiled helpers.
-
-    A number in the user's own module has a name such as "config.cost".
-    """
-    found = {}
+def with_helpers(function: Any) -> list[FunctionType]:
+    """Return the function, and all the user's own functions that it calls, compiled or not."""
     functions = [function] if isinstance(function, FunctionType) else []
     for each in functions:  # this list grows as helpers are found
+        for value in _outside_values(each).values():
+            helper: Any = getattr(value, "py_func", value) if callable(value) else None
+            is_new = isinstance(helper, FunctionType) and helper not in functions
+            if is_new and is_users_file(Path(helper.__code__.co_filename)):
+                functions.append(helper)
+    return functions
+
+
+def _attributes(value: Any) -> Mapping[str, Any]:
+    """Return the attributes of a named tuple, or of a module whose numbers can change."""
+    if isinstance(value, ModuleType) and value.__name__ not in ("math", "numpy"):
+        return vars(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return {}
+
+
+def outside_numbers(function: Any) -> dict[str, Any]:
+    """Return the outside numbers that a function and its helpers read, by name.
+
+    A number in a module or in a named tuple has a name such as "config.cost".
+    """
+    found: dict[str, Any] = {}
+    for each in with_helpers(function):
         for name, value in _outside_values(each).items():
-            if is_numeric(value):
-                found[name] = value
-            elif isinstance(value, ModuleType):
-                if value.__name__ not in ("math", "numpy"):  # their constants never change
-                    for attribute in sorted(all_names(each) & vars(value).keys()):
-                        if is_numeric(vars(value)[attribute]):
-                            found[f"{name}.{attribute}"] = vars(value)[attribute]
-            elif hasattr(value, "py_func") and value.py_func not in functions:
-                functions.append(value.py_func)
-    return found
+            attributes = _attributes(value)
+            used = sorted(all_names(each) & attributes.keys())
+            found |= {f"{name}.{key}": attributes[key] for key in used} or {name: value}
+    return {name: value for name, value in found.items() if is_numeric(value)}

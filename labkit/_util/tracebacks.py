@@ -32,7 +32,8 @@ class MethodError(ValueError):
         return textwrap.wrap(f"ValueError: {self}", LINE_WIDTH)
 
 
-def _is_users_file(file: Path) -> bool:
+def is_users_file(file: Path) -> bool:
+    """Return whether the file is the user's own, and not a library's."""
     if {"site-packages", "dist-packages"} & set(file.parts):
         return False
     return not any(map(file.is_relative_to, _LIBRARY_FOLDERS))
@@ -42,7 +43,7 @@ def describe_error(error: BaseException) -> str:
     """Return the error as a sentence, with the last of the user's lines that led to it."""
     location = ""
     for frame in traceback.extract_tb(error.__traceback__):
-        if frame.line and _is_users_file(Path(frame.filename)):
+        if frame.line and is_users_file(Path(frame.filename)):
             location = f" in line {frame.lineno}, `{frame.line}`"
     notes = getattr(error, "__notes__", ())
     return " ".join([f"{type(error).__name__}{location}: {error}", *notes])

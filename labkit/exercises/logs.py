@@ -8,21 +8,16 @@ import numpy as np
 from labkit.exercises.answers import MalformedAnswer
 from labkit.exercises.definitions import define
 
-# 8a. The pair with the largest ratio
+# 8a. A ratio when only the first step counts
 
-NEVER_CHOSEN = "The target policy never takes that action in that state, so its ratio is 0."
-ONLY_WHEN_WORN = "A good machine becomes worn on only one day in five, and is soon repaired."
 define(
     "8a",
-    choices=["0", "1", "2", "3", "4", "5"],
-    answer="0",
+    answer=6,
     hints={
-        "1": NEVER_CHOSEN,
-        "2": ONLY_WHEN_WORN,
-        "3": ONLY_WHEN_WORN,
-        "4": NEVER_CHOSEN,
-        "5": "The machine breaks only if it is run while worn, and the policy seldom does that.",
+        1: "That is the pair's occupancy. Divide it by the pair's probability in the data.",
+        0: "At γ = 0 the first step counts. Which pair does the target policy start with?",
     },
+    general_hint="At γ = 0 the occupancy is that of the first pair. The data is uniform.",
 )
 
 

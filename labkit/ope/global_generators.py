@@ -10,9 +10,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labkit._util.display import warn
+
 SEED = 20_200_129  # not 0, because the user may have logged the data with that seed
+MAX_WAIT_SECONDS = 15  # far longer than a call of a policy takes
+OVERDUE_WARNING = (
+    "A policy or an estimator in another thread has had the global random generators for a long "
+    "time, so this call stopped waiting. Results that draw from them may not be repeatable."
+)
 
 _lock = threading.RLock()  # all threads share the generators, so one thread has them at a time
+_is_overdue = threading.Event()  # set once the thread that has them has kept another waiting
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    """Wait for the generators, but not for ever: an estimator may be waiting for this thread."""
+    has_turn = _lock.acquire(timeout=0 if _is_overdue.is_set() else MAX_WAIT_SECONDS)
+    if not has_turn and not _is_overdue.is_set():
+        _is_overdue.set()
+        warn(OVERDUE_WARNING)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _is_overdue.clear()
+            _lock.release()
 
 
 class _Generator(NamedTuple):
@@ -43,7 +66,7 @@ class SeededStream:
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Let the global generators continue this stream in the block, and then restore them."""
-        with _lock:
+        with _turn():
             generators = _generators()
             users_states = {name: generator.get_state() for name, generator in generators.items()}
             try:

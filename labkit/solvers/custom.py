@@ -17,7 +17,7 @@ from numba.extending import overload
 
 from labkit._util import checks, interrupts
 from labkit._util.display import remark, warn
-from labkit._util.outside_names import all_names, is_numeric
+from labkit._util.outside_names import all_names, is_numeric, with_helpers
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.defaults import RESERVED_NAMES
 from labkit.methods import (
@@ -213,6 +213,9 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
         return result
     if "print" in all_names(slopes):
         warn(f"{name} has a print, which is skipped when it runs compiled. {how_to_watch}")
+    for helper in with_helpers(slopes)[1:]:
+        if "print" in all_names(helper):
+            warn(f"{helper.__name__} prints at every step of {name}: remove that. {how_to_watch}")
     if result.outside:
         remark(
             f"{name} keeps these outside numbers as they are now: {result.describe_outside()}. "

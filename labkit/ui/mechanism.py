@@ -27,7 +27,7 @@ from weakref import WeakSet
 import ipywidgets as widgets
 from IPython.display import display
 
-from labkit._util.display import Printable, unattended, warn
+from labkit._util.display import Printable, shorten, unattended, warn
 from labkit._util.tracebacks import describe_error
 from labkit.ui import export, frames, jupyter, ranges, show_code
 from labkit.ui.control_set import ControlSet, Presets
@@ -41,6 +41,7 @@ from labkit_saving import WIDGET_MIME_TYPE
 
 P = ParamSpec("P")
 
+MAX_SETTING_LENGTH = 150  # characters in a caption, where a long list would fill the page
 TOO_MANY_PINS = f"A panel keeps at most {MAX_PINS} pins, so the oldest was dropped."
 
 
@@ -128,7 +129,9 @@ def _checked_pins(
     for pin in pins:
         if not isinstance(pin, Mapping):
             raise TypeError(f'pinned must be a list of dicts, such as [{{"gamma": 0.9}}]: {pin!r}')
-        _check_names(function, pin, list(dict.fromkeys(known + _argument_names(function, pin))))
+        # A panel's `values` have every argument, and also the parameters of unselected methods.
+        if not (_takes_parameters(function) and pin.keys() >= set(_named_arguments(function))):
+            _check_names(function, pin, list(dict.fromkeys(known + _argument_names(function, pin))))
         checked = dict(pin)
         for name in pin.keys() & controls.keys():
             widget = controls[name](f"pinned {name}", pin[name])
@@ -345,9 +348,9 @@ class Panel(Printable, widgets.VBox):
     def _on_view_count(self, change: Any) -> None:
         if change.new == 0:  # the cell's output was cleared, or the cell was deleted
             self.request_stop()
-        elif change.new > (change.old or 0):  # the new view may be in a box, or in a pasted cell
-            self._snapshots.is_in_a_browser = True
-            self._snapshots.update()
+        # A view may have come or gone in a box, or in a pasted cell.
+        self._snapshots.is_in_a_browser = True
+        self._snapshots.update()
 
     # The toolbar
 
@@ -402,7 +405,10 @@ class Panel(Printable, widgets.VBox):
     def _caption(self) -> str:
         """Return every setting of the picture, even one that has no control, such as its task."""
         values = {name: value for name, value in self._current.values.items() if value is not None}
-        return f"Settings: {describe_values(values)}." if values else ""
+        parts = [
+            shorten(describe_values({name: values[name]}), MAX_SETTING_LENGTH) for name in values
+        ]
+        return f"Settings: {', '.join(parts)}." if parts else ""
 
     def static_outputs(self) -> list[dict[str, Any]]:
         """Return the outputs that take the panel's place in a saved notebook."""

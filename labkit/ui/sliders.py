@@ -5,6 +5,7 @@ move every value to a step. Here only the handle moves to the nearest step, and 
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +16,14 @@ import traitlets
 from labkit._util import checks
 from labkit._util.display import EXACT_DIGITS, format_exactly
 
+THOUSANDS = re.compile(r"\b(?<!\.)[1-9]\d{0,2}(,\d{3})+\b")  # any other comma is a decimal one
+STEP_TOLERANCE = 1e-6  # a value this near to a step, in steps, is on it but for rounding
+
 
 def parse_number(text: str, is_whole: bool = False) -> float:
-    """Return the number in a text such as "0.5", "0,5", "1e-4" or "1/16", or else NaN."""
-    text = text.replace("−", "-").replace(" ", "").replace(",", "" if is_whole else ".")
+    """Return the number in a text such as "0.5", "0,5", "2,500", "1e-4" or "1/16", or else NaN."""
+    text = THOUSANDS.sub(lambda match: match[0].replace(",", ""), text)
+    text = text.replace("−", "-").replace(" ", "").replace(",", ".")
     numerator, slash, denominator = text.partition("/")
     try:
         if slash:
@@ -26,6 +31,14 @@ def parse_number(text: str, is_whole: bool = False) -> float:
         return float(text if is_whole else f"{float(text):.{EXACT_DIGITS}g}")
     except (ValueError, ZeroDivisionError):
         return math.nan
+
+
+def _nearest_position(position: float, last: float) -> int:
+    """Round a position, in steps. A value short of an end stays off it, so a key can reach it."""
+    last = math.floor(last + STEP_TOLERANCE)
+    if STEP_TOLERANCE < position < last - STEP_TOLERANCE and last > 1:
+        return min(max(round(position), 1), last - 1)
+    return min(round(position), last)
 
 
 class Slider:
@@ -84,7 +97,8 @@ class LinearSlider(Slider, widgets.FloatSlider):
     value = _value_trait()
 
     def nearest_step(self, value: float) -> float:
-        n_steps = round((value - self.min) / self.step)
+        last = (self.max - self.min) / self.step
+        n_steps = _nearest_position((value - self.min) / self.step, last)
         # The rounding turns 0.30000000000000004 into 0.3, at any scale.
         decimals = 9 - math.floor(math.log10(self.step))
         return min(round(self.min + n_steps * self.step, decimals), self.max)
@@ -96,7 +110,8 @@ class LogSlider(Slider, widgets.FloatLogSlider):
     value = _value_trait()
 
     def nearest_step(self, value: float) -> float:
-        n_steps = round((math.log(value, self.base) - self.min) / self.step)
+        last = (self.max - self.min) / self.step
+        n_steps = _nearest_position((math.log(value, self.base) - self.min) / self.step, last)
         return self.base ** min(round(self.min + n_steps * self.step, 12), self.max)
 
 
@@ -128,7 +143,8 @@ class ListSlider(Slider, widgets.SelectionSlider):
         self.value = value
 
     def _nearest_index(self) -> int:
-        return int(np.argmin(abs(np.subtract(self._steps, self.value))))
+        indices = range(len(self._steps))
+        return _nearest_position(float(np.interp(self.value, self._steps, indices)), indices[-1])
 
     @traitlets.validate("value")
     def _validate_value(self, proposal: Any) -> float:

@@ -30,22 +30,34 @@ def _all_widgets() -> dict[str, Any]:
     return getattr(widget_module, "_instances", None) or widgets.Widget.widgets
 
 
-def _panels_in(widget: Any) -> Iterator[Any]:
-    """Yield the panels that this widget is or holds, in order."""
+def _contents(widget: Any) -> Iterator[Any]:
+    """Yield in order what the widget is or holds: panels, and the outputs and texts beside them."""
     if hasattr(widget, "static_outputs"):
         yield widget
     elif isinstance(widget, widgets.Box):
         for child in widget.children:
-            yield from _panels_in(child)
+            yield from _contents(child)
     elif isinstance(widget, widgets.Output):
         for output in widget.outputs:
             child_id = entry(output, "data", WIDGET_MIME_TYPE, "model_id")
-            yield from _panels_in(_all_widgets().get(child_id))
+            if child_id is not None:
+                yield from _contents(_all_widgets().get(child_id))
+            elif output.get("data") != PLACEHOLDER:
+                yield output
+    elif isinstance(widget, widgets.HTML | widgets.Label):
+        kind = "text/html" if isinstance(widget, widgets.HTML) else "text/plain"
+        yield {"output_type": "display_data", "data": {kind: widget.value}, "metadata": {}}
+
+
+def _has_panel(widget: Any) -> bool:
+    return not all(isinstance(each, dict) for each in _contents(widget))
 
 
 def _snapshot_of(widget: Any) -> Snapshot:
     taken_at = time.time()
-    outputs = [output for panel in _panels_in(widget) for output in panel.static_outputs()]
+    outputs: list[dict[str, Any]] = []
+    for each in _contents(widget):
+        outputs += [each] if isinstance(each, dict) else each.static_outputs()
     return {"widget": widget.model_id, "outputs": outputs, "time": taken_at}
 
 
@@ -62,6 +74,7 @@ class Snapshots:
         self._synchronous = synchronous
         self._display_id = uuid.uuid4().hex
         self._has_output = False
+        self._holder_ids: set[str] = set()
         self.is_in_a_browser = False  # without one, nothing is pasted and no file is needed
         self._timer = threading.Timer(DELAY, self._send)
 
@@ -97,10 +110,15 @@ class Snapshots:
         )
 
     def _write_files(self) -> None:
-        """Write the snapshot of the panel, and of every widget that holds it."""
+        """Write the snapshot of the panel, and of every widget that holds it or once did."""
         folder = snapshot_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for widget in list(_all_widgets().values()):
-            if self._panel in _panels_in(widget):
-                with files.replacing(folder / f"{widget.model_id}.json") as scratch:
+        for widget_id, widget in list(_all_widgets().items()):
+            if widget_id in self._holder_ids or self._panel in _contents(widget):
+                self._holder_ids.add(widget_id)
+                path = folder / f"{widget_id}.json"
+                if not _has_panel(widget):
+                    path.unlink(missing_ok=True)
+                    continue
+                with files.replacing(path) as scratch:
                     scratch.write_text(json.dumps(_snapshot_of(widget)), encoding="ascii")
