@@ -14,11 +14,10 @@ from typing import Any
 
 import pytest
 
-from labkit_saving import PANEL_KEY, PLACEHOLDER, SAVED_NOTICE, WIDGET_MIME_TYPE, with_snapshots
+from labkit_saving import PANEL_KEY, PLACEHOLDER, SAVED_NOTICE, is_progress_bar, with_snapshots
 
 Output = dict[str, Any]
 
-PROGRESS_BAR = re.compile(r"\d+%\|")  # as tqdm writes it
 NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]\d+)?")
 
 # Each pattern is replaced, in this order, in the stored output and in the new one.
@@ -72,10 +71,8 @@ def _panel_record(output: Output) -> dict[str, Any]:
 
 def _is_only_for_a_person(output: Output) -> bool:
     """Return whether the output is a progress bar, the text below a saved panel, or empty."""
-    is_widget = WIDGET_MIME_TYPE in output.get("data", {})
-    is_progress_bar = is_widget and PROGRESS_BAR.search(_text(output)) is not None
     is_empty = output.get("data") == PLACEHOLDER  # a snapshot that has lost its metadata
-    return is_progress_bar or is_empty or f"\n{SAVED_NOTICE}" in _text(output)
+    return is_progress_bar(output) or is_empty or f"\n{SAVED_NOTICE}" in _text(output)
 
 
 def _results(outputs: list[Output]) -> list[Output]:

@@ -28,6 +28,7 @@ HOW_TO_REVIVE = "To use the controls, choose Run ▸ Run All Cells."
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 PLACEHOLDER = {"text/plain": ""}  # the data of the invisible output
 WIDGET_ID = re.compile("[0-9a-f]{32}")
+PROGRESS_BAR = re.compile(r"\d+%\|")  # as tqdm writes it
 SECONDS_TO_KEEP_FILES = 7 * 24 * 3600  # a notebook that is left open is saved long before this
 
 Output = dict[str, Any]
@@ -65,6 +66,12 @@ def _is_valid(snapshot: Any) -> bool:
 def _widget_id(output: Output) -> str:
     widget_id = entry(output, "data", WIDGET_MIME_TYPE, "model_id")
     return widget_id if isinstance(widget_id, str) else ""
+
+
+def is_progress_bar(output: Output) -> bool:
+    """Return whether the output is a progress bar's widget."""
+    text = str(entry(output, "data", "text/plain"))
+    return bool(_widget_id(output) and PROGRESS_BAR.search(text))
 
 
 def _snapshot_in(output: Output) -> Snapshot | None:
@@ -112,11 +119,14 @@ def replace_panels(model: dict[str, Any], **_: Any) -> None:
     cells = entry(model, "content", "cells")
     if model.get("type") != "notebook" or not isinstance(cells, list):
         return
+    uses_labkit = any("labkit" in str(entry(cell, "source")) for cell in cells)
     cells = [cell for cell in cells if isinstance(entry(cell, "outputs"), list)]
     outputs = [output for cell in cells for output in cell["outputs"]]
     newest = _newest([*map(_snapshot_in, outputs), *map(_snapshot_on_disk, outputs)])
     for cell in cells:
         cell["outputs"] = with_snapshots(cell["outputs"], newest)
+        if uses_labkit:  # a finished bar is invisible now, but would come back as "model not found"
+            cell["outputs"] = [output for output in cell["outputs"] if not is_progress_bar(output)]
 
 
 def _delete_old_snapshots() -> None:

@@ -33,9 +33,9 @@ def snapshot(text, **changes):
     return {"widget": WIDGET_ID, "outputs": [output({"text/plain": text})], **changes}
 
 
-def saved(*outputs_of_cells):
+def saved(*outputs_of_cells, source=""):
     """Return the outputs of each cell, as the hook leaves them."""
-    cells = [nbformat.v4.new_code_cell() | {"outputs": each} for each in outputs_of_cells]
+    cells = [nbformat.v4.new_code_cell(source) | {"outputs": each} for each in outputs_of_cells]
     model = {"type": "notebook", "content": {"cells": copy.deepcopy(cells)}}
     replace_panels(model)
     return [cell["outputs"] for cell in model["content"]["cells"]]
@@ -46,6 +46,13 @@ def test_every_copy_of_a_panel_gets_the_newest_snapshot():
     new = output(PLACEHOLDER, **{SNAPSHOT_KEY: snapshot("new", time=5)})
     assert saved([panel(), old]) == [snapshot("old")["outputs"]]
     assert saved([panel(), new], [panel(), old]) == [snapshot("new")["outputs"]] * 2
+
+
+def test_a_progress_bar_is_not_saved_unless_the_notebook_is_none_of_ours():
+    bar = output({WIDGET_MIME_TYPE: {"model_id": WIDGET_ID}, "text/plain": " 55%|###5  | 2/4"})
+    result = output({"text/plain": "55%| of it"})
+    assert saved([bar, result], source="import labkit") == [[result]]
+    assert saved([bar, result], source="import tqdm") == [[bar, result]]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
