@@ -339,7 +339,8 @@ def weights_chart(ratios: Sequence[LabelledRatio]) -> Chart:
     marks = []
     for label, ratio, style in ratios:
         marks.append(Curve(label, shares, np.quantile(ratio, 1 - shares), style.line()))
-    y = _weights_axis(np.concatenate([np.ones(1), *(curve.y for curve in marks)]))
+    # A curve ends on its one smallest weight, which may lie far below all the rest.
+    y = _weights_axis(np.concatenate([np.ones(1), *(curve.y[:-1] for curve in marks)]))
     marks.append(horizontal_line(NAIVE_LABEL, x, 1, NAIVE))
     return Chart("The weights", x, y, marks)
 
