@@ -42,6 +42,18 @@ def test_the_handle_of_a_value_near_an_end_can_still_be_moved_to_that_end():
     assert controls.RIDGE("ridge", 1e-9).index == 1
 
 
+@pytest.mark.parametrize("end", [0.3, 7.0, 1e-3])
+def test_a_value_at_a_sliders_end_can_open_the_slider_again(end):
+    for control in (
+        controls.log_range("x", end, 1000 * end),
+        controls.log_range("x", end / 99, end),
+    ):
+        slider = control("x", end)
+        for beyond in (1e-9, 1e9):
+            slider.value = beyond
+            assert control("x", slider.value).value == slider.value
+
+
 def test_a_panels_values_can_be_pinned_with_the_parameter_of_an_unselected_method():
     values = lk.ui.boyan_panel(gamma=0.2).values | {"cost": 1.0}
     assert "Pin 1 (γ = 0.2" in lk.ui.boyan_panel(pinned=[values]).status.value

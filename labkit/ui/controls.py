@@ -23,6 +23,7 @@ from labkit.ui.values import is_same
 Control = Callable[[str, Any], Any]
 
 LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
+END_ROUNDING = 1e-9  # a log slider's end is a power, so it is not exactly the number that was given
 LOG_RANGE_STEPS = 32  # few enough to cross with the arrow keys
 PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
 IS_PLAYING = "playing" if hasattr(widgets.Play, "playing") else "_playing"  # in ipywidgets 8 and 7
@@ -72,7 +73,7 @@ def log_range(label: str, low: float, high: float) -> Control:
     """Return a log slider between any two positive numbers. Its steps are fitted to its value."""
 
     def build(name: str, value: Any) -> Any:
-        value = checks.number(name, value, low, high)
+        value = checks.number(name, value, low * (1 - END_ROUNDING), high * (1 + END_ROUNDING))
         step = math.log2(high / low) / LOG_RANGE_STEPS
         distance = math.log2(value / low)
         if distance > 0:  # so that the handle can come back to this value
