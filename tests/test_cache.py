@@ -37,11 +37,13 @@ def test_a_damaged_cache_is_compiled_again_and_a_whole_one_is_used(tmp_path):
     for damage, ending in [(cut_short, "nbi"), (with_flipped_bits, "nbc"), (exchanged, "nbc")]:
         contents = {file: file.read_bytes() for file in tmp_path.rglob(f"*.{ending}")}
         assert len(contents) > 2
+        damaged = {}
         for file, other in itertools.pairwise([*contents, next(iter(contents))]):
-            file.write_bytes(damage(contents[file], contents[other]))
-        result, account = run_with_cache(tmp_path)
+            damaged[file] = damage(contents[file], contents[other])
+            file.write_bytes(damaged[file])
+        result, _ = run_with_cache(tmp_path)
         assert result == first_result
-        assert "data loaded" not in account
+        assert all(file.read_bytes() != content for file, content in damaged.items())
 
     result, account = run_with_cache(tmp_path)
     assert result == first_result
