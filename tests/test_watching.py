@@ -89,6 +89,16 @@ def test_the_warning_follows_the_method_to_its_results():
         assert "s.gamma" in panel.status.value
 
 
+@pytest.mark.parametrize("call", [lk.learn, lk.sweep])
+def test_the_warning_is_saved_with_the_results(call, tmp_path):
+    with pytest.warns(UserWarning):
+        result = call(CHAIN, lk.method(in_a_notebook("gamma * s.f_next", gamma=0.5)), **SHORT)
+    result.save(tmp_path / "result.npz")
+    loaded = lk.load(tmp_path / "result.npz")
+    assert loaded.warnings == result.warnings
+    assert "s.gamma" in repr(loaded)
+
+
 def test_other_outside_numbers_are_shown_and_the_samples_own_are_not():
     slopes = in_a_notebook("cost * s.gamma * np.pi", cost=np.float64(0.3), gamma=0.5, np=np)
     with warnings.catch_warnings(action="error"):

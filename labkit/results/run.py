@@ -40,6 +40,7 @@ class Run(Summarised):
     # These are None in a run that was saved in format version 1 or 2.
     critic: np.ndarray | None = None  # f, [seeds, evaluation rows], at the end
     eta: np.ndarray | None = None  # η, [seeds], at the end
+    method_warnings: Sequence[str] = ()  # kept here, because a saved run has no method to ask
 
     @property
     def method(self) -> str:
@@ -74,8 +75,7 @@ class Run(Summarised):
     @property
     def warnings(self) -> list[str]:
         """What is known to be wrong with the method, or with the estimated values."""
-        method = self.users_method
-        return (method.warnings if method else []) + self.value_warnings
+        return [*self.method_warnings, *self.value_warnings]
 
     @property
     def value_warnings(self) -> list[str]:

@@ -157,9 +157,7 @@ class Sweep(Summarised):
     @property
     def warnings(self) -> list[str]:
         """What is known to be wrong with the methods, or with the estimated values."""
-        warnings = []
-        for method in dict.fromkeys(run.users_method for run in self.runs):
-            warnings += method.warnings if method else []
+        warnings = [warning for run in self.runs for warning in run.method_warnings]
         n_wrong = sum(bool(run.value_warnings) for run in self.runs)
         if n_wrong:
             warnings.append(

@@ -123,7 +123,8 @@ def plan(requests: Sequence[Request]) -> list[Job]:
 def _join_seeds(truth: Truth, settings: Settings, parts: Sequence[Curves]) -> Run:
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
     steps = settings.checkpoints()[: curves.value.shape[1]]
-    return Run(truth, settings.arguments(), steps, **curves._asdict())
+    warnings = settings.method.warnings
+    return Run(truth, settings.arguments(), steps, **curves._asdict(), method_warnings=warnings)
 
 
 def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[Run]:
