@@ -182,3 +182,8 @@ def test_a_panel_gives_each_parameter_a_slider(name):
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_panel_names_a_parameter_that_is_not_a_number():
+    with pytest.raises(ValueError, match="cost must be a finite number, not NaN"):
+        lk.ui.boyan_panel(methods=[mine], cost=np.nan)

@@ -11,6 +11,7 @@ import numpy as np
 from labkit import methods
 from labkit._util import checks
 from labkit._util.display import format_value
+from labkit.solvers.settings import check_parameter
 from labkit.ui import controls
 from labkit.ui.controls import Control
 from labkit.ui.values import plain_value
@@ -139,7 +140,7 @@ def method_parameters(chosen_methods: Any, given: Mapping[str, Any]) -> dict[str
     values: dict[str, Any] = {}
     for method in methods.find_all(chosen_methods):
         for name, default in method.parameters.items():
-            value = given.get(name, default)
+            value = check_parameter(name, given.get(name, default))
             if values.setdefault(name, value) != value:
                 raise ValueError(
                     f"two methods have different defaults for {name}, and would share its slider: "
