@@ -97,7 +97,7 @@ def run_d3rlpy(python: str, log: list[control.Episode], name: str, noise: float)
         path = Path(folder, "log.npz")
         np.savez(path, **flat_arrays(log))
         command = [python, "-m", __name__, str(path), name, str(noise)]
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        output = subprocess.check_output(command, text=True)
     estimate, seconds = output.split()[-2:]  # d3rlpy's own messages come first
     return Result(percent_error(float(estimate), name, noise), float(seconds))
 
