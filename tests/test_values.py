@@ -157,3 +157,22 @@ def test_ratio_at_repeats_itself_even_if_the_policy_has_its_own_generator():
 
     on_the_log = report.ratio_at(DRIFTING_LOG["observations"][:20], DRIFTING_LOG["actions"][:20])
     assert on_the_log == pytest.approx(report.weights[:20], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attribute"),
+    [
+        ("Reacher", "true_ratio"),
+        ("Reacher", "evaluation_rows"),
+        ("Reacher", "evaluation_weights"),
+        ("dataset", "evaluation_rows"),
+        ("dataset", "evaluation_weights"),
+        ("continuous log", "evaluation_rows"),
+    ],
+)
+def test_assigning_an_array_changes_that_task_alone(kind, attribute):
+    task = TASKS[kind]()
+    usual = getattr(task, attribute)
+    setattr(task, attribute, usual[:3])
+    assert np.array_equal(getattr(task, attribute), usual[:3])
+    assert np.array_equal(getattr(TASKS[kind](), attribute), usual)

@@ -22,7 +22,7 @@ from labkit.ope.reading import Reading
 from labkit.ope.source import LogSource
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
-from labkit.tasks.base import is_neural
+from labkit.tasks.base import CopiedOnRead, is_neural
 from labkit.tasks.dataset import DatasetTask
 
 MAX_EVALUATION_ROWS = 50_000  # on which a run keeps its ratio, so that results stay small
@@ -148,6 +148,7 @@ class LoggedTask(DatasetTask):
 
     name = "your episodes"
     dataset: LogDataset
+    evaluation_rows = CopiedOnRead()
     true_ratio = None
     true_value = None
 
@@ -156,6 +157,9 @@ class LoggedTask(DatasetTask):
     ) -> None:
         super().__init__(dataset, gamma)
         self._check_horizon_is_reached()
+        n_logged = len(dataset.logged_rewards)
+        evenly_spaced = np.linspace(0, n_logged - 1, min(n_logged, MAX_EVALUATION_ROWS))
+        self.evaluation_rows = evenly_spaced.round().astype(np.int64)
         self._given_value = checked_value
         self._is_checked = checked_value is not None or isinstance(dataset, DiscreteLog)
         target = "checked" if self._is_checked else "closed-form"
@@ -204,12 +208,6 @@ class LoggedTask(DatasetTask):
 
     def score(self, ratios: np.ndarray, values: Any) -> np.ndarray:
         return abs(values - np.float64(self._target_value))
-
-    @property
-    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
-        n_logged = len(self.dataset.logged_rewards)
-        evenly_spaced = np.linspace(0, n_logged - 1, min(n_logged, MAX_EVALUATION_ROWS))
-        return evenly_spaced.round().astype(np.int64)
 
     def default_settings(self, features: Any) -> defaults.Defaults:
         if is_neural(features):

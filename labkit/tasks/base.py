@@ -1,5 +1,6 @@
 """What every task offers, and the truth that its results are judged against."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -57,6 +58,19 @@ class Truth:
 def is_neural(features: Any) -> bool:
     """Return whether a `features` argument, which may be an array, asks for networks."""
     return isinstance(features, str) and features == "neural"
+
+
+class CopiedOnRead:
+    """A task's attribute that gives each reader a new copy of its array. It can be assigned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, task: "Task", array: np.ndarray) -> None:
+        vars(task)[self.name] = array
+
+    def __get__(self, task: "Task | None", owner: type) -> Any:
+        return self if task is None else copy.copy(vars(task)[self.name])
 
 
 class Task(Summarised, ABC):

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from labkit._util import checks
 from labkit._util.display import format_value
-from labkit.tasks.base import Task, Truth
+from labkit.tasks.base import CopiedOnRead, Task, Truth
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.mrp import TabularMRP, tabular_mrp
 
@@ -46,6 +46,9 @@ class FiniteDataset(Task):
     The target policy is known, so the actions a′ and a₀ are still drawn afresh at every step.
     """
 
+    evaluation_rows = CopiedOnRead()
+    evaluation_weights = CopiedOnRead()
+
     def __init__(self, source: Any, n: int, seed: int) -> None:
         self.source = source  # the finite task that the data came from
         self.n = checks.count("n", n, high=MAX_TRANSITIONS)
@@ -56,6 +59,8 @@ class FiniteDataset(Task):
         self.gamma = source.gamma
         self.true_ratio = source.true_ratio
         self.true_value = source.true_value
+        self.evaluation_rows = source.evaluation_rows
+        self.evaluation_weights = source.evaluation_weights
         self.feature_names = source.feature_names
         self.action_names = source.action_names
         # The MDP is the true one, as the truth is. Only `counts` and `mrp` describe the data.
@@ -68,14 +73,6 @@ class FiniteDataset(Task):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FiniteDataset, (self.source, self.n, self.seed)
-
-    @property
-    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
-        return self.source.evaluation_rows
-
-    @property
-    def evaluation_weights(self) -> np.ndarray:  # type: ignore[override]
-        return self.source.evaluation_weights
 
     @cached_property
     def mrp(self) -> TabularMRP:  # type: ignore[override]

@@ -21,6 +21,7 @@ from labkit.features.generic import fourier_features
 from labkit.features.maps import FeatureMap, Pairs
 from labkit.features.scales import Scales
 from labkit.features.tailored import tailored_features, tailored_inputs
+from labkit.tasks.base import CopiedOnRead
 from labkit.tasks.dataset import FIRST_ACTION_DRAWS, ContinuousDataset, DatasetTask, LoggedSteps
 from labkit.tasks.feature_matrix import FeatureMatrix
 
@@ -187,33 +188,25 @@ class Reacher(DatasetTask):
 
     name = "Reacher"
     dataset: ReacherDataset
+    evaluation_rows = CopiedOnRead()
+    evaluation_weights = CopiedOnRead()
+    true_ratio = CopiedOnRead()
     true_value: float
 
     def __init__(self, gamma: float) -> None:
         super().__init__(load_dataset(), gamma)
         arrays = self.dataset.arrays
         self.policy = self.dataset.policy
+        self.evaluation_rows = self.dataset.held_out_rows
+        self.evaluation_weights = np.full(len(self.evaluation_rows), 1 / len(self.evaluation_rows))
         # The discounted occupancy gives step t a share in proportion to γᵗ. The data gives it 1/50.
         step_share = self.gamma ** np.arange(HORIZON)
         step_share /= step_share.sum()
-        self._true_ratio = HORIZON * step_share[arrays["held_out_steps"]] * arrays["held_out_ratio"]
+        self.true_ratio = HORIZON * step_share[arrays["held_out_steps"]] * arrays["held_out_ratio"]
         self.true_value = float(step_share @ arrays["on_policy_rewards"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reacher, (self.gamma,)  # a worker process reads its own copy of the data
-
-    @property
-    def true_ratio(self) -> np.ndarray:  # type: ignore[override]
-        return self._true_ratio.copy()
-
-    @property
-    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
-        return self.dataset.held_out_rows.copy()
-
-    @property
-    def evaluation_weights(self) -> np.ndarray:  # type: ignore[override]
-        n_rows = len(self.dataset.held_out_rows)
-        return np.full(n_rows, 1 / n_rows)
 
     def at(self, gamma: float) -> "Reacher":
         return Reacher(gamma)
