@@ -171,10 +171,10 @@ def test_networks_are_fitted_once_for_evaluate_checked_and_the_panel(continuous_
     assert network_fits == [0.9]
 
 
-def checked_line(panel):
+def checked_line(panel, label="checked estimate"):
     """Return the horizontal line at which the panel draws the checked estimate."""
     marks = panel.frame.charts[0].marks
-    return next(mark for mark in marks if mark.label == "checked estimate")
+    return next(mark for mark in marks if mark.label == label)
 
 
 def test_the_panel_does_not_diverge_when_gamma_is_raised():
@@ -190,7 +190,8 @@ def test_the_panel_draws_the_checked_estimate_and_shows_its_warnings():
     task = lk.logged_task(episodes, worlds.lake_policy(0.2), 0.9)
     panel = lk.ui.panel(task)
     report = lk.evaluate(task)
-    assert list(checked_line(panel).y) == [report.expected_return] * 2
+    line = checked_line(panel, "checked estimate, with warnings")
+    assert list(line.y) == [report.expected_return] * 2
     assert report.warnings
     for warning in report.warnings:
         assert warning_html(warning) in panel.status.value

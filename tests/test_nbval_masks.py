@@ -95,6 +95,11 @@ def test_the_bytes_of_a_picture_are_masked(place):
     assert not edit_is_seen(stored_table(place, "text/html"), "base64,", '[^"]+', "AAAA")
 
 
+@pytest.mark.parametrize("report", REPORTS)
+def test_a_picture_from_a_release_that_gave_it_no_style_compares_equal(report):
+    assert not edit_is_seen(stored_table(report, "text/html"), 'width="900"', ' style="[^"]+"', "")
+
+
 def test_a_warning_is_compared(form):
     text = stored_table(CAR_REPORT, form)
     assert edit_is_seen(text, "", "Every logged step", "No logged step")
@@ -140,13 +145,13 @@ def test_a_rankings_order_is_compared(form):
 
 
 def stored_texts(cell):
-    """Yield each text that nbval compares in the cell's outputs, without any picture in it."""
+    """Yield each text that nbval compares in the cell's outputs, without pictures and styles."""
     for output in cell.get("outputs", []):
         if "text" in output:
             yield output.text
         for form, text in output.get("data", {}).items():
             if form.startswith("text/"):
-                yield re.sub(r'src="data:[^"]*"', "", text)
+                yield re.sub(r'src="data:[^"]*"| style="min-width:780px"', "", text)
 
 
 @pytest.mark.parametrize("notebook", range(11))
