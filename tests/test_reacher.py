@@ -254,6 +254,28 @@ def test_make_data_is_seeded_and_keeps_the_old_files_if_the_new_ones_are_poor(tm
     assert folder_contents(folder) == before
 
 
+def test_the_batched_simulator_is_gymnasiums():
+    episodes = rollouts.roll_out(
+        replace(load_dataset().policy, std=0.2), 5, np.random.default_rng(0)
+    )
+    first_states = rollouts.first_states(5, np.random.default_rng(0))
+    env = gymnasium.make("Reacher-v5")
+    for state, observations, actions, rewards in zip(first_states, *episodes, strict=True):
+        env.reset()
+        env.unwrapped.set_state(qpos=state[1:5], qvel=state[5:])
+        for t, action in enumerate(actions):
+            observation, reward, *_ = env.step(action)
+            assert observation == pytest.approx(observations[t + 1], abs=1e-4)
+            assert reward == pytest.approx(rewards[t], abs=1e-4)
+
+
+def test_the_batched_simulator_starts_as_gymnasium_does():
+    env = gymnasium.make("Reacher-v5")
+    expected = np.array([env.reset(seed=seed)[0] for seed in range(2000)])
+    observations = rollouts.observe(rollouts.first_states(2000, np.random.default_rng(0)))
+    assert stats.ks_2samp(observations, expected).pvalue.min() > 1e-4
+
+
 def test_the_drawn_arm_is_mujocos():
     env = gymnasium.make("Reacher-v5")
     env.reset(seed=0)

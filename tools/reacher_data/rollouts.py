@@ -1,16 +1,28 @@
-"""Whole episodes of a Gaussian policy in MuJoCo's Reacher."""
+"""Whole episodes of a Gaussian policy in Reacher, many at a time.
+
+Gymnasium steps one episode at a time, which is too slow for the reference's data. So this module
+steps Gymnasium's own model with MuJoCo's batched `rollout`. A test holds the two equal.
+"""
 
 from typing import NamedTuple
 
 import gymnasium
 import numpy as np
-from tqdm import trange
+from mujoco import MjData, MjModel, rollout
 
 from labkit.tasks.reacher import HORIZON, GaussianActor
 
 ENVIRONMENT = "Reacher-v5"
 STATE_SIZE = 10
 ACTION_SIZE = 2
+SUBSTEPS = 2  # MuJoCo's steps in one of Gymnasium's
+LINK_LENGTHS = np.array([0.1, 0.11])
+# The first state is uniform within these limits.
+MAX_FIRST_ANGLE = 0.1
+MAX_FIRST_SPEED = 0.005
+MAX_GOAL_DISTANCE = 0.2
+# The columns of MuJoCo's state. The first is the time, and the last two are the goal's speed.
+ANGLES, GOAL, SPEEDS = slice(1, 3), slice(3, 5), slice(5, 7)
 
 
 class Rollouts(NamedTuple):
@@ -19,20 +31,53 @@ class Rollouts(NamedTuple):
     rewards: np.ndarray  # [episodes, 50]
 
 
+def first_states(episodes: int, rng: np.random.Generator) -> np.ndarray:
+    """Return MuJoCo's state at the start of each episode."""
+    states = np.zeros((episodes, 9))
+    states[:, ANGLES] = rng.uniform(-MAX_FIRST_ANGLE, MAX_FIRST_ANGLE, (episodes, 2))
+    states[:, SPEEDS] = rng.uniform(-MAX_FIRST_SPEED, MAX_FIRST_SPEED, (episodes, 2))
+    distance = MAX_GOAL_DISTANCE * np.sqrt(rng.uniform(size=episodes))
+    direction = rng.uniform(0, 2 * np.pi, episodes)
+    states[:, GOAL] = distance[:, None] * np.column_stack([np.cos(direction), np.sin(direction)])
+    return states
+
+
+def observe(states: np.ndarray) -> np.ndarray:
+    """Return the observation of each of MuJoCo's states."""
+    angles = states[:, ANGLES]
+    link_angles = angles.cumsum(axis=1)
+    fingertip = np.column_stack(
+        [np.cos(link_angles) @ LINK_LENGTHS, np.sin(link_angles) @ LINK_LENGTHS]
+    )
+    offset = fingertip - states[:, GOAL]
+    return np.hstack([np.cos(angles), np.sin(angles), states[:, GOAL], states[:, SPEEDS], offset])
+
+
+def arm_model() -> MjModel:
+    with gymnasium.make(ENVIRONMENT) as env:
+        return env.get_wrapper_attr("model")
+
+
+def step(model: MjModel, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Return the next states."""
+    controls = np.repeat(actions[:, None], SUBSTEPS, axis=1)
+    paths, _ = rollout.rollout(model, MjData(model), states, controls)
+    return paths[:, -1]
+
+
 def roll_out(policy: GaussianActor, episodes: int, rng: np.random.Generator) -> Rollouts:
     """Run the policy for this many episodes, and return them."""
     observations = np.empty((episodes, HORIZON + 1, STATE_SIZE), dtype=np.float32)
     actions = np.empty((episodes, HORIZON, ACTION_SIZE), dtype=np.float32)
-    rewards = np.empty((episodes, HORIZON), dtype=np.float32)
-    with gymnasium.make(ENVIRONMENT) as env:
-        for episode in trange(episodes, desc=f"episodes with noise {policy.std}"):
-            first_observation, _ = env.reset(seed=int(rng.integers(2**63)))
-            observations[episode, 0] = first_observation
-            for step in range(HORIZON):
-                actions[episode, step] = policy(observations[episode, step], rng)
-                next_observation, reward, *_ = env.step(actions[episode, step])
-                observations[episode, step + 1] = next_observation
-                rewards[episode, step] = reward
+    model = arm_model()
+    states = first_states(episodes, rng)
+    observations[:, 0] = observe(states)
+    for t in range(HORIZON):
+        actions[:, t] = policy(observations[:, t], rng)
+        states = step(model, states, actions[:, t])
+        observations[:, t + 1] = observe(states)
+    distances = np.linalg.norm(observations[:, 1:, -2:], axis=-1)
+    rewards = -distances - np.square(actions).sum(axis=-1)
     return Rollouts(observations, actions, rewards)
 
 
