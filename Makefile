@@ -63,7 +63,7 @@ bench: install
 	$(PYTHON) -m benchmarks $(ARGS)
 
 data: install
-	$(PYTHON) -m tools.reacher_data --seed $(SEED)
+	$(PYTHON) -m tools.reacher_data --seed $(SEED) $(ARGS)
 
 reproduce: install
 	$(PYTHON) -m labkit.reproduce

@@ -15,8 +15,8 @@ from labkit._util.threads import cores
 from labkit.solvers import sampling
 
 METHODS = (*methods.PAPER_METHODS, "bestdice")
-MAX_RATIO_ERROR = {0.9: 0.45, 1: 0.7}  # by γ, as a share of the naive error
-MAX_VALUE_ERROR = {0.9: 5, 1: 10}  # by γ, in per cent
+MAX_RATIO_ERROR = {0.9: 0.35, 1: 0.6}  # by γ, as a share of the naive error
+MAX_VALUE_ERROR = {0.9: 10, 1: 10}  # by γ, in per cent
 
 TIMED_GAMMA = 0.9
 TIMED_SEEDS = 10

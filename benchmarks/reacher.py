@@ -1,24 +1,39 @@
 """Linear features on Reacher: the errors of the limit and of learning, and a sample's cost."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 import labkit as lk
 from benchmarks.measure import median_seconds, print_row
+from labkit.features.maps import Pairs
 from labkit.methods import PAPER_METHODS
 from labkit.results import Limit, Run
-from labkit.tasks.reacher import HORIZON, Reacher
+from labkit.tasks.reacher import Reacher
+from labkit.tasks.reacher.networks import NOISES
 from tools.reacher_data import reference, rollouts
 
-SEEDS = range(100, 115)  # the defaults were tuned on 1000–1007
-# By γ: the target for the limit's ratio error, as a share of the naive error.
-MAX_RATIO_ERROR = {0.5: 0.2, 0.7: 0.28, 0.8: 0.33, 0.9: 0.43, 1: 0.68}
 
-NEW_EPISODES = 2000  # of each policy
-TARGET_STD = 0.05
-BEHAVIOUR_STDS = (0.1, 0.2)
+class Targets(NamedTuple):
+    """The largest acceptable figures at one γ."""
+
+    score: float  # of the reference
+    limit: float  # ratio error ÷ naive error
+    gradientdice: float  # the same
+
+
+TARGETS = {
+    0.5: Targets(-80, 0.12, 0.18),
+    0.8: Targets(-37.7, 0.2, 0.28),
+    0.9: Targets(-21.6, 0.27, 0.38),
+    1: Targets(-13.4, 0.5, 0.58),
+}
+SEEDS = range(100, 130)  # the defaults were tuned on seeds from 1000 up
+NEW_EPISODES = 20_000  # of each policy
+GROUPS = 20  # of those episodes. The spread of their scores gives a standard error
 
 TIMED_STEPS = 6000
 BATCH_SIZE = 64  # the default on Reacher
@@ -48,15 +63,16 @@ def measure_errors(gamma: float) -> None:
     """Print the errors of the limit, and of the paper's three methods."""
     task = lk.reacher(gamma)
     limit = limit_errors(task, lk.solve(task))
+    tailored_limit = limit_errors(task, lk.solve(task, "tailored"))
     fourier_limit = limit_errors(task, lk.solve(task, "linear"))
     print_row(
         f"γ = {gamma}: the limit's ratio error ÷ naive error",
         limit.ratio,
         "",
-        at_most=MAX_RATIO_ERROR[gamma],
-        details=f"with random Fourier features: {fourier_limit.ratio:.2f}",
+        at_most=TARGETS[gamma].limit,
+        details=f"tailored: {tailored_limit.ratio:.2f}; random Fourier: {fourier_limit.ratio:.2f}",
     )
-    print_row(f"γ = {gamma}: the limit's value error", limit.value, "%", at_most=4)
+    print_row(f"γ = {gamma}: the limit's value error", limit.value, "%", at_most=3)
 
     runs = {method: lk.learn(task, method, seeds=SEEDS) for method in PAPER_METHODS}
     gradientdice = final_errors(runs["gradientdice"])
@@ -64,12 +80,11 @@ def measure_errors(gamma: float) -> None:
     dualdice = final_errors(runs["dualdice"])
     n_diverged = sum(run.diverged.sum() for run in runs.values())
     print_row(
-        f"γ = {gamma}: (GradientDICE's ratio error − the limit's) ÷ naive error",
-        gradientdice.ratio - limit.ratio,
+        f"γ = {gamma}: GradientDICE's ratio error ÷ naive error",
+        gradientdice.ratio,
         "",
-        at_most=0.08,
+        at_most=TARGETS[gamma].gradientdice,
         details=(
-            f"ratio error ÷ naive error: GradientDICE {gradientdice.ratio:.2f}, "
             f"GenDICE {gendice.ratio:.2f}, DualDICE {dualdice.ratio:.2f}; "
             f"{n_diverged} of {len(runs) * len(SEEDS)} runs diverged"
         ),
@@ -78,28 +93,63 @@ def measure_errors(gamma: float) -> None:
         f"γ = {gamma}: GradientDICE's value error",
         gradientdice.value,
         "%",
-        at_most=15,
-        details=f"value error: GenDICE {gendice.value:.0f}%, DualDICE {dualdice.value:.0f}%",
+        at_most=10,
+        details=f"GenDICE {gendice.value:.0f}%, DualDICE {dualdice.value:.0f}%",
     )
 
 
-def reference_free_score() -> float:
-    """Return E_d[τ²] − 2E_π[τ] + 1 for the limit at γ = 1, on new MuJoCo episodes."""
-    task = lk.reacher(1)
-    limit = lk.solve(task)
+def new_episodes() -> list[Pairs]:
+    """Return the steps of new Gymnasium episodes of each policy, with the target policy first."""
     rng = np.random.default_rng(7)
+    policies = [replace(lk.reacher().policy, std=noise) for noise in NOISES]
+    return [
+        rollouts.pairs_of(rollouts.roll_out_in_gymnasium(policy, NEW_EPISODES, rng), policy)
+        for policy in policies
+    ]
 
-    def ratios_on_new_episodes(std: float) -> np.ndarray:
-        policy = replace(task.policy, std=std)
-        observations, actions, _ = rollouts.roll_out(policy, NEW_EPISODES, rng)
-        steps = np.tile(np.arange(HORIZON), NEW_EPISODES)
-        observations = observations[:, :-1].reshape(len(steps), -1)
-        actions = actions.reshape(len(steps), -1)
-        return limit.ratio_at(observations, actions, steps)
 
-    on_target = ratios_on_new_episodes(TARGET_STD)
-    on_behaviour = np.concatenate([ratios_on_new_episodes(std) for std in BEHAVIOUR_STDS])
-    return reference.score(on_behaviour, on_target)
+def ratios_on(episodes: list[Pairs], ratio_at: Callable[..., np.ndarray]) -> np.ndarray:
+    """Return a ratio on those steps, as [policies, groups of episodes, steps]."""
+    ratios = []
+    for pairs in episodes:
+        groups = zip(*(np.split(array, GROUPS) for array in pairs[:3]), strict=True)
+        ratios.append([ratio_at(*group) for group in groups])
+    return np.array(ratios)
+
+
+def group_scores(ratios: np.ndarray, gamma: float) -> np.ndarray:
+    """Return the score in each group of what `ratios_on` gave."""
+    groups = ratios.swapaxes(0, 1)
+    return np.array([reference.score(group[1:], group[0], gamma) for group in groups])
+
+
+def measure_on_new_episodes(gamma: float, episodes: list[Pairs]) -> None:
+    """Print scores, which need no reference, and check the held-out rows against whole episodes."""
+    task = lk.reacher(gamma)
+    limits = {features: lk.solve(task, features) for features in ("inverse_model", "tailored")}
+    true_ratios = ratios_on(episodes, task.reference_ratio)
+    scores = group_scores(true_ratios, gamma)
+    details = f"standard error {stats.sem(scores):.1f}"
+    gaps = []
+    for features, limit in limits.items():
+        ratios = ratios_on(episodes, limit.ratio_at)
+        details += f"; the limit on {features}: {group_scores(ratios, gamma).mean():.1f}"
+        error = np.mean((ratios - true_ratios)[1:] ** 2) / np.mean((1 - true_ratios)[1:] ** 2)
+        gaps.append(abs(error - limit.ratio_error / task.naive_error))
+    print_row(
+        f"γ = {gamma}: the reference's score",
+        scores.mean(),
+        "",
+        at_most=TARGETS[gamma].score,
+        details=details,
+    )
+    print_row(
+        f"γ = {gamma}: gap in ratio error ÷ naive error, between held-out rows and new episodes",
+        max(gaps),
+        "",
+        at_most=0.02,
+        details="the larger of those two limits' gaps",
+    )
 
 
 def nanoseconds_per_sample(features: str) -> float:
@@ -113,14 +163,15 @@ def nanoseconds_per_sample(features: str) -> float:
 
 
 def main() -> None:
-    for gamma in MAX_RATIO_ERROR:
+    episodes = new_episodes()
+    for gamma in TARGETS:
         measure_errors(gamma)
-    print_row("γ = 1: the limit's reference-free score", reference_free_score(), "", at_most=-3.9)
+        measure_on_new_episodes(gamma, episodes)
 
-    tailored = nanoseconds_per_sample("tailored")
+    default = nanoseconds_per_sample("inverse_model")
     fourier = nanoseconds_per_sample("linear")
     print_row(
-        "time per sample with tailored features ÷ time with random Fourier features",
-        tailored / fourier,
-        details=f"tailored {tailored:.0f} ns, random Fourier {fourier:.0f} ns",
+        "time per sample with the default features ÷ time with random Fourier features",
+        default / fourier,
+        details=f"default {default:.0f} ns, random Fourier {fourier:.0f} ns",
     )

@@ -1,31 +1,21 @@
-"""Reacher's stored networks against a larger set of linear features, given the same samples."""
+"""Reacher's stored networks against its default linear features, given the same samples."""
 
 import labkit as lk
 from benchmarks.measure import print_row
 from benchmarks.reacher import final_errors, limit_errors
-from labkit.features.tailored import tailored_features
 
 GAMMAS = (0.9, 1)
-STEP_PEAKS = (0, 1, 2, 4, 8, 14, 24, 49)
-RESIDUAL_WIDTHS = (1, 1.4, 3)
-LEARNING_RATES = [1 / 16, 1 / 32, 1 / 64, 1 / 128, 1 / 256]
+LEARNING_RATES = [1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64]
 
 
 def compare_at(gamma: float) -> None:
     """Print the networks' errors. The targets are the linear features' errors at the best rate."""
     task = lk.reacher(gamma)
-    features = tailored_features(
-        task.dataset.sample,
-        task.policy.std,
-        step_peaks=STEP_PEAKS,
-        residual_widths=RESIDUAL_WIDTHS,
-    )
     stored = lk.reproduce.stored()
     (network_run,) = stored.select(gamma=gamma, method="gradientdice", recipe="default")
     linear_runs = lk.sweep(
         task,
         "gradientdice",
-        features,
         lr=LEARNING_RATES,
         steps=network_run.settings["steps"],
         batch_size=network_run.settings["batch_size"],
@@ -35,9 +25,9 @@ def compare_at(gamma: float) -> None:
     )
     networks = final_errors(network_run)
     linear = final_errors(linear_runs.best("final"))
-    limit = limit_errors(task, lk.solve(task, features))
+    limit = limit_errors(task, lk.solve(task))
 
-    rival = f"a linear model with {features.description}"
+    rival = "the linear model"
     print_row(
         f"γ = {gamma}: the networks' ratio error ÷ naive error",
         networks.ratio,

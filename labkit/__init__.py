@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from labkit.ope.evaluate import evaluate
     from labkit.ope.task import logged_task
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Estimate",

@@ -27,7 +27,7 @@ def compile_solvers() -> None:
     one_step = partial(lk.sweep, steps=1, seeds=1, progress=False)
     chain = lk.boyan_chain()
     method_choices = [PAPER_METHODS, *PAPER_METHODS]  # the three together, and each alone
-    for task, features in ((chain, "tabular"), (lk.reacher(), "tailored"), (chain, "linear")):
+    for task, features in ((chain, "tabular"), (lk.reacher(), "inverse_model"), (chain, "linear")):
         for methods in method_choices:
             one_step(task, methods, features)
     # A sweep over several rates updates them together, in separately compiled SIMD code.

@@ -37,10 +37,26 @@ class Defaults(NamedTuple):
 
 
 # GenDICE and BestDICE square their output, so their steps grow with τ, and their rates are lower.
-# On Reacher τ reaches 100. There DualDICE's critic must grow as τ² does, so it needs a high rate.
+# On Reacher τ passes 100. There DualDICE's critic must grow as τ² does, and BestDICE's as τ does,
+# so they need high rates.
 # Networks have fewer checkpoints, because each one costs a pass over the data.
 LEARN = {
     "finite task": Defaults(lr=1 / 32, ridge=0.0, steps=30_000, batch_size=1, seeds=30),
+    "Reacher, inverse model": Defaults(
+        lr=1 / 16,
+        decay=1.0,  # a constant rate is either too slow at γ = 0.9 or too noisy at γ = 0.5
+        ridge=1e-6,
+        steps=6000,
+        batch_size=64,
+        seeds=3,
+        method_lr_multipliers={
+            "gendice": 1 / 64,
+            "dualdice": 1 / 64,
+            "bestdice": 1 / 256,
+            "projected": 1 / 2,
+        },
+        method_critic_multipliers={"gendice": 1 / 2, "dualdice": 2048, "bestdice": 64},
+    ),
     "Reacher, tailored features": Defaults(
         lr=1 / 64,
         ridge=1e-6,
@@ -48,7 +64,7 @@ LEARN = {
         batch_size=64,
         seeds=3,
         method_lr_multipliers={"gendice": 1 / 16, "dualdice": 1 / 64, "bestdice": 1 / 64},
-        method_critic_multipliers={"dualdice": 1024},
+        method_critic_multipliers={"dualdice": 1024, "bestdice": 64},
     ),
     "Reacher, random Fourier features": Defaults(
         lr=1 / 128,
@@ -57,7 +73,7 @@ LEARN = {
         batch_size=64,
         seeds=3,
         method_lr_multipliers={"gendice": 1 / 8, "dualdice": 1 / 32, "bestdice": 1 / 32},
-        method_critic_multipliers={"dualdice": 512},
+        method_critic_multipliers={"dualdice": 512, "bestdice": 64},
     ),
     "discrete log": Defaults(
         lr=1 / 2,
@@ -79,7 +95,15 @@ LEARN = {
         lr=2e-3, ridge=0.0, steps=8000, batch_size=128, seeds=5, points=21, critic_multiplier=2
     ),
     "networks on Reacher": Defaults(
-        lr=1e-3, ridge=3e-4, steps=8000, batch_size=128, seeds=5, points=21, critic_multiplier=3
+        lr=2e-3,
+        ridge=3e-4,
+        steps=8000,
+        batch_size=128,
+        seeds=5,
+        points=21,
+        critic_multiplier=3,
+        method_lr_multipliers={"gendice": 1 / 4, "dualdice": 1 / 2},
+        method_critic_multipliers={"gendice": 6},
     ),
     "networks, the paper's recipe": Defaults(
         lr=0.01, ridge=0.0, steps=1000, batch_size=128, seeds=5, points=21

@@ -6,7 +6,7 @@ import pytest
 import labkit as lk
 from labkit._util import files
 from labkit.solvers.compiled import kernel
-from labkit.tasks import reacher
+from labkit.tasks.reacher import dataset
 
 CHAIN = lk.boyan_chain()
 VALID_MODEL = {
@@ -116,7 +116,6 @@ def test_a_damaged_data_file_says_how_to_restore_it(damage, tmp_path, monkeypatc
         np.savez(path, kind=np.array([{}]), format_version=1)
 
     monkeypatch.setattr(files, "bundled", lambda _: tmp_path)
-    uncached = reacher.load_dataset.__wrapped__
-    monkeypatch.setattr(reacher, "load_dataset", uncached)
+    monkeypatch.setattr(dataset, "load_arrays", dataset.load_arrays.__wrapped__)
     with pytest.raises((ValueError, FileNotFoundError), match="git checkout -- data"):
         lk.reacher()

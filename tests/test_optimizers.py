@@ -114,8 +114,8 @@ def test_naming_any_default_changes_nothing(task, features, method):
 
 def test_lr_alone_moves_both_rates_and_the_result_shows_them():
     run = lk.learn(lk.reacher(), "dualdice", lr=1 / 8192, steps=1)
-    assert run.settings["critic_lr"] == 0.125
-    assert "0.000122" in repr(run) and "0.125" in repr(run)
+    assert run.settings["critic_lr"] == 0.25
+    assert "0.000122" in repr(run) and "0.25" in repr(run)
 
 
 def test_a_value_that_no_policy_can_have_gets_a_warning(tmp_path):

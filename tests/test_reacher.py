@@ -1,4 +1,4 @@
-"""The stored Reacher data, how it is made, and the estimates on it."""
+"""The Reacher task, and the estimates on it."""
 
 import itertools
 from dataclasses import replace
@@ -17,76 +17,32 @@ from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
 from labkit.solvers import jobs
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import HORIZON, load_dataset, unpack
+from labkit.tasks.reacher import HORIZON, load_dataset
+from labkit.tasks.reacher.arm import joints
 from labkit.ui.panels import comparison
-from labkit.ui.panels.reacher import joints
 from tests.reference import random_mdp
 from tests.statements import figures
-from tools.reacher_data import build, reference, rollouts
-
-TINY_PLAN = build.Plan(1100, 4, 10, 4, 10, 4, least_return=-1e9, worst_score=1e9)
-
-
-def error_relative_to_naive(ratio_of, behaviour_episodes, target_episodes):
-    """Return the ratio's squared error minus that of τ ≡ 1. This needs no true ratio."""
-    on_behaviour = ratio_of(behaviour_episodes)
-    on_target = ratio_of(target_episodes)
-    return np.mean(on_behaviour**2) - 2 * on_target.mean() + 1
-
-
-def test_the_policy_the_reference_and_the_limit_hold_on_fresh_rollouts():
-    policy = load_dataset().policy
-    rng = np.random.default_rng(2024)
-    target_episodes = rollouts.roll_out(policy, 1000, rng)
-    behaviours = [replace(policy, std=std) for std in (0.1, 0.2)]
-    behaviour_episodes = rollouts.join([rollouts.roll_out(each, 1000, rng) for each in behaviours])
-    assert target_episodes.rewards.sum(axis=1).mean() > -5.5
-
-    classifier = unpack("classifier", load_dataset().arrays)
-    limit = lk.solve(lk.reacher(1))
-
-    def reference_ratio(episodes):
-        return reference.reference_ratio(classifier, policy, episodes)
-
-    def limit_ratio(episodes):
-        observations = episodes.observations[:, :-1].reshape(-1, 10)
-        actions = episodes.actions.reshape(-1, 2)
-        steps = np.tile(np.arange(HORIZON), len(episodes.actions))
-        return limit.ratio_at(observations, actions, steps)
-
-    assert error_relative_to_naive(reference_ratio, behaviour_episodes, target_episodes) <= -5
-    assert error_relative_to_naive(limit_ratio, behaviour_episodes, target_episodes) <= -3.9
-
-    for gamma in (0.9, 1):
-        discounts = gamma ** np.arange(HORIZON)
-        values = target_episodes.rewards @ discounts / discounts.sum()
-        tolerance = 4 * stats.sem(values)
-        assert lk.reacher(gamma).true_value == pytest.approx(values.mean(), abs=tolerance)
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("gamma", [0, 0.5, 0.9, 1])
-def test_the_reference_reweights_held_out_rewards_to_the_true_value(gamma):
-    task = lk.reacher(gamma)
-    assert len(task.true_ratio) >= 25_000
-    value = np.average(load_dataset().arrays["held_out_rewards"], weights=task.true_ratio)
-    assert value == pytest.approx(task.true_value, rel=0.06)
 
 
 @pytest.mark.parametrize(
-    ("gamma", "max_relative_error"), [(0.5, 0.2), (0.7, 0.28), (0.8, 0.33), (0.9, 0.43), (1, 0.68)]
+    ("gamma", "max_limit_error", "max_run_error"),
+    [(0.5, 0.12, 0.18), (0.8, 0.2, 0.28), (0.9, 0.27, 0.38), (1, 0.5, 0.58)],
 )
-def test_the_limit_is_accurate_and_gradientdice_reaches_it(gamma, max_relative_error):
+def test_the_limit_and_gradientdice_are_accurate(gamma, max_limit_error, max_run_error):
     task = lk.reacher(gamma)
     limit = lk.solve(task)
-    assert limit.ratio_error <= max_relative_error * task.naive_error
-    assert limit.value == pytest.approx(task.true_value, rel=0.04)
+    assert limit.ratio_error <= max_limit_error * task.naive_error
+    assert limit.value == pytest.approx(task.true_value, rel=0.03)
 
-    runs = {method: lk.learn(task, method) for method in PAPER_METHODS}
-    assert not any(run.diverged.any() for run in runs.values())
-    gradientdice = runs["gradientdice"]
-    assert np.median(gradientdice.scores("final")) < limit.ratio_error + 0.08 * task.naive_error
-    assert np.median(gradientdice.value_error[:, -1]) < 0.15
+    run = lk.learn(task, "gradientdice", seeds=30, points=2)
+    assert not run.diverged.any()
+    assert np.median(run.scores("final")) <= max_run_error * task.naive_error
+    assert np.median(run.value_error[:, -1]) <= 0.1
+    for method in ("gendice", "dualdice", "bestdice", "projected"):
+        run = lk.learn(task, method, points=2)
+        assert not run.diverged.any(), method
+        if (method, gamma) != ("dualdice", 1):  # there its objective is least at τ = 0
+            assert np.median(run.scores("final")) < task.naive_error, method
 
 
 def gendice_curve(frame):
@@ -96,13 +52,13 @@ def gendice_curve(frame):
 
 def test_quick_training_draws_only_the_first_picture_and_the_last(monkeypatch):
     monkeypatch.setattr(comparison, "MIN_PICTURE_INTERVAL", np.inf)
-    frames = lk.ui.reacher_panel.__wrapped__(lr=1 / 64)
+    frames = lk.ui.reacher_panel.__wrapped__(lr=1 / 16)
     assert [frame.progress for frame in frames] == [0, 1]
 
 
 def test_the_curves_of_slow_training_grow_into_learns(monkeypatch):
     monkeypatch.setattr(comparison, "MIN_PICTURE_INTERVAL", 0)
-    frames = list(lk.ui.reacher_panel.__wrapped__(lr=1 / 64))
+    frames = list(lk.ui.reacher_panel.__wrapped__(lr=1 / 16))
     first_curve, *curves = map(gendice_curve, frames)
     assert first_curve is None
     assert [curve.x[-1] for curve in curves] == [2000, 4000, 6000]
@@ -113,7 +69,7 @@ def test_the_curves_of_slow_training_grow_into_learns(monkeypatch):
 
     first_legend = dict(legend_of(frames[0].charts))
     last_legend = dict(legend_of(frames[-1].charts))
-    assert "GenDICE: rate 1/1024" in last_legend
+    assert "GenDICE: rate 1/1024, critic's rate 1/2048" in last_legend
     assert last_legend.keys() == first_legend.keys()
 
 
@@ -125,10 +81,10 @@ def test_the_panels_lowest_rate_is_too_slow_and_its_highest_diverges():
 
 def test_the_critics_rate_keeps_its_multiple_of_a_given_rate():
     default = lk.learn(lk.reacher(), "dualdice", steps=1).settings
-    assert default["lr"] == 2**-12
-    assert default["critic_lr"] == 1 / 4
+    assert default["lr"] == 2**-10
+    assert default["critic_lr"] == 2
     given = lk.learn(lk.reacher(), "dualdice", steps=1, lr=0.01).settings
-    assert given["critic_lr"] == 1024 * given["lr"] == 10.24
+    assert given["critic_lr"] == 2048 * given["lr"] == 20.48
 
 
 def test_ratio_at_gives_the_limits_ratio_on_the_held_out_rows():
@@ -194,7 +150,7 @@ def test_a_users_features_serve_every_call(tmp_path):
         return closeness[:, None] * one_hot_step
 
     limit = lk.solve(task, features=mine)
-    assert limit.ratio_error < 0.25 * task.naive_error
+    assert limit.ratio_error < 1.5 * lk.solve(task, "tailored").ratio_error
     assert lk.evaluate(task, features=mine).value == pytest.approx(limit.value, rel=1e-4)
 
     grid = lk.sweep(task, "gradientdice", [mine, "tailored"], lr=1 / 128, seeds=1, progress=False)
@@ -229,51 +185,6 @@ def test_a_run_saved_in_format_version_1_is_made_again_by_its_settings():
 
 def test_the_data_is_small():
     assert sum(file.stat().st_size for file in files.bundled("data").iterdir()) <= 10**7
-
-
-def folder_contents(folder):
-    return {file: file.read_bytes() for file in folder.iterdir()}
-
-
-def test_make_data_is_seeded_and_keeps_the_old_files_if_the_new_ones_are_poor(tmp_path):
-    def build_and_read(folder):
-        build.build(folder, 5, TINY_PLAN)
-        return files.read(folder / "reacher.npz", "Reacher data", 1)
-
-    folder = tmp_path / "first"
-    first = build_and_read(folder)
-    second = build_and_read(tmp_path / "second")
-    assert first.keys() == load_dataset().arrays.keys()
-    for name in first:
-        assert np.array_equal(first[name], second[name]), name
-
-    before = folder_contents(folder)
-    impossible_plan = replace(TINY_PLAN, worst_score=-1e9)
-    with pytest.raises(RuntimeError, match="the reference scores"):
-        build.build(folder, 6, impossible_plan)
-    assert folder_contents(folder) == before
-
-
-def test_the_batched_simulator_is_gymnasiums():
-    episodes = rollouts.roll_out(
-        replace(load_dataset().policy, std=0.2), 5, np.random.default_rng(0)
-    )
-    first_states = rollouts.first_states(5, np.random.default_rng(0))
-    env = gymnasium.make("Reacher-v5")
-    for state, observations, actions, rewards in zip(first_states, *episodes, strict=True):
-        env.reset()
-        env.unwrapped.set_state(qpos=state[1:5], qvel=state[5:])
-        for t, action in enumerate(actions):
-            observation, reward, *_ = env.step(action)
-            assert observation == pytest.approx(observations[t + 1], abs=1e-4)
-            assert reward == pytest.approx(rewards[t], abs=1e-4)
-
-
-def test_the_batched_simulator_starts_as_gymnasium_does():
-    env = gymnasium.make("Reacher-v5")
-    expected = np.array([env.reset(seed=seed)[0] for seed in range(2000)])
-    observations = rollouts.observe(rollouts.first_states(2000, np.random.default_rng(0)))
-    assert stats.ks_2samp(observations, expected).pvalue.min() > 1e-4
 
 
 def test_the_drawn_arm_is_mujocos():

@@ -84,8 +84,12 @@ def test_00_reacher(seeds):
         says("limit gives a value close to the true one", is_close)
 
     limit_error = final_error(panel, LIMIT_LABEL)
-    says("falls to the error of its limit", final_error(panel, "GradientDICE") < limit_error + 0.05)
+    says("falls towards the error of its", final_error(panel, "GradientDICE") < limit_error + 0.1)
     says("That error is above 0", limit_error > 0.1)
+    says("21 numbers", len(lk.solve(discounted).weights) == 21)
+    short_log = ui.reacher_panel(n_episodes=50)
+    for method in ("GradientDICE", "GenDICE", "DualDICE"):
+        says("all three methods rise", final_error(short_log, method) > final_error(panel, method))
 
 
 def test_01_the_density_ratio():

@@ -6,6 +6,8 @@ from pytest import approx
 
 import labkit as lk
 from labkit.lessons import baselines
+from labkit.tasks.reacher import reference
+from labkit.ui.panels.reacher_ratio import ERROR_LABEL
 from tests.statements import ends, figures, quoting, run_notebook, series
 
 says_06 = quoting(6)
@@ -33,32 +35,44 @@ def episode_ratios(episode):
 
 def test_06_the_weights_of_an_episode():
     says_06('`"two thirds"`', 60 < early_share(0.9) < 70)
-    says_06("get a fifth", early_share(1) == approx(20, abs=2))
+    says_06("get about a fifth", early_share(1) == approx(20, abs=2))
     share = early_share(0.5)
     says_06("take all the weight", share == approx(100, abs=3))
     says_06("a little above 100%", share > 100)
-    says_06("Some ratios on the right are below zero", episode_ratios(0).min() < 0)
+    says_06("Some ratios on the right are a little below zero", episode_ratios(0).min() < 0)
     ratios = [episode_ratios(episode) for episode in range(6)]
     says_06("a low ratio at almost every step", np.quantile(ratios, 0.8, axis=1).min() < 0.5)
 
 
+def relative_error(limit):
+    return limit.ratio_error / limit.truth.naive_error
+
+
+def the_map(panel):
+    """Return the cells of the anatomy panel's map, as [corrections, pairs of steps]."""
+    return panel.frame.charts[2].marks[0].z
+
+
 def test_06_what_the_ratio_looks_like():
-    panel = lk.ui.anatomy_panel()
-    beyond_4_sigma = series(panel, 0, "learned")[8:]  # there is a point for each half σ
+    panel = lk.ui.anatomy_panel(shown="reference")
+    beyond_4_sigma = series(panel, 0, "reference")[8:]  # there is a point for each half σ
     says_06("Almost no weight is left at a residual of 4σ", abs(beyond_4_sigma).max() < 0.05)
 
-    row_share, learned_share, reference_share = figures(panel)[-3:]
+    row_share, learned_share, reference_share = figures(panel.frame.notes[0])[-3:]
     says_06("about a quarter of the log", 22 < row_share < 28)
     says_06("over 80% of the weight", min(learned_share, reference_share) > 80)
 
-    by_step = series(panel, 1, "learned")
+    by_step = series(panel, 1, "reference")
     fall_in_ten_steps = by_step[10:15].sum() / by_step[:5].sum()
     says_06("falls with the step, as", fall_in_ten_steps == approx(0.9**10, rel=0.2))
 
-    ratio_map = lk.ui.anatomy_panel(1).frame.charts[2].marks[0].z  # [corrections, steps]
-    late = ratio_map[:, -8:]
+    panel = lk.ui.anatomy_panel(1, shown="reference")
+    says_06(
+        "grey curve in the middle is flat", series(panel, 1, "reference") == approx(1, abs=0.15)
+    )
+    late = the_map(panel)[:, -8:]
     says_06("only late steps with a small correction", late[0].min() > 1)
-    says_06("only late steps with a small correction", np.nanmax(late[4:]) < 0.3)
+    says_06("only late steps with a small correction", np.nanmedian(late[4:]) < 0.1)
 
 
 def test_06_the_limit(notebook_06):
@@ -66,15 +80,64 @@ def test_06_the_limit(notebook_06):
     limit = notebook_06.limit
     naive_value_error = abs(task.naive_value / task.true_value - 1)
     says_06("Its error is more than 20%", naive_value_error > 0.2)
-    says_06("| 26 |", len(limit.weights) == 26)
+    says_06("| 21 |", len(limit.weights) == 21)
+    says_06("| 26 |", len(lk.solve(task, "tailored").weights) == 26)
     says_06("| 145 |", len(lk.solve(task, "linear").weights) == 145)
     says_06("within 1% of the true value", limit.value == approx(task.true_value, rel=0.01))
-    says_06("less than half the naive one", limit.ratio_error < task.naive_error / 2)
+    says_06("about a fifth of the naive one", relative_error(limit) == approx(0.2, abs=0.03))
+    says_06("on 25,000 *held-out* steps", len(task.evaluation_rows) == 25_000)
+    says_06("each held-out step counts", notebook_06.ratio_error == approx(limit.ratio_error))
+    weighted_rewards = notebook_06.logged_steps @ limit.weights * task.dataset.logged_rewards
+    says_06(
+        "the first rows are the log's", weighted_rewards.mean() == approx(limit.value, rel=1e-4)
+    )
 
     with_peak = lk.solve(task, features=notebook_06.peak)
     peak_value_error = abs(with_peak.value / task.true_value - 1)
-    says_06("much larger than with the tailored", with_peak.ratio_error > 1.5 * limit.ratio_error)
+    says_06("almost as large as the naive one", 0.85 < relative_error(with_peak) < 1)
     says_06("its value is worse than the naive value", peak_value_error > naive_value_error)
+    by_step = series(lk.ui.anatomy_panel(features=notebook_06.peak), 1, "learned")
+    says_06("the blue curve stays flat", by_step == approx(1, abs=0.3))
+
+
+def test_06_the_floor():
+    floors = []
+    for task in (lk.reacher(0.9), lk.reacher(1)):
+        dataset = task.dataset
+        pairs = dataset.pairs(task.evaluation_rows)
+        logits = dataset.arrays["held_out_second_logits"]
+        second = reference.ratio(logits, pairs, dataset.noises, task.gamma)
+        floors.append(task.error(second) / task.naive_error)
+    says_06("is {:.2f} at γ = 0.9, and {:.2f} at γ = 1".format(*floors), min(floors) > 0)
+
+
+def test_06_where_the_ratio_is_wrong():
+    tailored = lk.ui.anatomy_panel(features="tailored")
+    error = the_map(tailored).sum()
+    limit = lk.solve(lk.reacher(), "tailored")
+    says_06("the cells add up to the number", error == approx(relative_error(limit)))
+    says_06("the error is more than half the naive one", error > 0.5)
+    for chart, bins in ((0, slice(6)), (1, slice(1, 20))):  # where the mean ratio is not tiny
+        learned, true, typical_error = (
+            series(tailored, chart, label)[bins] for label in ("learned", "reference", ERROR_LABEL)
+        )
+        says_06("blue curves are close to the grey", abs(learned - true).sum() < 0.25 * true.sum())
+        says_06("the error of one step is larger than the mean ratio", all(typical_error > true))
+
+    cells = the_map(lk.ui.anatomy_panel())
+    says_06("less than a third of what it was", cells.sum() < error / 3)
+    says_06("still in the first ten steps", cells[:, :5].sum() > cells.sum() / 2)
+    cells = the_map(lk.ui.anatomy_panel(1))
+    says_06("moves to late steps with a small correction", cells[:2, 10:].sum() > cells.sum() / 2)
+
+
+def test_06_the_simulator_agrees(notebook_06):
+    gap = abs(notebook_06.values.mean() - notebook_06.task.true_value)
+    says_06("agree within two standard errors", gap < 2 * notebook_06.standard_error)
+    scores = [notebook_06.score(ratio_at) for ratio_at in notebook_06.ratios.values()]
+    says_06("their order is that of the ratio errors", scores == sorted(scores))
+    says_06("can be wrong by a fifth", scores[0] == approx(-notebook_06.task.naive_error, rel=0.2))
+    says_06("The naive ratio scores 0", notebook_06.score(lambda s, a, t: t * 0 + 1) == approx(0))
 
 
 def test_06_a_ridge_shrinks_the_value():
@@ -96,22 +159,30 @@ def optimisation_error(errors):
 def test_06_comparing_the_three_methods(seeds):
     task = lk.reacher(0.8)
     panel = lk.ui.reacher_panel()
-    tailored = final_errors(panel)
-    says_06("GradientDICE reaches its limit. Its", optimisation_error(tailored) < AT_THE_LIMIT)
+    default = final_errors(panel)
+    says_06("ends with the lowest error", min(METHODS, key=default.get) == "GradientDICE")
+    says_06("a little above its limit", 0 < optimisation_error(default) < 0.1)
     value_gap = abs(series(panel, 2, "GradientDICE") - task.true_value).mean()
     naive_gap = abs(task.naive_value - task.true_value)
     says_06("much nearer to the true value", value_gap < naive_gap / 2)
 
-    says_06("DualDICE does almost as well", tailored["DualDICE"] < 0.45)
-    for rate in 4.0 ** -np.arange(3, 7):
+    says_06("DualDICE also learns", default["DualDICE"] < 0.35)
+    for rate in 4.0 ** -np.arange(2, 7):
         run = lk.learn(task, "dualdice", lr=rate, critic_lr=rate, seeds=2)
         error = run.scores("final").mean() / task.naive_error
         says_06("but only because its critic's rate", error > 0.7)
 
+    tailored = final_errors(lk.ui.reacher_panel(features="tailored"))
+    says_06("reaches its limit, but", optimisation_error(tailored) < AT_THE_LIMIT)
+    says_06("the limit is far higher", tailored["limit"] > 3 * default["limit"])
+    extra_optimisation = optimisation_error(tailored) - optimisation_error(default)
+    says_06("All the extra error is approximation error", extra_optimisation < 0.01)
+
     fourier = final_errors(lk.ui.reacher_panel(features="linear"))
-    extra_approximation = fourier["limit"] - tailored["limit"]
-    extra_optimisation = optimisation_error(fourier) - optimisation_error(tailored)
-    says_06("Most of the extra error is optim", 0 < 2 * extra_approximation < extra_optimisation)
+    says_06(
+        "about as high as with the tail", fourier["limit"] == approx(tailored["limit"], abs=0.06)
+    )
+    says_06("GradientDICE stops above it", optimisation_error(fourier) > AT_THE_LIMIT)
 
     slowest = ends(lk.ui.reacher_panel(lr=2**-13), METHODS)
     says_06("all three methods learn little", slowest.min() > 0.6)
@@ -121,12 +192,27 @@ def test_06_comparing_the_three_methods(seeds):
     undiscounted = final_errors(lk.ui.reacher_panel(gamma=1))
     says_06("reaches its limit, and", optimisation_error(undiscounted) < AT_THE_LIMIT)
     says_06("DualDICE ends worse than the naive estimate", undiscounted["DualDICE"] > 1)
+    says_06("GenDICE learns slowly", 0.7 < undiscounted["GenDICE"] < 1)
+    run = lk.learn(lk.reacher(0.5), "gendice", lr=2**-8, points=2)
+    says_06("it would diverge at γ = 0.5", run.diverged.any())
+
+
+def test_06_changing_the_experiment():
+    def limit_error(features=None, **choices):
+        return relative_error(lk.solve(lk.reacher(0.8, **choices), features))
+
+    says_06("more than three times as large", limit_error(n_episodes=50) > 3 * limit_error())
+    says_06("now worse than the naive estimate", limit_error("tailored", n_episodes=50) > 1)
+    says_06("falls to less than half", limit_error(target_noise=0.1) < limit_error() / 2)
+    says_06("policies that differ more", limit_error(behaviour_noise=0.2) > limit_error())
+    notes = lk.ui.reacher_panel(n_episodes=50).frame.notes
+    says_06("the inverse model has seen the whole log", any("whole log" in note for note in notes))
 
 
 def test_07_the_training_loop():
     notebook = run_notebook(7)
     task = notebook.task
-    error = np.mean((notebook.learned_ratio - task.true_ratio) ** 2)
+    error = task.error(notebook.learned_ratio)
     says_07("below two thirds of the naive one", error < 2 / 3 * task.naive_error)
 
 
@@ -198,6 +284,6 @@ def test_07_the_table_of_estimators():
 
 def test_07_least_squares_q_is_the_closed_form():
     task = lk.reacher(0.9)
-    least_squares = baselines.least_squares_q(task, "tailored")
+    least_squares = baselines.least_squares_q(task, "inverse_model")
     closed_form = lk.solve(task, ridge=0).value
     says_07("they give the same number", least_squares == approx(closed_form, rel=1e-4))

@@ -100,7 +100,7 @@ define(
 
 # 6d. Features that depend on the step
 
-ERROR_TO_BEAT = 0.55  # of the naive error. The peak alone gets 0.8, and the tailored features 0.41
+ERROR_TO_BEAT = 0.75  # of the naive error. The peak alone gets 0.9, and the solution about 0.65
 ARRAYS_HINT = (
     "(Each item of `when` must be an array with one number for each step, such as steps / 50. "
     "It cannot be a function or a single number.)"
@@ -117,7 +117,7 @@ def _judge_features(answer: Any) -> Feedback | str:
     relative_error = limit.ratio_error / task.naive_error
     result = f"The limit's ratio error ÷ naive is {relative_error:.2f}."
     if relative_error < ERROR_TO_BEAT:
-        return right(f"{result} Can you make it as low as with the tailored features?")
+        return right(f"{result} To go much lower, features must also use the state.")
     return (
         f"{result} At γ = 0.9 the height of the peak falls as the step t grows. "
         "Can a weighted sum of your features do that?"

@@ -13,8 +13,6 @@ from labkit.solvers.exact import solve
 from labkit.tasks.base import Task
 from labkit.tasks.reacher import Reacher
 
-BEHAVIOUR_STDS = (0.1, 0.2)  # the noise of the two behaviour policies: see data/README.md
-
 
 class Estimate(NamedTuple):
     value: float
@@ -89,13 +87,13 @@ def estimates(task: Reacher) -> dict[str, Estimate]:
     with serial_blas():
         mean_actions = task.policy.mean(arrays["observations"][:, :-1])
     residuals = arrays["actions"] - mean_actions
-    weights = history_weights(residuals, task.policy.std, BEHAVIOUR_STDS)
+    weights = history_weights(residuals, *task.dataset.noises)
     per_decision, weighted = importance_sampling(weights, arrays["rewards"], task.gamma)
     limit = solve(task)
     return {
         "naive average": Estimate(task.naive_value, task.naive_error),
         "per-decision importance sampling": Estimate(per_decision),
         "weighted importance sampling": Estimate(weighted),
-        "least-squares Q evaluation": Estimate(least_squares_q(task, "tailored")),
+        "least-squares Q evaluation": Estimate(least_squares_q(task, "inverse_model")),
         "closed-form GradientDICE": Estimate(limit.value, limit.ratio_error),
     }

@@ -23,7 +23,7 @@ from labkit.ope.source import reacher_source
 from labkit.results import RatioFunction
 from labkit.tasks.base import Task, check_task
 from labkit.tasks.dataset import DatasetTask
-from labkit.tasks.finite import FiniteTask, explain_zero_average_reward, look_up_ratio
+from labkit.tasks.finite import FiniteTask, explain_zero_average_reward, look_up
 from labkit.tasks.finite_dataset import FiniteDataset
 
 EXACT_NOTE = "The task's model is known, so nothing is sampled and the interval is a point."
@@ -112,7 +112,7 @@ def _evaluate_exactly(task: FiniteTask, level: float) -> Report:
         features="the exact model",
         reading="",
         note=EXACT_NOTE,
-        ratio_at=RatioFunction(partial(look_up_ratio, ratio.reshape(task.policy.shape))),
+        ratio_at=RatioFunction(partial(look_up, ratio, task.policy.shape)),
     )
 
 
@@ -163,7 +163,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
     what = f"evaluating on {dataset.n_steps:,} steps"
     memory.check_available(what, BYTES_PER_ROW * dataset.n_rows, FEWER_STEPS)
     reading = dataset.reading if isinstance(dataset, LogDataset) else Reading()
-    source = dataset.source if isinstance(dataset, LogDataset) else reacher_source()
+    source = dataset.source if isinstance(dataset, LogDataset) else reacher_source(dataset)
     with serial_blas():
         fit = _shared_fit(task, options, progress)
         transitions = LoggedTransitions(source, fit, options.seed, progress)
@@ -183,7 +183,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
         reading=dataset.description,
         note=conclusion.note,
         **copy.deepcopy(vars(reading)),
-        ratio_at=RatioFunction(task.ratio_function(fit.matrix, fit.weights)),
+        ratio_at=RatioFunction.linear(task, fit.matrix, fit.weights),
     )
     return report, conclusion
 

@@ -1,7 +1,7 @@
 """A task's log and policy as they were given, for the estimators that need more than its rows."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.mean_actions import MeanActions
 from labkit.ope.policy import N_DRAWS_FOR_MEAN, PolicyFunction
 from labkit.tasks.dataset import ContinuousDataset
-from labkit.tasks.reacher import HORIZON, reacher
+from labkit.tasks.reacher import HORIZON
+from labkit.tasks.reacher.dataset import ReacherDataset
 
 N_CHECKED_OBSERVATIONS = 2000
 # Two sets of draws from one policy differ by chance. These say how much more shows a change.
@@ -117,9 +118,8 @@ class LogSource:
             )
 
 
-@cache
-def reacher_source() -> LogSource:
+@lru_cache(maxsize=1)
+def reacher_source(dataset: ReacherDataset) -> LogSource:
     """Return the source of the lab's own Reacher task, which builds its rows without one."""
-    task = reacher()
-    transitions = read_log(task.episodes, HORIZON)
-    return LogSource(transitions, task.policy, PolicyFunction(task.policy, transitions))
+    transitions = read_log(dataset.episodes(), HORIZON)
+    return LogSource(transitions, dataset.policy, PolicyFunction(dataset.policy, transitions))

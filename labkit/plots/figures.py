@@ -27,7 +27,19 @@ def _ticks(*positions: int) -> tuple[tuple[float, str], ...]:
 
 
 RATIO = Axis("ratio τ", -1, 30, "symlog", _ticks(-10, -1, 0, 1, 3, 10, 30, 100, 1000))
-RATIO_BIN_EDGES = (0.1, 0.3, 0.6, 1, 2, 4, 8, 16, 32, 64)  # about evenly spaced on a symlog axis
+RATIO_BIN_EDGES = (
+    0.1,
+    0.3,
+    0.6,
+    1,
+    2,
+    4,
+    8,
+    16,
+    32,
+    64,
+    128,
+)  # about evenly spaced on a symlog axis
 
 WEIGHT_AXIS_ENDS = (2, 3, 5, 10, 30, 100, 300, 1000)  # few, so that the axis seldom moves
 MIN_WEIGHT_DEPTH = 0.1  # below 0, so that a weight of 0 does not hide behind the x axis
@@ -267,16 +279,22 @@ def value_chart(truth: Truth, runs: Sequence[Run], limit: Limit | None, y: Axis)
     return Chart("Estimated value", x, y, curves, width=0.55)
 
 
-def ratio_chart(truth: Truth, ratios: Sequence[LabelledRatio], title: str = "") -> Chart:
+def ratio_chart(
+    truth: Truth,
+    ratios: Sequence[LabelledRatio],
+    title: str = "",
+    row_weights: np.ndarray | None = None,
+) -> Chart:
     """Return a chart that compares the ratios with the true one.
 
     It has a bar for each pair if there are few, and is a scatter plot if there are many. If the
-    true ratio is unknown, it is the `weights_chart`. Only the bar chart uses `title`.
+    true ratio is unknown, it is the `weights_chart`. Only the bar chart uses `title`, and only the
+    scatter plot uses `row_weights`.
     """
     if truth.ratio is None:
         return weights_chart(ratios)
     if len(truth.ratio) > MAX_BARS:
-        return _scatter_chart(truth.ratio, ratios)
+        return _scatter_chart(truth.ratio, ratios, row_weights)
 
     positions, x, data = pair_axis(len(truth.ratio), truth.action_names)
     y = RATIO.widened_to(truth.ratio, max_steps=30)  # enough steps to show all of the truth
@@ -288,22 +306,24 @@ def ratio_chart(truth: Truth, ratios: Sequence[LabelledRatio], title: str = "") 
     return Chart(title or "Final ratio of each state-action pair", x, y, marks)
 
 
-def _bin_means(values: np.ndarray, bins: np.ndarray) -> np.ndarray:
-    """Return the mean of the values in each bin that is not empty."""
-    counts = np.bincount(bins)
-    sums = np.bincount(bins, weights=values)
-    return sums[counts > 0] / counts[counts > 0]
+def _bin_means(values: np.ndarray, bins: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Return the weighted mean of the values in each bin that is not empty."""
+    totals = np.bincount(bins, weights)
+    sums = np.bincount(bins, values if weights is None else weights * values)
+    return sums[totals > 0] / totals[totals > 0]
 
 
-def _scatter_chart(true_ratio: np.ndarray, ratios: Sequence[LabelledRatio]) -> Chart:
+def _scatter_chart(
+    true_ratio: np.ndarray, ratios: Sequence[LabelledRatio], row_weights: np.ndarray | None
+) -> Chart:
     """Return a chart of the ratios against the true one.
 
     The first is shown as dots. More dots would hide each other, so each other ratio is a line
     through its means in bins of the true ratio.
     """
     ticks = _ticks(-10, -1, 0, 1, 10, 100, 1000)
-    x = Axis("reference ratio", -0.2, 300, "symlog", ticks)
-    y = Axis("learned ratio", -10, 300, "symlog", ticks)
+    x = Axis("reference ratio", -0.2, 1000, "symlog", ticks)
+    y = Axis("learned ratio", -10, 1000, "symlog", ticks)
     marks: list[Mark] = [Curve("truth", [0, x.high], [0, x.high], TRUTH, data=None)]
 
     stride = len(true_ratio) // MAX_DOTS
@@ -314,10 +334,11 @@ def _scatter_chart(true_ratio: np.ndarray, ratios: Sequence[LabelledRatio]) -> C
         marks.append(Curve(label, true_ratio[::stride], ratio[::stride], dots))
 
     bins = np.digitize(true_ratio, RATIO_BIN_EDGES)
-    true_means = _bin_means(true_ratio, bins)
+    true_means = _bin_means(true_ratio, bins, row_weights)
     data = {"x_axis": f"{x.label}, mean of a bin", "y_axis": f"{y.label}, mean of a bin"}
     for label, ratio, style in ratios[1:]:
-        marks.append(Curve(label, true_means, _bin_means(ratio, bins), style.line(), data=data))
+        means = _bin_means(ratio, bins, row_weights)
+        marks.append(Curve(label, true_means, means, style.line(), data=data))
     return Chart("Learned against reference", x, y, marks)
 
 

@@ -15,6 +15,7 @@ class Curves(NamedTuple):
     ratio: np.ndarray  # [seeds, evaluation rows], at the last checkpoint
     critic: np.ndarray  # the same
     eta: np.ndarray  # [seeds], at the last checkpoint
+    weights: np.ndarray  # [seeds, number]: those of the ratio's model, at the last checkpoint
 
     @classmethod
     def measured(
@@ -24,10 +25,11 @@ class Curves(NamedTuple):
         values: np.ndarray,
         critic: np.ndarray,
         eta: np.ndarray,
+        weights: np.ndarray,
     ) -> "Curves":
         """Return the curves of these measurements, marked from where each seed first diverges."""
         in_range = (ratios.max(axis=-1) <= DIVERGED_PAST) & (ratios.min(axis=-1) >= -DIVERGED_PAST)
-        return cls(errors, values, ratios[:, -1], critic, eta).diverging_at(~in_range)
+        return cls(errors, values, ratios[:, -1], critic, eta, weights).diverging_at(~in_range)
 
     def followed_by(self, later: "Curves") -> "Curves":
         """Return these curves with those of the same seeds' next checkpoints."""
@@ -45,4 +47,5 @@ class Curves(NamedTuple):
             ratio=np.where(ends_diverged[:, None], np.nan, self.ratio.astype(np.float64)),
             critic=np.where(ends_diverged[:, None], np.nan, self.critic.astype(np.float64)),
             eta=np.where(ends_diverged, np.nan, self.eta),
+            weights=np.where(ends_diverged[:, None], np.nan, self.weights),
         )

@@ -1,6 +1,6 @@
 """What `solve` returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,28 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit._util.display import Summarised
+from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Task, Truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class RatioFunction:
-    """τ on new pairs. Give `steps` only with a horizon. It is NaN on a pair that a table lacks."""
-
-    function: Callable[..., np.ndarray] | None = None
-
-    def __call__(self, observations: Any, actions: Any, steps: Any = None) -> np.ndarray:
-        if self.function is None:
-            raise ValueError(
-                "ratio_at needs the task's policy and features, which are code and are not saved: "
-                "make the result again from the task"
-            )
-        return self.function(observations, actions, steps)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RatioFunction, ()  # so that a result can be sent without its whole task
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from labkit._util import checks
 from labkit._util.display import Summarised, format_value, users_label
 from labkit.defaults import RESERVED_NAMES
 from labkit.methods import METHODS, Method, MethodName
+from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Run(Summarised):
     critic: np.ndarray | None = None  # f, [seeds, evaluation rows], at the end
     eta: np.ndarray | None = None  # η, [seeds], at the end
     method_warnings: Sequence[str] = ()  # kept here, because a saved run has no method to ask
+    ratio_at: RatioFunction = field(default_factory=RatioFunction)  # gives [seeds, n]; is not saved
 
     @property
     def method(self) -> str:
@@ -174,7 +176,7 @@ class Run(Summarised):
 def runs_to_index(runs: Sequence[Run]) -> storage.Index:
     """Return the runs as a saved file holds them, with each truth stored once."""
     truths = list(dict.fromkeys(run.truth for run in runs))
-    return {
-        "truths": [vars(truth) for truth in truths],
-        "runs": [vars(run) | {"truth": truths.index(run.truth)} for run in runs],
-    }
+    entries = [vars(run) | {"truth": truths.index(run.truth)} for run in runs]
+    for entry in entries:
+        del entry["ratio_at"]
+    return {"truths": [vars(truth) for truth in truths], "runs": entries}

@@ -105,5 +105,5 @@ def solve(
             weights=weights,
             ratio=matrix.predict(task.evaluation_rows, weights),
             value=float(matrix.reward_vector @ weights),
-            ratio_at=RatioFunction(task.ratio_function(matrix, weights)),
+            ratio_at=RatioFunction.linear(task, matrix, weights),
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from labkit._util import memory
 from labkit._util.threads import StopSignal, cores, run_all, serial_blas, split_evenly
-from labkit.results import Curves, Run
+from labkit.results import Curves, RatioFunction, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.plain import PlainSolver
@@ -34,6 +34,9 @@ class Solver(Protocol):
         self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> list[Curves]:
         """Return each setting's curves over these seeds."""
+
+    def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
+        """Return the ratio that the weights of some curves give."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,11 +123,19 @@ def plan(requests: Sequence[Request]) -> list[Job]:
     return jobs
 
 
-def _join_seeds(truth: Truth, settings: Settings, parts: Sequence[Curves]) -> Run:
-    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
-    steps = settings.checkpoints()[: curves.value.shape[1]]
+def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> Run:
+    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))._asdict()
+    ratio_at = solver.ratio_function(settings, curves.pop("weights"))
+    steps = settings.checkpoints()[: curves["value"].shape[1]]
     warnings = settings.method.warnings
-    return Run(truth, settings.arguments(), steps, **curves._asdict(), method_warnings=warnings)
+    return Run(
+        solver.truth,
+        settings.arguments(),
+        steps,
+        **curves,
+        method_warnings=warnings,
+        ratio_at=ratio_at,
+    )
 
 
 def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[Run]:
@@ -132,7 +143,7 @@ def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[
 
     It empties each result, so that a run's parts are freed as soon as they are joined.
     """
-    requested: dict[int, tuple[Truth, Settings]] = {}
+    requested: dict[int, tuple[Solver, Settings]] = {}
     parts: dict[int, list[Curves]] = {}
     unfinished: set[int] = set()
     for job, result in zip(jobs, results, strict=True):
@@ -140,7 +151,7 @@ def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[
             unfinished.update(job.positions)
             continue
         for position, settings, curves in zip(job.positions, job.group, result, strict=True):
-            requested[position] = (job.solver.truth, settings)
+            requested[position] = (job.solver, settings)
             parts.setdefault(position, []).append(curves)
         result.clear()
     finished = sorted(parts.keys() - unfinished)

@@ -48,13 +48,13 @@ def learn(
 
     method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case,
         or your own from `lk.method`.
-    features: "tabular", "linear", "neural" (two 64×64 networks), or on Reacher "tailored". On a
-        finite task, also an array [S*A, k]. On a log, also a function from observations, actions
-        and perhaps steps to [n, k].
+    features: "tabular", "linear", "neural" (two 64×64 networks), or on Reacher "inverse_model"
+        and "tailored". On a finite task, also an array [S*A, k]. On a log, also a function from
+        observations, actions and perhaps steps to [n, k].
     lr, decay: step t has size lr / (1 + t/1000)^decay.
     critic_lr: the rate of the critic and of η. Left out, it stays at its default multiple of lr,
-        so lr alone moves both rates. That multiple is 1, except with networks, and for DualDICE on
-        Reacher.
+        so lr alone moves both rates. That multiple is 1, except with networks, and for some
+        methods on Reacher.
     lam: λ, the weight on E[τ] = 1. It is 1, or less on a log with terminations. DualDICE has none.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights. The default recipe gives the critic 3ξ.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.

@@ -15,7 +15,7 @@ from scipy import sparse
 from labkit._util.arrays import chunks
 from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES
-from labkit.results import Curves
+from labkit.results import Curves, RatioFunction
 from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
 from labkit.tasks.base import Task
@@ -134,8 +134,12 @@ class LinearSolver(ABC):
                 ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs[:, :-1])
                 values = self._values(w, settings.nonlinearity, ratios, first)
                 errors = self.task.score(ratios, values)
-            curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1]))
+            curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1], w[:, -1]))
         return curves
+
+    def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
+        """Return the ratio that each seed's w gives."""
+        return RatioFunction.linear(self.task, self.matrix, weights, settings.nonlinearity)
 
     @cached_property
     def _evaluation_features(self) -> Any:

@@ -19,6 +19,8 @@ from labkit.tasks.mrp import MarkovRewardProcess
 
 UNCHECKED = "unchecked: lk.evaluate(task) gives a checked estimate, with an interval"
 
+RowFunction = Callable[[Any, Any, Any], Any]  # from n observations, actions and steps, to [n, k]
+
 
 @dataclass(frozen=True, eq=False)
 class Truth:
@@ -116,14 +118,16 @@ class Task(Summarised, ABC):
         """Return the features, given by name or by the user, on every row."""
 
     @abstractmethod
-    def ratio_function(
-        self, matrix: FeatureMatrix, weights: np.ndarray
-    ) -> Callable[..., np.ndarray]:
-        """Return the linear model as a function of a user's observations, actions and steps."""
+    def features_function(self, matrix: FeatureMatrix) -> RowFunction:
+        """Return what gives these features of a user's pairs."""
 
     @abstractmethod
     def network_inputs(self, raw: bool) -> np.ndarray:
         """Return a network's float32 input for every row. If `raw`, it is the plain pair."""
+
+    @abstractmethod
+    def network_inputs_function(self, raw: bool) -> RowFunction:
+        """Return what gives a network's input for a user's pairs."""
 
     @property
     def defaults(self) -> dict[str, Any]:

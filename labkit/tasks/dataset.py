@@ -3,18 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from labkit._util import checks
 from labkit._util.arrays import LazyMatrix
+from labkit._util.threads import serial_blas
 from labkit.features import generic
 from labkit.features.custom import custom_features
 from labkit.features.maps import FeatureMap, PairFunction, Pairs, check_pairs
 from labkit.features.scales import Scales
-from labkit.tasks.base import Task
+from labkit.tasks.base import RowFunction, Task
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.mrp import MarkovRewardProcess
 
@@ -54,6 +55,7 @@ class Dataset(ABC):
     description: str  # of the episodes, in a line
     warnings: Sequence[str] = ()  # what is known to be wrong before anything is estimated
     action_ids: np.ndarray | None = None  # the logged actions, if they are discrete
+    how_to_use_less = "give lk.logged_task fewer episodes"
 
     def __init__(
         self, steps: LoggedSteps, successors: sparse.csr_array, first_pairs: sparse.csr_array
@@ -65,6 +67,13 @@ class Dataset(ABC):
         self.n_rows = int(successors.shape[0])
         self._feature_matrices: dict[str, FeatureMatrix] = {}
         self._network_inputs: dict[bool, np.ndarray] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Explain why `task.dataset(n)`, which a finite task has, does not work on a log."""
+        raise TypeError(
+            "only a finite task can draw a new dataset, and this task's log is fixed. "
+            f"To use less of it, {self.how_to_use_less}."
+        )
 
     @abstractmethod
     def pairs(self, rows: np.ndarray) -> Pairs:
@@ -85,6 +94,13 @@ class Dataset(ABC):
         return check_pairs(
             observations, actions, steps, logged.observation_shape, action_size, logged.horizon
         )
+
+    def on_new_pairs(
+        self, function: PairFunction, observations: Any, actions: Any, steps: Any
+    ) -> Any:
+        """Return the function's matrix on a user's pairs."""
+        with serial_blas():
+            return function(self.new_pairs(observations, actions, steps))
 
     def per_logged_step(self, ratio: np.ndarray) -> np.ndarray:
         """Return a ratio on the first N rows as one number for each step of the user's log."""
@@ -215,16 +231,6 @@ class ContinuousDataset(Dataset):
         return generic.prepared_inputs(self.scales, pairs)
 
 
-def _ratio_at(
-    dataset: Dataset, feature_map: FeatureMap, weights: np.ndarray, *pairs: Any
-) -> np.ndarray:
-    x = feature_map(dataset.new_pairs(*pairs))
-    ratio = x @ weights
-    if sparse.issparse(x):  # a table has no entry for a pair that was never logged
-        return np.where(x.sum(axis=1), ratio, np.nan)
-    return ratio
-
-
 class DatasetTask(Task):
     """A dataset under a discount."""
 
@@ -257,11 +263,12 @@ class DatasetTask(Task):
     def feature_matrix(self, features: Any) -> FeatureMatrix:
         return self.dataset.feature_matrix(self.check_features(features))
 
-    def ratio_function(
-        self, matrix: FeatureMatrix, weights: np.ndarray
-    ) -> Callable[..., np.ndarray]:
+    def features_function(self, matrix: FeatureMatrix) -> RowFunction:
         assert matrix.feature_map is not None
-        return partial(_ratio_at, self.dataset, matrix.feature_map, weights.copy())
+        return partial(self.dataset.on_new_pairs, matrix.feature_map)
 
     def network_inputs(self, raw: bool) -> np.ndarray:
         return self.dataset.network_inputs(raw)
+
+    def network_inputs_function(self, raw: bool) -> RowFunction:
+        return partial(self.dataset.on_new_pairs, partial(self.dataset.inputs_of, raw=raw))

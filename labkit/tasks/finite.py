@@ -15,7 +15,7 @@ from labkit._util import checks, memory
 from labkit._util.display import warn
 from labkit.features.basis import one_hot_table
 from labkit.features.maps import check_pairs
-from labkit.tasks.base import Task, is_neural
+from labkit.tasks.base import RowFunction, Task, is_neural
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.finite_dataset import FiniteDataset
 from labkit.tasks.mrp import TabularMRP, closed_classes, reachable, tabular_mrp
@@ -115,14 +115,14 @@ def _solve_exactly(
     return _Solution(gamma, occupancy, ratio.ravel(), value)
 
 
-def look_up_ratio(table: np.ndarray, observations: Any, actions: Any, steps: Any) -> np.ndarray:
-    """Return the entries of a ratio [S, A] at a user's pairs."""
+def look_up(table: Any, shape: tuple[int, ...], observations: Any, actions: Any, steps: Any) -> Any:
+    """Return a table's rows at a user's pairs. It has a row for each pair of `shape`, [S, A]."""
     pairs = check_pairs(observations, actions, steps, (), action_size=1, horizon=None)
     ids = np.column_stack([pairs.observations, pairs.actions])
-    if (ids % 1).any() or ids.min() < 0 or (ids >= table.shape).any():
-        raise ValueError(f"observations and actions must be ids below {table.shape}")
+    if (ids % 1).any() or ids.min() < 0 or (ids >= shape).any():
+        raise ValueError(f"observations and actions must be ids below {shape}")
     state_ids, action_ids = ids.astype(np.int64).T
-    return table[state_ids, action_ids]
+    return table[np.ravel_multi_index((state_ids, action_ids), shape)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,10 +230,11 @@ class FiniteTask(Task):
             f"features as an array [S*A, k] with S*A = {self.policy.size}"
         )
 
-    def ratio_function(
-        self, matrix: FeatureMatrix, weights: np.ndarray
-    ) -> Callable[..., np.ndarray]:
-        return partial(look_up_ratio, (matrix.X @ weights).reshape(self.policy.shape))
+    def features_function(self, matrix: FeatureMatrix) -> RowFunction:
+        return partial(look_up, matrix.X, self.policy.shape)
+
+    def network_inputs_function(self, raw: bool) -> RowFunction:
+        return lambda *pairs: look_up(self.network_inputs(raw), self.policy.shape, *pairs)
 
     def network_inputs(self, raw: bool) -> np.ndarray:
         n_pairs = self.policy.size

@@ -130,8 +130,11 @@ class FiniteDataset(Task):
         X = matrix.X @ sparse.diags_array(has_data.astype(float))
         return FeatureMatrix(self.mrp, sparse.csr_array(X))
 
-    def ratio_function(self, matrix: FeatureMatrix, weights: np.ndarray) -> Any:
-        return self.source.ratio_function(matrix, weights)
+    def features_function(self, matrix: FeatureMatrix) -> Any:
+        return self.source.features_function(matrix)
+
+    def network_inputs_function(self, raw: bool) -> Any:
+        return self.source.network_inputs_function(raw)
 
     def network_inputs(self, raw: bool) -> np.ndarray:
         return self.source.network_inputs(raw)

@@ -16,7 +16,8 @@ from labkit.ui.panels.pitfalls import (
 )
 from labkit.ui.panels.protocol import map_panel, scoreboard_panel
 from labkit.ui.panels.ratios import flow_panel, horizon_panel, reweighting_panel
-from labkit.ui.panels.reacher import anatomy_panel, arm_panel, neural_panel, reacher_panel
+from labkit.ui.panels.reacher import neural_panel, reacher_panel
+from labkit.ui.panels.reacher_ratio import anatomy_panel, arm_panel
 
 __all__ = [
     "anatomy_panel",

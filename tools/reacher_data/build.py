@@ -1,23 +1,27 @@
-"""Build the Reacher file and its data card from a seed."""
+"""Build the Reacher file and its data card."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import mujoco
 import numpy as np
 import torch
 
 from labkit._util import files
-from labkit.lessons.baselines import BEHAVIOUR_STDS
-from labkit.tasks.reacher import FILE_KIND, FILE_NAME, FORMAT_VERSION, HORIZON, GaussianActor, pack
-from tools.reacher_data import reference
-from tools.reacher_data.rollouts import ENVIRONMENT, Rollouts, join, roll_out
+from labkit.features.maps import Pairs
+from labkit.tasks.reacher import HORIZON, GaussianActor
+from labkit.tasks.reacher.dataset import FILE_KIND, FILE_NAME, FORMAT_VERSION
+from labkit.tasks.reacher.networks import NOISES, Layers, pack, state_logits, unpack
+from labkit.tasks.reacher.reference import BEHAVIOUR_NOISES, Noises, ratio
+from tools.reacher_data.held_out import GAMMAS, choose_rows
+from tools.reacher_data.inverse_model import fit_inverse_model
+from tools.reacher_data.reference import fit_classifier, roll_out_each, score
+from tools.reacher_data.rollouts import ENVIRONMENT, Rollouts, join, pairs_of, roll_out, take
 from tools.reacher_data.td3 import train_actor
 
-TARGET_STD = 0.05
-HELD_OUT_STRIDE = 10  # a few steps from many episodes give less sampling error than whole episodes
 CARD_TEMPLATE = Path(__file__).with_name("card.md")
+SHARES = (1 / 4, 1 / 2, 1)  # of the classifier's data and training, to show that it has converged
 
 
 @dataclass(frozen=True)
@@ -26,85 +30,158 @@ class Plan:
 
     td3_steps: int = 30_000
     logged: int = 1000  # episodes of each behaviour policy
-    held_out: int = 2500  # episodes of each behaviour policy
-    classifier_episodes: int = 2000  # of each of the three policies
-    classifier_batches: int = 6000
-    on_policy: int = 5000  # episodes of the target policy
+    inverse_model_batches: int = 8000
+    classifier_episodes: int = 100_000  # of each of the three policies
+    classifier_batches: int = 32_000
+    test_episodes: int = 50_000  # of each of the three policies
+    held_out_rows: int = 25_000
     least_return: float = -5.5  # a mean return below this means that TD3 did not learn the task
-    worst_score: float = -5.0  # a reference that scores above this is too poor to measure against
+    worst_score: float = -12.0  # at γ = 1. A reference above this is too blurred to measure against
 
 
-def _held_out_arrays(held_out: Rollouts, ratio: np.ndarray) -> dict[str, np.ndarray]:
-    """Return every tenth step of each episode, with an offset that rotates between episodes."""
-    episodes = np.arange(len(ratio))[:, None]
-    steps = np.broadcast_to(np.arange(HORIZON), ratio.shape)
-    is_kept = (episodes + steps) % HELD_OUT_STRIDE == 0
-    return {
-        "held_out_observations": held_out.observations[:, :HORIZON][is_kept],
-        "held_out_actions": held_out.actions[is_kept],
-        "held_out_rewards": held_out.rewards[is_kept],
-        "held_out_steps": steps[is_kept].astype(np.uint8),
-        "held_out_ratio": ratio[is_kept].astype(np.float32),
-    }
+def new_log(plan: Plan, rng: np.random.Generator) -> tuple[Layers, Rollouts]:
+    """Return a newly trained actor, and episodes of the behaviour policies in random order."""
+    actor = train_actor(plan.td3_steps, rng)
+    policies = [GaussianActor(actor, noise) for noise in BEHAVIOUR_NOISES]
+    logged = join([roll_out(policy, plan.logged, rng) for policy in policies])
+    order = rng.permutation(len(logged.rewards))
+    return actor, Rollouts(*(array[order] for array in logged))
 
 
-def _library_versions() -> str:
-    return (
-        f"Gymnasium {version('gymnasium')}, MuJoCo {mujoco.__version__}, torch {version('torch')}"
+def stored_log(folder: Path) -> tuple[Layers, Rollouts]:
+    """Return the actor and the logged episodes of the file in this folder."""
+    arrays = files.read(folder / FILE_NAME, FILE_KIND, FORMAT_VERSION)
+    return unpack("actor", arrays), Rollouts(*(arrays[name] for name in Rollouts._fields))
+
+
+def _noise_of_each_episode(logged: Pairs) -> np.ndarray:
+    """Return which behaviour policy made each episode. A hundred residuals leave no doubt."""
+    residuals = (logged.actions - logged.means).reshape(len(logged.steps) // HORIZON, -1)
+    gaps = np.log(residuals.std(axis=1, keepdims=True) / BEHAVIOUR_NOISES)
+    return np.array(BEHAVIOUR_NOISES)[abs(gaps).argmin(axis=1)]
+
+
+def _fit_classifiers(policy: GaussianActor, plan: Plan, rng: np.random.Generator) -> list[Layers]:
+    """Return a classifier for each of `SHARES`, and then a full one from episodes of its own."""
+    classifiers = []
+    for shares in (SHARES, [1]):
+        examples = pairs_of(roll_out_each(policy, plan.classifier_episodes, rng), policy)
+        for share in shares:
+            batches = round(share * plan.classifier_batches)
+            classifiers.append(fit_classifier(examples, share, batches, rng))
+    return classifiers
+
+
+def _ratios(logits: np.ndarray, test: Pairs, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the usual task's reference on the behaviour policies' steps, and on the target's."""
+    on_target, *on_behaviours = np.split(ratio(logits, test, Noises(), gamma), len(NOISES))
+    return np.concatenate(on_behaviours), on_target
+
+
+def _scores(logits: np.ndarray, test: Pairs) -> list[float]:
+    return [score(*_ratios(logits, test, gamma), gamma) for gamma in GAMMAS]
+
+
+def _distances(logits: np.ndarray, other_logits: np.ndarray, test: Pairs) -> list[float]:
+    """Return, at each γ, the other classifier's ratio error ÷ naive against the first."""
+    distances = []
+    for gamma in GAMMAS:
+        first, _ = _ratios(logits, test, gamma)
+        other, _ = _ratios(other_logits, test, gamma)
+        distances.append(np.mean((other - first) ** 2) / np.mean((1 - first) ** 2))
+    return distances
+
+
+def _held_out_arrays(
+    test: Pairs,
+    per_step: Mapping[str, np.ndarray],
+    n_rows: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Return the chosen rows of the test episodes. `per_step` has more arrays of one row a step."""
+    steps_per_policy = len(test.steps) // len(NOISES)
+    noise = np.repeat(NOISES, steps_per_policy)
+    candidates = np.flatnonzero(np.isin(noise, BEHAVIOUR_NOISES))
+    chosen, weights = choose_rows(
+        take(test, candidates), noise[candidates], per_step["logits"][candidates], n_rows, rng
     )
+    columns = {"observations": test.observations, "actions": test.actions, "steps": test.steps}
+    columns |= {"noise": noise, **per_step}
+    arrays = {f"held_out_{name}": column[candidates[chosen]] for name, column in columns.items()}
+    return arrays | {"held_out_weights": weights.astype(np.float32)}
 
 
-def build(folder: Path, seed: int, plan: Plan) -> None:
+def _table_row(label: str, figures: list[float], digits: int) -> str:
+    cells = [f"{figure:.{digits}f}".replace("-", "−") for figure in figures]
+    return f"| {' | '.join([label, *cells])} |"
+
+
+def _score_table(plan: Plan, scores: list[list[float]], distances: list[float]) -> str:
+    labels = [
+        f"{share * plan.classifier_episodes:,.0f} episodes, "
+        f"{share * plan.classifier_batches:,.0f} batches"
+        for share in SHARES
+    ]
+    labels[-1] += ": **the reference**"
+    labels.append("the same again, from other episodes and another seed")
+    rows = [
+        _table_row(f"score of {label}", row, 1) for label, row in zip(labels, scores, strict=True)
+    ]
+    floor = _table_row("**the floor**: the second fit's ratio error ÷ naive", distances, 3)
+    return "\n".join([*rows, floor])
+
+
+def build(folder: Path, seed: int, plan: Plan, keep_log: bool = True) -> None:
     """Replace the data file and its card in `folder`.
 
     If the policy or the reference ratio is not good enough, raise RuntimeError and change nothing.
     """
-    folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)  # faster for networks this small, and the same on any number of cores
-    rng = np.random.default_rng(seed)
-    target = GaussianActor(train_actor(plan.td3_steps, rng), TARGET_STD)
-    behaviours = [replace(target, std=std) for std in BEHAVIOUR_STDS]
+    log_rng, inverse_model_rng, rng = np.random.default_rng(seed).spawn(3)
+    actor, logged = stored_log(folder) if keep_log else new_log(plan, log_rng)
+    policy = GaussianActor(actor, NOISES[0])
+    logged_pairs = pairs_of(logged, policy)
+    inverse_model = fit_inverse_model(logged_pairs, plan.inverse_model_batches, inverse_model_rng)
 
-    on_policy = roll_out(target, plan.on_policy, rng)
-    mean_return = float(on_policy.rewards.sum(axis=1).mean())
+    test_episodes = roll_out_each(policy, plan.test_episodes, rng)
+    rewards = test_episodes.rewards.reshape(len(NOISES), -1, HORIZON)
+    on_policy_rewards = rewards.mean(axis=1, dtype=float)
+    mean_return = on_policy_rewards[0].sum()
     if not mean_return > plan.least_return:  # written so that NaN fails too
         raise RuntimeError(f"the policy returns {mean_return:.2f}, not above {plan.least_return}")
 
-    logged = join([roll_out(policy, plan.logged, rng) for policy in behaviours])
-    examples = [roll_out(policy, plan.classifier_episodes, rng) for policy in (target, *behaviours)]
-    classifier = reference.fit_classifier(examples, plan.classifier_batches, rng)
-    held_out = join([roll_out(policy, plan.held_out, rng) for policy in behaviours])
-    held_out_ratio = reference.reference_ratio(classifier, target, held_out)
-    on_policy_ratio = reference.reference_ratio(classifier, target, on_policy)
-    score = reference.score(held_out_ratio, on_policy_ratio)
-    if not score <= plan.worst_score:
-        raise RuntimeError(f"the reference scores {score:.2f}, not {plan.worst_score} or lower")
+    classifiers = _fit_classifiers(policy, plan, rng)
+    test = pairs_of(test_episodes, policy)
+    all_logits = [state_logits(classifier, test) for classifier in classifiers]
+    scores = [_scores(logits, test) for logits in all_logits]
+    *_, logits, second_logits = all_logits
+    undiscounted_score = scores[-2][-1]
+    if not undiscounted_score <= plan.worst_score:
+        raise RuntimeError(
+            f"the reference scores {undiscounted_score:.2f}, not {plan.worst_score} or lower"
+        )
 
-    order = rng.permutation(len(logged.rewards))  # so that the order does not reveal the policy
-    held_out_arrays = _held_out_arrays(held_out, held_out_ratio)
+    per_step = {"rewards": rewards.ravel(), "logits": logits, "second_logits": second_logits}
     arrays = {
-        **pack("actor", target.layers),
-        **pack("classifier", classifier),
-        "policy_std": TARGET_STD,
-        "observations": logged.observations[order],
-        "actions": logged.actions[order],
-        "rewards": logged.rewards[order],
-        "on_policy_rewards": on_policy.rewards.mean(axis=0, dtype=np.float64),
-        **held_out_arrays,
+        **pack("actor", actor),
+        **pack("inverse_model", inverse_model),
+        **pack("classifier", classifiers[-2]),
+        **logged._asdict(),
+        "noise": _noise_of_each_episode(logged_pairs),
+        "on_policy_rewards": on_policy_rewards,
+        **_held_out_arrays(test, per_step, plan.held_out_rows, rng),
     }
-    stored_ratio = held_out_arrays["held_out_ratio"]
     card = CARD_TEMPLATE.read_text(encoding="utf-8").format(
         seed=seed,
         plan=plan,
         environment=ENVIRONMENT,
         format_version=FORMAT_VERSION,
-        versions=_library_versions(),
-        mean_return=mean_return,
-        score=score,
-        mean_ratio=stored_ratio.mean(dtype=np.float64),
-        episodes=len(order),
-        rows=len(stored_ratio),
+        versions=", ".join(f"{name} {version(name)}" for name in ("gymnasium", "mujoco", "torch")),
+        mean_return=f"{mean_return:.2f}".replace("-", "−"),
+        score_table=_score_table(plan, scores, _distances(logits, second_logits, test)),
+        episodes=len(logged.rewards),
     )
+    folder.mkdir(parents=True, exist_ok=True)
     # The card is replaced only after the data has been written.
     with files.replacing(folder / "README.md") as temporary:
         temporary.write_text(card, encoding="utf-8")

@@ -1,99 +1,63 @@
-"""The reference ratio at γ = 1, from a classifier that predicts which policy reached a state.
+"""Fitting the reference's classifier, and judging a ratio without knowing the true one."""
 
-With the target policy π and the behaviour policies b, the ratio at step t is
-
-    τ(s, a) = p_π(s | t) π(a | s) / mean over b of p_b(s | t) b(a | s).
-
-The action densities are known Gaussians. The classifier's softmax gives the state densities p, up
-to a common factor that cancels.
-"""
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import expit, logsumexp
-from torch import nn
-from tqdm import trange
+from torch import Tensor, nn
 
-from labkit.lessons.baselines import BEHAVIOUR_STDS
-from labkit.tasks.reacher import HORIZON, GaussianActor, Layers
-from tools.reacher_data.networks import make_mlp, numpy_layers
-from tools.reacher_data.rollouts import STATE_SIZE, Rollouts
+from labkit.features.maps import Pairs
+from labkit.tasks.reacher import HORIZON, GaussianActor
+from labkit.tasks.reacher.networks import NOISES, Layers, logits_from, state_inputs
+from labkit.tasks.reacher.reference import step_shares
+from tools.reacher_data import inverse_model
+from tools.reacher_data.networks import draw_rows, make_mlp, numpy_layers, train
+from tools.reacher_data.rollouts import Rollouts, join, roll_out, take
 
-INPUT_SIZE = STATE_SIZE + 1  # the state and the step
-WIDTH = 64
-BATCH_SIZE = 768
-LEARNING_RATE = 3e-3
-FINAL_RATE_FACTOR = 0.1  # for the last fifth of the batches
-
-
-def _states_with_steps(rollouts: Rollouts) -> np.ndarray:
-    """Return the classifier's inputs (s, t), as [episodes, 50, 11]."""
-    states = rollouts.observations[:, :HORIZON]
-    steps = np.arange(HORIZON, dtype=np.float32)
-    step_column = np.broadcast_to(steps[:, None], (len(states), HORIZON, 1))
-    return np.concatenate([states, step_column], axis=-1)
+WIDTHS = (128, 128, 128, 128)
+BATCH_SIZE = 1024
+N_OUTPUTS = len(NOISES) + 8  # see `logits_from`
 
 
-def fit_classifier(by_policy: list[Rollouts], batches: int, rng: np.random.Generator) -> Layers:
-    """Return the layers of a network from (s, t) to a logit for each policy.
+def roll_out_each(policy: GaussianActor, episodes: int, rng: np.random.Generator) -> Rollouts:
+    """Return this many episodes of each of the three policies, one policy after another."""
+    return join([roll_out(replace(policy, std=noise), episodes, rng) for noise in NOISES])
 
-    `by_policy` has the same number of episodes of each policy, with the target policy first.
+
+def fit_classifier(examples: Pairs, share: float, batches: int, rng: np.random.Generator) -> Layers:
+    """Return a network that predicts which policy reached a state.
+
+    `examples` are the steps of `roll_out_each`. It learns from this share of their episodes.
     """
     torch.manual_seed(int(rng.integers(2**31)))
-    policies = len(by_policy)
-    parts = [_states_with_steps(rollouts) for rollouts in by_policy]
-    raw_inputs = np.concatenate(parts).reshape(-1, INPUT_SIZE)
-    mean = raw_inputs.mean(axis=0)
-    std = raw_inputs.std(axis=0)
-    inputs = torch.from_numpy((raw_inputs - mean) / std)
-    labels = torch.arange(policies).repeat_interleave(len(inputs) // policies)
+    rows_per_policy = len(examples.steps) // len(NOISES)
+    n_episodes = round(share * rows_per_policy / HORIZON)
+    n_inputs = state_inputs(take(examples, slice(1))).shape[1]
+    # In training it also predicts the past residuals, which say far more than a label does.
+    model = make_mlp(n_inputs, WIDTHS, N_OUTPUTS + inverse_model.N_OUTPUTS, nn.SiLU)
+    noises = torch.tensor(NOISES)
 
-    model = make_mlp(INPUT_SIZE, WIDTH, policies, nn.SiLU)
-    optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE)
-    schedule = torch.optim.lr_scheduler.MultiStepLR(
-        optimiser, milestones=[batches * 4 // 5], gamma=FINAL_RATE_FACTOR
-    )
-    for _ in trange(batches, desc="fitting the reference"):
-        rows = torch.from_numpy(rng.integers(len(inputs), size=BATCH_SIZE))
-        loss = nn.functional.cross_entropy(model(inputs[rows]), labels[rows])
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
+    def next_loss() -> Tensor:
+        labels = rng.integers(len(NOISES), size=BATCH_SIZE)
+        rows = labels * rows_per_policy + draw_rows(n_episodes, BATCH_SIZE, rng)
+        outputs = model(torch.from_numpy(state_inputs(take(examples, rows))))
+        logits = logits_from(outputs[:, :N_OUTPUTS])
+        label_loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels))
+        residuals = inverse_model.true_past_residuals(examples, rows)
+        residual_errors = (NOISES[0] * outputs[:, N_OUTPUTS:] - residuals) / noises[labels, None]
+        return label_loss + residual_errors.square().mean()
 
-    # Move the standardisation into the first layer, so that the stored network takes raw inputs.
-    first_layer, *later_layers = numpy_layers(model)
-    weight, bias = first_layer
-    raw_weight = weight / std
-    raw_bias = bias - weight @ (mean / std)
-    return ((raw_weight, raw_bias), *later_layers)
+    train(model, next_loss, batches, "fitting a classifier")
+    *hidden_layers, (weight, bias) = numpy_layers(model)
+    return (*hidden_layers, (weight[:N_OUTPUTS], bias[:N_OUTPUTS]))
 
 
-def _logits(classifier: Layers, inputs: np.ndarray) -> np.ndarray:
-    hidden = inputs
-    for weight, bias in classifier[:-1]:
-        hidden = hidden @ weight.T + bias
-        hidden *= expit(hidden)  # SiLU
-    weight, bias = classifier[-1]
-    return hidden @ weight.T + bias
-
-
-def reference_ratio(classifier: Layers, target: GaussianActor, rollouts: Rollouts) -> np.ndarray:
-    """Return the reference ratio at γ = 1 for every step of every episode, as [episodes, 50]."""
-    logits = _logits(classifier, _states_with_steps(rollouts))
-    residuals = rollouts.actions - target.mean(rollouts.observations[:, :HORIZON])
-    squared_sizes = np.square(residuals).sum(axis=-1, keepdims=True)
-    variances = np.square([target.std, *BEHAVIOUR_STDS])
-    # Each policy's log density of (s, a), up to a common constant. The action has two dimensions.
-    log_densities = logits - squared_sizes / 2 / variances - np.log(variances)
-    log_target = log_densities[..., 0]
-    log_data = logsumexp(log_densities[..., 1:], axis=-1, b=1 / len(BEHAVIOUR_STDS))
-    return np.exp(log_target - log_data)
-
-
-def score(on_behaviour: np.ndarray, on_target: np.ndarray) -> float:
+def score(on_behaviour: np.ndarray, on_target: np.ndarray, gamma: float) -> float:
     """Return a ratio's mean squared error minus that of τ = 1, without knowing the true ratio.
 
-    This is E_d[τ²] − 2E_π[τ] + 1. The arguments are τ on episodes of the two kinds of policy.
+    This is E_d[τ²] − 2E_π[τ] + 1, where E_π is discounted. The arguments are τ on whole episodes of
+    the two kinds of policy.
     """
-    return float(np.mean(on_behaviour**2) - 2 * np.mean(on_target) + 1)
+    mean_by_step = on_target.reshape(-1, HORIZON).mean(axis=0, dtype=float)
+    mean_square = np.square(on_behaviour).mean(dtype=float)
+    return float(mean_square - 2 * step_shares(gamma) @ mean_by_step + 1)

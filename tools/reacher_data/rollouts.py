@@ -4,19 +4,22 @@ Gymnasium steps one episode at a time, which is too slow for the reference's dat
 steps Gymnasium's own model with MuJoCo's batched `rollout`. A test holds the two equal.
 """
 
+import math
 from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 from mujoco import MjData, MjModel, rollout
 
+from labkit.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
+from labkit.tasks.reacher.arm import LINK_LENGTHS
 
 ENVIRONMENT = "Reacher-v5"
 STATE_SIZE = 10
 ACTION_SIZE = 2
+GYMNASIUM_BATCH = 50  # environments that step side by side
 SUBSTEPS = 2  # MuJoCo's steps in one of Gymnasium's
-LINK_LENGTHS = np.array([0.1, 0.11])
 # The first state is uniform within these limits.
 MAX_FIRST_ANGLE = 0.1
 MAX_FIRST_SPEED = 0.005
@@ -81,10 +84,49 @@ def roll_out(policy: GaussianActor, episodes: int, rng: np.random.Generator) -> 
     return Rollouts(observations, actions, rewards)
 
 
+def roll_out_in_gymnasium(
+    policy: GaussianActor, episodes: int, rng: np.random.Generator
+) -> Rollouts:
+    """Do what `roll_out` does with Gymnasium itself, to judge results without that simulator."""
+    envs = gymnasium.make_vec(ENVIRONMENT, GYMNASIUM_BATCH)
+    parts = []
+    for _ in range(math.ceil(episodes / GYMNASIUM_BATCH)):
+        first_observations, _ = envs.reset(seed=int(rng.integers(2**62)))
+        observations, actions, rewards = [first_observations], [], []
+        for _ in range(HORIZON):
+            actions.append(policy(observations[-1], rng))
+            observation, reward, *_ = envs.step(actions[-1])
+            observations.append(observation)
+            rewards.append(reward)
+        parts.append(
+            Rollouts(*(np.stack(each, axis=1) for each in (observations, actions, rewards)))
+        )
+    envs.close()
+    return Rollouts(*(array[:episodes] for array in join(parts)))
+
+
 def join(parts: list[Rollouts]) -> Rollouts:
     """Return the episodes of all the parts, in order."""
     return Rollouts(
         observations=np.concatenate([part.observations for part in parts]),
         actions=np.concatenate([part.actions for part in parts]),
         rewards=np.concatenate([part.rewards for part in parts]),
+    )
+
+
+def pairs_of(episodes: Rollouts, policy: GaussianActor) -> Pairs:
+    """Return every step of every episode, one episode after another."""
+    observations = episodes.observations[:, :HORIZON].reshape(-1, STATE_SIZE)
+    return Pairs(
+        observations=observations,
+        actions=episodes.actions.reshape(-1, ACTION_SIZE),
+        steps=np.tile(np.arange(HORIZON, dtype=np.uint8), len(episodes.actions)),
+        means=policy.mean(observations),
+    )
+
+
+def take(pairs: Pairs, rows: np.ndarray | slice) -> Pairs:
+    """Return these rows of what `pairs_of` gave."""
+    return Pairs(
+        pairs.observations[rows], pairs.actions[rows], pairs.steps[rows], means=pairs.means[rows]
     )

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from tqdm import trange
 
-from labkit.tasks.reacher import Layers
+from labkit.tasks.reacher.networks import Layers
 from tools.reacher_data.networks import make_mlp, numpy_layers
 from tools.reacher_data.rollouts import ACTION_SIZE, ENVIRONMENT, STATE_SIZE
 
-WIDTH = 128
+WIDTHS = (128, 128)
 BATCH_SIZE = 256
 LEARNING_RATE = 1e-3
 DISCOUNT = 0.98
@@ -32,8 +32,8 @@ class TD3:
     """An actor and two critics, with their target networks and optimisers."""
 
     def __init__(self) -> None:
-        self.actor = make_mlp(STATE_SIZE, WIDTH, ACTION_SIZE, nn.ReLU).append(nn.Tanh())
-        self.critics = nn.ModuleList(make_mlp(PAIR_SIZE, WIDTH, 1, nn.ReLU) for _ in range(2))
+        self.actor = make_mlp(STATE_SIZE, WIDTHS, ACTION_SIZE, nn.ReLU).append(nn.Tanh())
+        self.critics = nn.ModuleList(make_mlp(PAIR_SIZE, WIDTHS, 1, nn.ReLU) for _ in range(2))
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.actor_optimiser = torch.optim.Adam(self.actor.parameters(), LEARNING_RATE, fused=True)

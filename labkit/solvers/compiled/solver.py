@@ -23,7 +23,7 @@ WORK_PER_CALL = 8_000_000
 SEEDS_PER_CALL = 16  # after each call, a thread may wait milliseconds for the interpreter's lock
 SAMPLES_PER_SLICE = 2**15  # are drawn at a time, so that memory does not grow with the run
 MAX_CACHED_SAMPLES = 2**21  # 25 MB
-# Rows this short get a kernel of their own: the chain's sparse ones, and Reacher's tailored ones.
+# Rows this short get a kernel of their own: the chain's sparse ones, and Reacher's default ones.
 MAX_FIXED_SPARSE_WIDTH = 2
 MAX_FIXED_DENSE_WIDTH = 32
 

@@ -98,6 +98,11 @@ class Networks:
         views = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
         return Parameters(views[: self._n_layers], views[self._n_layers :])
 
+    def by_network(self, flat: Tensor) -> np.ndarray:
+        """Return a flat vector as a row for each network: its weights, and then its biases."""
+        weights, biases = self.unflatten(flat)
+        return torch.cat([*weights, *biases], dim=1).flatten(1).cpu().numpy()
+
     def forward(
         self, x: Tensor, parameters: Parameters | None = None
     ) -> tuple[Tensor, Activations]:

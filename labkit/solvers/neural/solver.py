@@ -20,7 +20,7 @@ from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal, cores, split_evenly
 from labkit.defaults import ADAM, NETWORK_WIDTH, RECIPES, Recipe
 from labkit.methods import NONLINEARITIES, Sample, Slopes
-from labkit.results import Curves
+from labkit.results import Curves, RatioFunction
 from labkit.solvers import sampling
 from labkit.solvers.neural.ensemble import RELU, Ensemble, InitialParameters, Networks, Parameters
 from labkit.solvers.settings import Settings, rate_decay
@@ -56,6 +56,16 @@ def initial_parameters(
     weights[0] *= math.sqrt(max(1, NETWORK_WIDTH / n_inputs))  # gives the hidden units unit scale
     weights[-1] *= 0.0
     return InitialParameters(weights, hidden_biases, naive_output)
+
+
+def _network_outputs(parameters: np.ndarray, hidden_layers: int, x: np.ndarray) -> np.ndarray:
+    """Return one network's output for each row of x. `parameters` is a row of `by_network`."""
+    rows = parameters.reshape(-1, NETWORK_WIDTH)
+    sizes = [x.shape[1], *[NETWORK_WIDTH] * (hidden_layers - 1), 1]
+    *hidden_weights, output_weights, biases = np.split(rows, np.cumsum(sizes))
+    for weights, bias in zip(hidden_weights, biases[:-1], strict=True):
+        x = np.maximum(x @ weights + bias, 0)
+    return x @ output_weights[0] + biases[-1, 0]
 
 
 @cache
@@ -124,6 +134,19 @@ class NeuralSolver:
     ) -> list[Curves]:
         """Return the setting's curves over these seeds."""
         return self.start(group, seeds).curves_until(group[0].points, stop)
+
+    def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
+        """Return the ratio that each seed's network gives."""
+        recipe = RECIPES[str(settings.recipe)]
+        inputs_at = self.task.network_inputs_function(recipe.raw_inputs)
+
+        def ratio_at(*pairs: Any) -> np.ndarray:
+            x = inputs_at(*pairs)
+            outputs = [_network_outputs(each, recipe.hidden_layers, x) for each in weights]
+            ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(np.array(outputs))
+            return ratios
+
+        return RatioFunction(ratio_at)
 
 
 class RatioEnsemble(Ensemble):
@@ -259,7 +282,10 @@ class RatioEnsemble(Ensemble):
         errors = np.array(list(map(task.score, ratios, values)))
         critic = self._outputs(self.critic, self.critic.parameters, task.evaluation_rows, stop)
         eta = self.eta[:, 0]
-        return Curves.measured(ratios[:, None], errors[:, None], values[:, None], critic, eta)
+        weights = self.ratio.by_network(self._reported)
+        return Curves.measured(
+            ratios[:, None], errors[:, None], values[:, None], critic, eta, weights
+        )
 
     def advance_to(self, n_checkpoints: int, stop: StopSignal) -> None:
         """Train until the first n checkpoints have been passed, and measure each on the way."""

@@ -190,7 +190,11 @@ def _value_note(task: Task, limit: Limit | None, relative: bool) -> str:
 
 
 def frames_with_truth(
-    task: Task, task_code: Call, value_axis: Axis, values: Mapping[str, Any]
+    task: Task,
+    task_code: Call,
+    value_axis: Axis,
+    values: Mapping[str, Any],
+    more_notes: Sequence[str] = (),
 ) -> Iterator[Frame]:
     """Return the `training_frames` for a task whose true ratio and value are known.
 
@@ -208,12 +212,12 @@ def frames_with_truth(
             ratios.insert(0, (figures.LIMIT_LABEL, limit.ratio, figures.LIMIT))
         return [
             figures.error_chart(truth, runs, requests.steps, limit, relative=relative),
-            figures.ratio_chart(truth, ratios),
+            figures.ratio_chart(truth, ratios, row_weights=task.evaluation_weights),
             figures.value_chart(truth, runs, limit, value_axis),
         ]
 
     def headline(runs: Sequence[Run]) -> str:
         return final_errors(truth, runs, relative)
 
-    notes = [_value_note(task, limit, relative), *limit_notes]
+    notes = [_value_note(task, limit, relative), *limit_notes, *more_notes]
     return training_frames(task, task_code, requests, draw, headline, notes, task.warnings)

@@ -253,8 +253,9 @@ def _learn_with_ratios(
     with np.errstate(all="ignore"):  # diverged seeds overflow
         ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs)
         values = ratios @ (task.sampling * task.rewards).ravel()
-        curves = Curves.measured(ratios, task.error(ratios), values, critic[:, -1], eta[:, -1])
-    run = Run(task.truth, settings.arguments(), settings.checkpoints(), *curves)
+        last = (critic[:, -1], eta[:, -1], outputs[:, -1])
+        curves = Curves.measured(ratios, task.error(ratios), values, *last)
+    run = Run(task.truth, settings.arguments(), settings.checkpoints(), *curves[:-1])
     diverged = np.isinf(curves.ratio_error)
     return run, np.where(diverged[..., None], np.nan, ratios)
 

@@ -1,0 +1,108 @@
+"""The Reacher task: a part of the log under a discount, and the truth that goes with it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labkit import defaults
+from labkit._util.threads import serial_blas
+from labkit.features.maps import Pairs
+from labkit.tasks.base import CopiedOnRead
+from labkit.tasks.dataset import DatasetTask
+from labkit.tasks.feature_matrix import FeatureMatrix
+from labkit.tasks.reacher import reference
+from labkit.tasks.reacher.dataset import ReacherDataset, load_dataset
+from labkit.tasks.reacher.networks import NOISES, state_logits, unpack
+
+DEFAULTS_ROW_BY_FEATURES = {
+    "inverse_model": "Reacher, inverse model",
+    "tailored": "Reacher, tailored features",
+    "linear": "Reacher, random Fourier features",
+    "neural": "networks on Reacher",
+}
+
+
+class Reacher(DatasetTask):
+    """What `reacher` returns. Its `true_ratio` is an estimate: see data/README.md."""
+
+    dataset: ReacherDataset
+    evaluation_rows = CopiedOnRead()
+    evaluation_weights = CopiedOnRead()
+    true_ratio = CopiedOnRead()
+    true_value: float
+
+    def __init__(self, dataset: ReacherDataset, gamma: float) -> None:
+        super().__init__(dataset, gamma)
+        arrays = dataset.arrays
+        choices = [f"{name} = {value}" for name, value in dataset.choices.items()]
+        self.name = ", ".join(["Reacher", *choices])
+        self.policy = dataset.policy
+        self.evaluation_rows = dataset.held_out_rows
+        weights = arrays["held_out_weights"].astype(float)
+        self.evaluation_weights = weights / weights.sum()
+        held_out = dataset.pairs(dataset.held_out_rows)
+        self.true_ratio = self._reference(arrays["held_out_logits"], held_out)
+        mean_rewards = arrays["on_policy_rewards"][NOISES.index(self.policy.std)]
+        self.true_value = float(reference.step_shares(self.gamma) @ mean_rewards)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker process reads its own copy of the data.
+        return reacher, (self.gamma, self.dataset.steps.n_episodes, *self.dataset.noises)
+
+    def at(self, gamma: float) -> "Reacher":
+        return Reacher(self.dataset, gamma)
+
+    def _reference(self, logits: np.ndarray, pairs: Pairs) -> np.ndarray:
+        return reference.ratio(logits, pairs, self.dataset.noises, self.gamma)
+
+    def reference_ratio(
+        self, observations: ArrayLike, actions: ArrayLike, steps: ArrayLike
+    ) -> np.ndarray:
+        """Return the reference ratio at this task's γ, on any n pairs.
+
+        `observations` is [n, 10] and `actions` is [n, 2]. `steps` is [n], or one step for all.
+        """
+        with serial_blas():
+            pairs = self.dataset.new_pairs(observations, actions, steps)
+            logits = state_logits(unpack("classifier", self.dataset.arrays), pairs)
+        return self._reference(logits, pairs)
+
+    @property
+    def episodes(self) -> list[dict[str, np.ndarray]]:
+        """A copy of the log, as `logged_task` takes it with `horizon=50`."""
+        return self.dataset.episodes()
+
+    @staticmethod
+    def default_settings(features: Any) -> defaults.Defaults:
+        if callable(features):
+            return defaults.LEARN["continuous log, or a feature function"]
+        return defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
+
+    def feature_matrix(self, features: Any) -> FeatureMatrix:
+        matrix = super().feature_matrix(features)
+        matrix.X.materialise()  # the panels come back to every row
+        return matrix
+
+
+def reacher(
+    gamma: float = 0.9,
+    n_episodes: int | None = None,
+    target_noise: float = 0.05,
+    behaviour_noise: float | Sequence[float] = (0.1, 0.2),
+) -> Reacher:
+    """Return the task of evaluating a noisy TD3 policy on Reacher-v5, from noisier policies' data.
+
+    The step t is part of the state, and step 49 leads to a new start, so every γ up to 1 works.
+
+    - `n_episodes`: how many logged episodes to use, in equal shares from the behaviour policies.
+      By default it is all of them, 1,000 from each.
+    - `target_noise`: the standard deviation of the target policy's noise, 0.05 or 0.1.
+    - `behaviour_noise`: that of the policies whose episodes are used: 0.1, 0.2 or both.
+
+    The true value and the reference ratio follow these choices. The features "inverse_model" do
+    not: their network has seen the whole log.
+    """
+    noises = reference.check_noises(target_noise, behaviour_noise)
+    return Reacher(load_dataset(n_episodes, noises), gamma)
