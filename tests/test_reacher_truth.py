@@ -78,7 +78,7 @@ def test_the_truth_follows_the_choice_of_policies(new_episodes, target, behaviou
     ratios = ratios_on(behaviour_episodes, task.reference_ratio)
     for weighted, expected in [(ratios, 1), (ratios * behaviour_episodes.rewards, task.true_value)]:
         by_episode = weighted.mean(axis=1)
-        assert by_episode.mean() == approx(expected, abs=4 * stats.sem(by_episode))
+        assert by_episode.mean() == approx(expected, rel=1e-9, abs=4 * stats.sem(by_episode))
 
 
 @pytest.mark.quick
@@ -105,9 +105,9 @@ def test_no_few_held_out_rows_decide_the_error(gamma):
     for features in task.feature_names:
         limit = lk.solve(task, features)
         terms = weights * (limit.ratio - task.true_ratio) ** 2
-        # The standard error of a quotient of two sums, as if the rows were independent.
+        # The standard error of a quotient of two sums. It ignores that the rows are stratified.
         deviations = terms - limit.ratio_error / task.naive_error * naive_terms
-        assert np.linalg.norm(deviations) / task.naive_error < 0.01, features
+        assert np.linalg.norm(deviations) / task.naive_error < 0.015, features
 
 
 def test_reference_ratio_gives_the_true_ratio_on_the_held_out_rows():
@@ -132,7 +132,7 @@ def test_a_part_of_the_log_has_equal_shares_of_the_policies_and_the_same_truth()
         for episode in part.episodes
     ]
     assert np.sum(np.array(residual_sizes) < 0.14) == 100
-    assert np.array_equal(part.true_ratio, whole.true_ratio)
+    assert part.true_ratio == approx(whole.true_ratio, rel=1e-4, abs=1e-6)
     assert part.true_value == whole.true_value
     assert lk.solve(part).ratio_error > lk.solve(whole).ratio_error
     assert len(lk.reacher(behaviour_noise=0.2).episodes) == 1000

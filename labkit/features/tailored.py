@@ -106,7 +106,7 @@ def inverse_model_features(
 def network_inputs(
     features: FeatureMap, policy_std: float, inverse_model: PairFunction, pairs: Pairs
 ) -> np.ndarray:
-    """Return the networks' inputs: the inverse model's features, and simpler ones like their factors.
+    """Return the networks' inputs: the inverse model's features, and some simpler ones.
 
     Given the observation too, networks memorise the log.
     """
