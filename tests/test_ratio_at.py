@@ -1,6 +1,8 @@
 """A run's `ratio_at` gives its final ratio, on any pairs and with any model."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -69,3 +71,16 @@ def test_a_saved_run_says_why_it_has_none(tmp_path):
     for copy in (lk.load(tmp_path / "run"), pickle.loads(pickle.dumps(run))):
         with pytest.raises(ValueError, match="make the result again"):
             copy.ratio_at(*CHAIN_PAIRS)
+
+
+@pytest.mark.parametrize("features", ["inverse_model", "tailored", "linear"])
+def test_a_run_does_not_keep_its_part_of_reachers_log_in_memory(features):
+    task = lk.reacher(n_episodes=30)
+    run = lk.learn(task, "gradientdice", features, steps=1, seeds=1)
+    dataset = weakref.ref(task.dataset)
+    del task
+    for n_episodes in (31, 32):  # these push it out of the cache
+        lk.reacher(n_episodes=n_episodes)
+    gc.collect()
+    assert dataset() is None
+    assert run.ratio_at(np.zeros((1, 10)), np.zeros((1, 2)), 0).shape == (1, 1)

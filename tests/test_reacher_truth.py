@@ -186,3 +186,12 @@ def test_asking_a_log_for_a_dataset_says_what_to_do():
     logged = lk.logged_task(task.episodes, task.policy, 0.9, horizon=HORIZON)
     with pytest.raises(TypeError, match="fewer episodes"):
         logged.dataset(100)
+
+
+@pytest.mark.parametrize("features", ["inverse_model", "tailored"])
+@pytest.mark.parametrize(("target", "behaviour"), CHOICES)
+def test_no_method_diverges_at_its_defaults(target, behaviour, features):
+    task = lk.reacher(0.5, target_noise=target, behaviour_noise=behaviour)
+    for method in ("gradientdice", "gendice", "dualdice", "bestdice"):
+        run = lk.learn(task, method, features, points=2)
+        assert run.scores("final").max() < task.naive_error, method

@@ -70,9 +70,12 @@ def test_06_what_the_ratio_looks_like():
     says_06(
         "grey curve in the middle is flat", series(panel, 1, "reference") == approx(1, abs=0.15)
     )
-    late = the_map(panel)[:, -8:]
-    says_06("only late steps with a small correction", late[0].min() > 1)
-    says_06("only late steps with a small correction", np.nanmedian(late[4:]) < 0.1)
+    says_06("the colour of the map still varies", the_map(panel)[0, -8:].min() > 2)
+    task = lk.reacher(1)
+    pairs = task.dataset.pairs(task.evaluation_rows)
+    late_weights = task.evaluation_weights * task.true_ratio * (pairs.steps >= 34)
+    small_share = np.average(np.linalg.norm(pairs.means, axis=1) < 0.08, weights=late_weights)
+    says_06("small correction get nearly all the weight", small_share > 0.9)
 
 
 def test_06_the_limit(notebook_06):
@@ -87,7 +90,7 @@ def test_06_the_limit(notebook_06):
     says_06("about a fifth of the naive one", relative_error(limit) == approx(0.2, abs=0.03))
     says_06("on 25,000 *held-out* steps", len(task.evaluation_rows) == 25_000)
     says_06("each held-out step counts", notebook_06.ratio_error == approx(limit.ratio_error))
-    weighted_rewards = notebook_06.logged_steps @ limit.weights * task.dataset.logged_rewards
+    weighted_rewards = notebook_06.logged_ratios * task.dataset.logged_rewards
     says_06(
         "the first rows are the log's", weighted_rewards.mean() == approx(limit.value, rel=1e-4)
     )
@@ -108,7 +111,7 @@ def test_06_the_floor():
         logits = dataset.arrays["held_out_second_logits"]
         second = reference.ratio(logits, pairs, dataset.noises, task.gamma)
         floors.append(task.error(second) / task.naive_error)
-    says_06("is {:.2f} at γ = 0.9, and {:.2f} at γ = 1".format(*floors), min(floors) > 0)
+    says_06("about 0.02 at γ = 0.9, and 0.04 at γ = 1", floors == approx([0.02, 0.04], abs=0.008))
 
 
 def test_06_where_the_ratio_is_wrong():
@@ -122,7 +125,7 @@ def test_06_where_the_ratio_is_wrong():
             series(tailored, chart, label)[bins] for label in ("learned", "reference", ERROR_LABEL)
         )
         says_06("blue curves are close to the grey", abs(learned - true).sum() < 0.25 * true.sum())
-        says_06("the error of one step is larger than the mean ratio", all(typical_error > true))
+        says_06("the typical error is larger than the mean ratio", all(typical_error > true))
 
     cells = the_map(lk.ui.anatomy_panel())
     says_06("less than a third of what it was", cells.sum() < error / 3)
@@ -135,8 +138,8 @@ def test_06_the_simulator_agrees(notebook_06):
     gap = abs(notebook_06.values.mean() - notebook_06.task.true_value)
     says_06("agree within two standard errors", gap < 2 * notebook_06.standard_error)
     scores = [notebook_06.score(ratio_at) for ratio_at in notebook_06.ratios.values()]
-    says_06("their order is that of the ratio errors", scores == sorted(scores))
-    says_06("can be wrong by a fifth", scores[0] == approx(-notebook_06.task.naive_error, rel=0.2))
+    says_06("in the same order as the ratio errors", scores == sorted(scores))
+    says_06("wrong by about 20%", scores[0] == approx(-notebook_06.task.naive_error, rel=0.2))
     says_06("The naive ratio scores 0", notebook_06.score(lambda s, a, t: t * 0 + 1) == approx(0))
 
 
@@ -202,9 +205,11 @@ def test_06_changing_the_experiment():
         return relative_error(lk.solve(lk.reacher(0.8, **choices), features))
 
     says_06("more than three times as large", limit_error(n_episodes=50) > 3 * limit_error())
-    says_06("now worse than the naive estimate", limit_error("tailored", n_episodes=50) > 1)
+    says_06("now worse than the naive estimate", limit_error("tailored", n_episodes=20) > 1)
     says_06("falls to less than half", limit_error(target_noise=0.1) < limit_error() / 2)
-    says_06("policies that differ more", limit_error(behaviour_noise=0.2) > limit_error())
+    says_06(
+        "0.2 alone, the ratio is far harder", limit_error(behaviour_noise=0.2) > 1.5 * limit_error()
+    )
     notes = lk.ui.reacher_panel(n_episodes=50).frame.notes
     says_06("the inverse model has seen the whole log", any("whole log" in note for note in notes))
 

@@ -1,6 +1,6 @@
 """What a solver measures while it runs, and when a seed counts as diverged."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Curves(NamedTuple):
         """Return the curves of these measurements, marked from where each seed first diverges."""
         in_range = (ratios.max(axis=-1) <= DIVERGED_PAST) & (ratios.min(axis=-1) >= -DIVERGED_PAST)
         return cls(errors, values, ratios[:, -1], critic, eta, weights).diverging_at(~in_range)
+
+    def measurements(self) -> dict[str, Any]:
+        """Return the arrays that a `Run` holds, by name."""
+        return {name: array for name, array in self._asdict().items() if name != "weights"}
 
     def followed_by(self, later: "Curves") -> "Curves":
         """Return these curves with those of the same seeds' next checkpoints."""

@@ -124,17 +124,14 @@ def plan(requests: Sequence[Request]) -> list[Job]:
 
 
 def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> Run:
-    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))._asdict()
-    ratio_at = solver.ratio_function(settings, curves.pop("weights"))
-    steps = settings.checkpoints()[: curves["value"].shape[1]]
-    warnings = settings.method.warnings
+    curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
     return Run(
         solver.truth,
         settings.arguments(),
-        steps,
-        **curves,
-        method_warnings=warnings,
-        ratio_at=ratio_at,
+        steps=settings.checkpoints()[: curves.value.shape[1]],
+        **curves.measurements(),
+        method_warnings=settings.method.warnings,
+        ratio_at=solver.ratio_function(settings, curves.weights),
     )
 
 

@@ -125,7 +125,8 @@ def _score_table(plan: Plan, scores: list[list[float]], distances: list[float]) 
     labels[-1] += ": **the reference**"
     labels.append("the same again, from other episodes and another seed")
     rows = [
-        _table_row(f"score of {label}", row, 1) for label, row in zip(labels, scores, strict=True)
+        _table_row(f"score after {label}", row, 1)
+        for label, row in zip(labels, scores, strict=True)
     ]
     floor = _table_row("**the floor**: the second fit's ratio error ÷ naive", distances, 3)
     return "\n".join([*rows, floor])

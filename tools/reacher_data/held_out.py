@@ -1,7 +1,7 @@
 """Choosing the rows on which the ratio error is measured, and their weights.
 
 A few steps with a large ratio make most of the error. A uniform sample would hold too few of them.
-So such steps are chosen more often, and each row's weight is 1 ÷ its chance of being chosen.
+So such steps are chosen more often, and a row's weight is 1 ÷ its expected number of draws.
 """
 
 import itertools
@@ -43,9 +43,9 @@ def choose_rows(
     `noise` says which policy made each step, and `logits` are the classifier's.
     """
     importance = _importance(pairs, noise, logits)
-    chances = n_rows * importance / importance.sum()
+    expected_draws = n_rows * importance / importance.sum()
     # Systematic sampling: evenly spaced draws from the sorted rows vary less than independent ones.
     order = np.lexsort([importance, pairs.steps, noise])
-    positions = np.searchsorted(chances[order].cumsum(), np.arange(n_rows) + rng.random())
+    positions = np.searchsorted(expected_draws[order].cumsum(), np.arange(n_rows) + rng.random())
     rows = rng.permutation(order[positions])
-    return rows, 1 / chances[rows] / len(chances)
+    return rows, 1 / expected_draws[rows] / len(expected_draws)

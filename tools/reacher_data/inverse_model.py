@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from labkit.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON
+from labkit.tasks.reacher.arm import ACTION_SIZE
 from labkit.tasks.reacher.networks import LAGS, NOISES, Layers, state_inputs
 from tools.reacher_data.networks import draw_rows, make_mlp, numpy_layers, train
-from tools.reacher_data.rollouts import ACTION_SIZE
 
 WIDTHS = (64, 64, 64)  # a larger network fits the log more closely, and new episodes no better
 BATCH_SIZE = 512

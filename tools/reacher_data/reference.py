@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from labkit.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
-from labkit.tasks.reacher.networks import NOISES, Layers, logits_from, state_inputs
+from labkit.tasks.reacher.networks import NOISES, PRECISIONS, Layers, logits_from, state_inputs
 from labkit.tasks.reacher.reference import step_shares
 from tools.reacher_data import inverse_model
 from tools.reacher_data.networks import draw_rows, make_mlp, numpy_layers, train
@@ -41,7 +41,7 @@ def fit_classifier(examples: Pairs, share: float, batches: int, rng: np.random.G
         labels = rng.integers(len(NOISES), size=BATCH_SIZE)
         rows = labels * rows_per_policy + draw_rows(n_episodes, BATCH_SIZE, rng)
         outputs = model(torch.from_numpy(state_inputs(take(examples, rows))))
-        logits = logits_from(outputs[:, :N_OUTPUTS])
+        logits = logits_from(outputs[:, :N_OUTPUTS], torch.from_numpy(PRECISIONS))
         label_loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels))
         residuals = inverse_model.true_past_residuals(examples, rows)
         residual_errors = (NOISES[0] * outputs[:, N_OUTPUTS:] - residuals) / noises[labels, None]

@@ -13,11 +13,9 @@ from mujoco import MjData, MjModel, rollout
 
 from labkit.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
-from labkit.tasks.reacher.arm import LINK_LENGTHS
+from labkit.tasks.reacher.arm import ACTION_SIZE, LINK_LENGTHS, STATE_SIZE
 
 ENVIRONMENT = "Reacher-v5"
-STATE_SIZE = 10
-ACTION_SIZE = 2
 GYMNASIUM_BATCH = 50  # environments that step side by side
 SUBSTEPS = 2  # MuJoCo's steps in one of Gymnasium's
 # The first state is uniform within these limits.

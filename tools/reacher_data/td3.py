@@ -8,9 +8,10 @@ import torch
 from torch import nn
 from tqdm import trange
 
+from labkit.tasks.reacher.arm import ACTION_SIZE, STATE_SIZE
 from labkit.tasks.reacher.networks import Layers
 from tools.reacher_data.networks import make_mlp, numpy_layers
-from tools.reacher_data.rollouts import ACTION_SIZE, ENVIRONMENT, STATE_SIZE
+from tools.reacher_data.rollouts import ENVIRONMENT
 
 WIDTHS = (128, 128)
 BATCH_SIZE = 256

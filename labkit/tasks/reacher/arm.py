@@ -3,6 +3,8 @@
 import numpy as np
 
 HORIZON = 50  # steps in an episode
+STATE_SIZE = 10
+ACTION_SIZE = 2
 LINK_LENGTHS = np.array([0.1, 0.11])  # metres, as in Gymnasium's reacher.xml
 # The columns of an observation. The last two are the fingertip's offset from the goal.
 COSINES = slice(0, 2)

@@ -11,11 +11,11 @@ from labkit._util import checks, files
 from labkit._util.threads import serial_blas
 from labkit.features import basis
 from labkit.features.generic import fourier_features
-from labkit.features.maps import FeatureMap, Pairs
+from labkit.features.maps import FeatureMap, Pairs, check_pairs
 from labkit.features.scales import Scales
 from labkit.features.tailored import inverse_model_features, network_inputs, tailored_features
 from labkit.tasks.dataset import FIRST_ACTION_DRAWS, ContinuousDataset, LoggedSteps
-from labkit.tasks.reacher.arm import HORIZON
+from labkit.tasks.reacher.arm import ACTION_SIZE, HORIZON, STATE_SIZE
 from labkit.tasks.reacher.networks import GaussianActor, past_residuals, unpack
 from labkit.tasks.reacher.reference import Noises
 
@@ -63,6 +63,12 @@ def _part_of(
         elif name.startswith("held_out_"):
             part[name] = array[is_held_out]
     return part
+
+
+def checked_pairs(policy: GaussianActor, observations: Any, actions: Any, steps: Any) -> Pairs:
+    """Return a user's pairs, checked, with the policy's mean actions."""
+    pairs = check_pairs(observations, actions, steps, (STATE_SIZE,), ACTION_SIZE, HORIZON)
+    return pairs._replace(means=policy.mean(pairs.observations))
 
 
 def _residual_features(scales: Scales, pairs: Pairs) -> np.ndarray:
@@ -178,8 +184,7 @@ class ReacherDataset(ContinuousDataset):
         )
 
     def new_pairs(self, observations: Any, actions: Any, steps: Any) -> Pairs:
-        pairs = super().new_pairs(observations, actions, steps)
-        return pairs._replace(means=self.policy.mean(pairs.observations))
+        return checked_pairs(self.policy, observations, actions, steps)
 
 
 @lru_cache(maxsize=CACHED_DATASETS)

@@ -15,6 +15,7 @@ from labkit.features.maps import Pairs
 from labkit.tasks.reacher import arm
 
 NOISES = (0.05, 0.1, 0.2)  # the standard deviations of the three policies' action noise
+PRECISIONS = np.array([4, 1, 1 / 4], dtype=np.float32)  # 1 / noise², in units of the second
 LAGS = np.arange(1, 7)  # the inverse model predicts the residuals of these many steps ago
 
 Layers = tuple[tuple[np.ndarray, np.ndarray], ...]  # a weight matrix and a bias for each layer
@@ -114,17 +115,15 @@ def past_residuals(inverse_model: Layers, pairs: Pairs) -> np.ndarray:
     return NOISES[0] * outputs * is_in_episode.repeat(2, axis=1)
 
 
-def logits_from(outputs: Any) -> Any:
-    """Return a logit for each policy, from the classifier's outputs. It takes tensors too.
+def logits_from(outputs: Any, precisions: Any = PRECISIONS) -> Any:
+    """Return a logit for each policy, from the classifier's outputs. Both may be tensors.
 
     The first three outputs are free. The rest are a vector whose squared length lowers each logit,
     as the noise that led to a state lowers a Gaussian's log density.
     """
-    logits = outputs[:, : len(NOISES)] + 0
+    free = outputs[:, : len(NOISES)]
     squared_length = (outputs[:, len(NOISES) :] ** 2).sum(1)
-    for i, noise in enumerate(NOISES):
-        logits[:, i] -= squared_length * (NOISES[1] / noise) ** 2 / 2
-    return logits
+    return free - squared_length[:, None] * precisions / 2
 
 
 def state_logits(classifier: Layers, pairs: Pairs) -> np.ndarray:

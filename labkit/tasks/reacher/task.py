@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from labkit import defaults
 from labkit._util.threads import serial_blas
 from labkit.features.maps import Pairs
-from labkit.tasks.base import CopiedOnRead
+from labkit.tasks.base import CopiedOnRead, RowFunction
 from labkit.tasks.dataset import DatasetTask
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.reacher import reference
-from labkit.tasks.reacher.dataset import ReacherDataset, load_dataset
+from labkit.tasks.reacher.dataset import ReacherDataset, checked_pairs, load_dataset
 from labkit.tasks.reacher.networks import NOISES, state_logits, unpack
 
 DEFAULTS_ROW_BY_FEATURES = {
@@ -22,6 +22,7 @@ DEFAULTS_ROW_BY_FEATURES = {
     "linear": "Reacher, random Fourier features",
     "neural": "networks on Reacher",
 }
+FARTHEST_POLICIES = reference.Noises(target=0.05, behaviours=(0.2,))
 
 
 class Reacher(DatasetTask):
@@ -74,11 +75,27 @@ class Reacher(DatasetTask):
         """A copy of the log, as `logged_task` takes it with `horizon=50`."""
         return self.dataset.episodes()
 
-    @staticmethod
-    def default_settings(features: Any) -> defaults.Defaults:
+    def default_settings(self, features: Any) -> defaults.Defaults:
         if callable(features):
             return defaults.LEARN["continuous log, or a feature function"]
-        return defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
+        row = defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
+        if self.dataset.noises != FARTHEST_POLICIES or features == "neural":
+            return row
+        # The ratio is several times higher there, and the other methods' steps grow with it.
+        lower = {name: each / 4 for name, each in row.method_lr_multipliers.items()}
+        return row._replace(method_lr_multipliers=lower)
+
+    def features_function(self, matrix: FeatureMatrix) -> RowFunction:
+        # This holds no dataset, so that the runs of a loop over n_episodes do not keep theirs.
+        policy = self.policy
+        feature_map = matrix.feature_map
+        assert feature_map is not None
+
+        def features_at(*pairs: Any) -> np.ndarray:
+            with serial_blas():
+                return feature_map(checked_pairs(policy, *pairs))
+
+        return features_at
 
     def feature_matrix(self, features: Any) -> FeatureMatrix:
         matrix = super().feature_matrix(features)

@@ -255,7 +255,7 @@ def _learn_with_ratios(
         values = ratios @ (task.sampling * task.rewards).ravel()
         last = (critic[:, -1], eta[:, -1], outputs[:, -1])
         curves = Curves.measured(ratios, task.error(ratios), values, *last)
-    run = Run(task.truth, settings.arguments(), settings.checkpoints(), *curves[:-1])
+    run = Run(task.truth, settings.arguments(), settings.checkpoints(), **curves.measurements())
     diverged = np.isinf(curves.ratio_error)
     return run, np.where(diverged[..., None], np.nan, ratios)
 

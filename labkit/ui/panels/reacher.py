@@ -13,7 +13,7 @@ from labkit.plots.charts import Axis
 from labkit.results import Run
 from labkit.solvers.jobs import stream
 from labkit.solvers.settings import make_settings
-from labkit.tasks.reacher import Reacher, reacher
+from labkit.tasks.reacher import reacher
 from labkit.tasks.reacher.reference import TARGET_NOISES
 from labkit.ui import controls
 from labkit.ui.frames import Frame
@@ -46,7 +46,7 @@ def features_menu(name: str, value: Any) -> Any:
 
 def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
     """Return the learning rate and the ridge penalty that go with the chosen features."""
-    defaults = Reacher.default_settings(values["features"])
+    defaults = reacher().default_settings(values["features"])
     return {"lr": defaults.lr, "ridge": defaults.ridge}
 
 

@@ -107,7 +107,7 @@ MIN_ROWS_PER_BIN = 3  # the mean of fewer rows is too noisy to draw
 STEP_AXIS = Axis("step t", 0, HORIZON)
 LEARNED_STYLE = legends.style_of("gradientdice").line()
 ERROR_STYLE = Style("#CC3311", "--")
-ERROR_LABEL = "typical error of one step"
+ERROR_LABEL = "typical error of a logged step"
 ERROR_COLOURS = ColourScale("part of error ÷ naive", 1e-5, 0.1, "log", "magma_r")
 MAPS = {"error": "the error", "learned": "the learned ratio", "reference": "the reference"}
 
