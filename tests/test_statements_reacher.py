@@ -239,14 +239,20 @@ def test_07_the_stored_runs_of_the_default_recipe():
     says_07("falls to almost zero", abs(dualdice.ratio.mean()) < 0.05)
 
     for run in runs.select(gamma=0.9):
-        says_07("the value error falls below 10%", np.median(run.value_error[:, -1]) < 0.1)
-        error = np.median(run.scores("final")) / run.truth.naive_error
-        says_07("10%, and the ratio error falls below half", error < 0.5)
+        value_error = run.value_error[:, -1].mean()
+        error = run.scores("final").mean() / run.truth.naive_error
+        if run.method == "dualdice":
+            naive_value_error = abs(run.truth.naive_value / run.truth.value - 1)
+            says_07("DualDICE stops at about half", error == approx(0.5, abs=0.05))
+            says_07("no better than the naive one", value_error > naive_value_error)
+        else:
+            says_07("the value error falls below 10%", value_error < 0.1)
+            says_07("the ratio error falls below a third", error < 1 / 3)
 
     for run in runs:
         closed_form = lk.solve(lk.reacher(run.truth.gamma))
         lead = (closed_form.ratio_error - np.median(run.scores("final"))) / run.truth.naive_error
-        says_07("None is better than the closed form by more than 0.01", lead <= 0.01)
+        says_07("better than the closed form by more than 0.01", lead <= 0.01)
 
 
 def first_figure(entry):
@@ -264,7 +270,7 @@ def test_07_the_table_of_estimators():
     naive, per_decision, weighted, least_squares, closed_form = range(5)
     paper_recipe = [5, 6, 7]  # GradientDICE, GenDICE, DualDICE
     default_recipe = [8, 9, 10, 11]  # the same, and BestDICE
-    default_without_dualdice = [8, 9, 11]
+    gradientdice, gendice, _, bestdice = default_recipe
 
     says_07("within 10% of the true value", value_errors[paper_recipe[0], 0] < 10)
     says_07("No method's ratio is better", ratio_errors[paper_recipe].min() >= 0.99)
@@ -283,8 +289,10 @@ def test_07_the_table_of_estimators():
     best_network = value_errors[default_recipe].min(axis=0)
     linear = value_errors[[least_squares, closed_form]]
     says_07("have the best values", (linear <= best_network).all())
-    gaps = ratio_errors[default_without_dualdice] - ratio_errors[closed_form]
-    says_07("all get within 0.02 of the closed form's", gaps.round(2).max() <= 0.02)
+    gaps = ratio_errors[[gendice, bestdice]] - ratio_errors[closed_form]
+    says_07("get within 0.02 of the closed form's", gaps.round(2).max() <= 0.02)
+    for errors in (ratio_errors, value_errors):
+        says_07("worse than GenDICE's", errors[gradientdice, 0] > errors[gendice, 0])
 
 
 def test_07_least_squares_q_is_the_closed_form():
