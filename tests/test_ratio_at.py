@@ -1,6 +1,5 @@
 """A run's `ratio_at` gives its final ratio, on any pairs and with any model."""
 
-import gc
 import pickle
 import weakref
 
@@ -81,6 +80,5 @@ def test_a_run_does_not_keep_its_part_of_reachers_log_in_memory(features):
     del task
     for n_episodes in (31, 32):  # these push it out of the cache
         lk.reacher(n_episodes=n_episodes)
-    gc.collect()
     assert dataset() is None
     assert run.ratio_at(np.zeros((1, 10)), np.zeros((1, 2)), 0).shape == (1, 1)

@@ -45,6 +45,7 @@ class LazyMatrix:
             remedy = 'Use fewer episodes, or lk.evaluate(task, features="linear").'
             memory.check("every row's features", 4 * n_rows * n_columns, remedy)
             self._stored = self[np.arange(n_rows)]
+            self._compute = self._stored.__getitem__  # the old one would keep its dataset alive
         return self._stored
 
 

@@ -17,7 +17,7 @@ from labkit.features.tailored import inverse_model_features, network_inputs, tai
 from labkit.tasks.dataset import FIRST_ACTION_DRAWS, ContinuousDataset, LoggedSteps
 from labkit.tasks.reacher.arm import ACTION_SIZE, HORIZON, STATE_SIZE
 from labkit.tasks.reacher.networks import GaussianActor, past_residuals, unpack
-from labkit.tasks.reacher.reference import Noises
+from labkit.tasks.reacher.reference import Noises, ratio
 
 FILE_NAME = "reacher.npz"
 FILE_KIND = "Reacher data"
@@ -139,6 +139,12 @@ class ReacherDataset(ContinuousDataset):
             action_shape=logged_actions.shape[1:],
         )
         super().__init__(steps, successors, first_pairs)
+
+    @cached_property
+    def held_out_ratio(self) -> np.ndarray:
+        """The reference ratio of the held-out rows, at γ = 1."""
+        pairs = self.pairs(self.held_out_rows)
+        return ratio(self.arrays["held_out_logits"], pairs, self.noises, gamma=1)
 
     @property
     def choices(self) -> dict[str, Any]:

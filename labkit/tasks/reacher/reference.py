@@ -57,6 +57,11 @@ def step_shares(gamma: float) -> np.ndarray:
     return discounts / discounts.sum()
 
 
+def discount_factors(steps: np.ndarray, gamma: float) -> np.ndarray:
+    """Return the ratio at this γ ÷ the ratio at γ = 1. The data gives every step the same share."""
+    return HORIZON * step_shares(gamma)[steps.astype(int)]
+
+
 def ratio(logits: np.ndarray, pairs: Pairs, noises: Noises, gamma: float) -> np.ndarray:
     """Return the reference ratio of the pairs, given the classifier's logits for their states."""
     squared_residuals = np.square(pairs.actions - pairs.means, dtype=float).sum(axis=1)
@@ -68,6 +73,4 @@ def ratio(logits: np.ndarray, pairs: Pairs, noises: Noises, gamma: float) -> np.
 
     log_behaviours = [log_density(noise) for noise in noises.behaviours]
     log_data = np.logaddexp.reduce(log_behaviours) - np.log(len(log_behaviours))
-    undiscounted = np.exp(log_density(noises.target) - log_data)
-    # The data gives every step the same share, 1 / HORIZON.
-    return HORIZON * step_shares(gamma)[pairs.steps.astype(int)] * undiscounted
+    return np.exp(log_density(noises.target) - log_data) * discount_factors(pairs.steps, gamma)

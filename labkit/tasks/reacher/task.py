@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from labkit import defaults
 from labkit._util.threads import serial_blas
-from labkit.features.maps import Pairs
 from labkit.tasks.base import CopiedOnRead, RowFunction
 from labkit.tasks.dataset import DatasetTask
 from labkit.tasks.feature_matrix import FeatureMatrix
@@ -23,6 +22,13 @@ DEFAULTS_ROW_BY_FEATURES = {
     "neural": "networks on Reacher",
 }
 FARTHEST_POLICIES = reference.Noises(target=0.05, behaviours=(0.2,))
+
+
+def usual_settings(features: Any) -> defaults.Defaults:
+    """Return the row of labkit/defaults.py for these features, with the default policies."""
+    if callable(features):
+        return defaults.LEARN["continuous log, or a feature function"]
+    return defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
 
 
 class Reacher(DatasetTask):
@@ -43,8 +49,8 @@ class Reacher(DatasetTask):
         self.evaluation_rows = dataset.held_out_rows
         weights = arrays["held_out_weights"].astype(float)
         self.evaluation_weights = weights / weights.sum()
-        held_out = dataset.pairs(dataset.held_out_rows)
-        self.true_ratio = self._reference(arrays["held_out_logits"], held_out)
+        factors = reference.discount_factors(arrays["held_out_steps"], self.gamma)
+        self.true_ratio = factors * dataset.held_out_ratio
         mean_rewards = arrays["on_policy_rewards"][NOISES.index(self.policy.std)]
         self.true_value = float(reference.step_shares(self.gamma) @ mean_rewards)
 
@@ -54,9 +60,6 @@ class Reacher(DatasetTask):
 
     def at(self, gamma: float) -> "Reacher":
         return Reacher(self.dataset, gamma)
-
-    def _reference(self, logits: np.ndarray, pairs: Pairs) -> np.ndarray:
-        return reference.ratio(logits, pairs, self.dataset.noises, self.gamma)
 
     def reference_ratio(
         self, observations: ArrayLike, actions: ArrayLike, steps: ArrayLike
@@ -68,7 +71,7 @@ class Reacher(DatasetTask):
         with serial_blas():
             pairs = self.dataset.new_pairs(observations, actions, steps)
             logits = state_logits(unpack("classifier", self.dataset.arrays), pairs)
-        return self._reference(logits, pairs)
+        return reference.ratio(logits, pairs, self.dataset.noises, self.gamma)
 
     @property
     def episodes(self) -> list[dict[str, np.ndarray]]:
@@ -76,9 +79,7 @@ class Reacher(DatasetTask):
         return self.dataset.episodes()
 
     def default_settings(self, features: Any) -> defaults.Defaults:
-        if callable(features):
-            return defaults.LEARN["continuous log, or a feature function"]
-        row = defaults.LEARN[DEFAULTS_ROW_BY_FEATURES[features]]
+        row = usual_settings(features)
         if self.dataset.noises != FARTHEST_POLICIES or features == "neural":
             return row
         # The ratio is several times higher there, and the other methods' steps grow with it.

@@ -15,6 +15,7 @@ from labkit.solvers.jobs import stream
 from labkit.solvers.settings import make_settings
 from labkit.tasks.reacher import reacher
 from labkit.tasks.reacher.reference import TARGET_NOISES
+from labkit.tasks.reacher.task import usual_settings
 from labkit.ui import controls
 from labkit.ui.frames import Frame
 from labkit.ui.mechanism import panel_of
@@ -46,7 +47,7 @@ def features_menu(name: str, value: Any) -> Any:
 
 def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
     """Return the learning rate and the ridge penalty that go with the chosen features."""
-    defaults = reacher().default_settings(values["features"])
+    defaults = usual_settings(values["features"])
     return {"lr": defaults.lr, "ridge": defaults.ridge}
 
 
