@@ -14,6 +14,7 @@ PARTS = (
     "networks",
     "rival",
     "reading",
+    "alarms",
     "logs",
     "tables",
     "estimates",

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import labkit as lk
 from benchmarks import worlds
@@ -109,7 +110,17 @@ def table(episodes, *left_out):
     return pd.DataFrame(numbered(episodes, *left_out))
 
 
+def refusal(log, policy=TARGET, **options):
+    """Return the message of the error that the log gets."""
+    with pytest.raises(ValueError) as caught:
+        lk.logged_task(log, policy, GAMMA, **options)
+    return str(caught.value)
+
+
+def offered_lines(message):
+    """Return each of a message's `columns={…}`, as a user would get it by pasting."""
+    return [ast.literal_eval(line) for line in re.findall(r"columns=(\{.*\})", str(message))]
+
+
 def suggested_columns(message, which=0):
-    """Return one of a message's `columns={…}`, as a user would get it by pasting."""
-    lines = re.findall(r"columns=(\{.*?\})", str(message))
-    return ast.literal_eval(lines[which])
+    return offered_lines(message)[which]

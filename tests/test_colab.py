@@ -59,7 +59,8 @@ def test_notebook_08_says_that_nothing_checks_it_without_pytorch(tmp_path):
     shutil.copy(files.bundled("notebooks") / "08_your_own_problem.ipynb", tmp_path / "08.ipynb")
     run(PYTHON.with_name("jupyter-execute"), "--inplace", "08.ipynb", cwd=tmp_path)
     cells = nbformat.read(tmp_path / "08.ipynb", 4).cells
-    (cell,) = [cell for cell in cells if "lk.evaluate(pendulum_task)" in cell.source]
+    (cell,) = [cell for cell in cells if "lk.evaluate(pendulum_task" in cell.source]
+    assert "linear" in cell.outputs[0].text
     assert "Nothing has checked this estimate" in cell.outputs[-1].data["text/plain"]
 
 

@@ -10,7 +10,7 @@ from pytest import approx
 
 import labkit as lk
 from benchmarks import control, worlds
-from labkit.ope.estimators import dynamics
+from labkit.ope.estimators import dynamics, rollouts
 from labkit.ope.estimators.soap import Soap
 from tests.helpers import set_training_steps
 from tests.log_builders import feedback_policy
@@ -76,6 +76,27 @@ def test_horizons_and_discounts(gamma, horizon):
     discounts = float(gamma) ** np.arange(len(rewards))
     expected = rewards[-1] if task.is_average_reward else rewards @ discounts
     assert by_model(task) == approx(expected, rel=0.1, abs=0.005)
+
+
+def slowly_filling(rate):
+    """Return a task whose reward x rises to 1, by `rate` of what is left at each action 1."""
+    rng = np.random.default_rng(0)
+    x = rng.random((4000, 1))
+    actions = rng.integers(2, size=4000)
+    after = x + 0.05 * actions[:, None] * (1 - x)
+    log = {"s": x, "a": actions, "r": x[:, 0], "sp": after}
+    policy = np.array([1 - rate / 0.05, rate / 0.05])
+    return lk.logged_task(log, lambda s: np.tile(policy, (len(s), 1)), 1, starts=[[0.0]])
+
+
+def test_the_long_run_is_simulated_until_the_reward_settles(monkeypatch):
+    task = slowly_filling(rate=0.0015)  # after 1,000 steps x is only 0.78
+    assert by_model(task) == approx(1, abs=0.06)
+
+    monkeypatch.setattr(rollouts, "MAX_STEPS", 1000)
+    report = lk.evaluate(slowly_filling(rate=0.0015))
+    assert "dynamics model" not in report.families
+    assert has_warning(report, "had not settled after 1,000 steps")
 
 
 @pytest.mark.parametrize("gamma", [0.9, 1])

@@ -247,17 +247,22 @@ def test_an_interrupt_stops_the_fit(monkeypatch):
     assert not labkit_threads()
 
 
-def test_without_torch_the_estimate_says_that_it_is_unchecked():
+def test_without_torch_there_is_no_default_estimate():
     code = """
 import sys; sys.modules["torch"] = None
 import labkit as lk
 from benchmarks import worlds
 log = worlds.drifting(50, 10, size=1, gain=0.5, noise=0.6)
-print(lk.evaluate(lk.logged_task(log, lambda s: -s, 0.9)))
+task = lk.logged_task(log, lambda s: -s, 0.9)
+try:
+    lk.evaluate(task)
+except ImportError as error:
+    print(error)
+print(lk.evaluate(task, features="linear"))
 """
-    output = run_python(code)
-    assert "random Fourier features" in output
-    assert "Nothing has checked" in output
+    error, report = run_python(code).split("\n", 1)
+    assert "pip install torch" in error and 'features="linear"' in error
+    assert "Nothing has checked" in report
 
 
 @pytest.mark.parametrize(

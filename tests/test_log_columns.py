@@ -14,6 +14,8 @@ from tests.log_builders import (
     WORLD,
     estimate,
     feedback_policy,
+    offered_lines,
+    refusal,
     suggested_columns,
     table,
 )
@@ -36,12 +38,6 @@ OWN_NAMES = {
 @pytest.fixture(scope="module")
 def clean():
     return approx(estimate(EPISODES))
-
-
-def refusal(log, policy=TARGET, **options):
-    with pytest.raises(ValueError) as caught:
-        lk.logged_task(log, policy, GAMMA, **options)
-    return str(caught.value)
 
 
 # Saying it
@@ -75,7 +71,8 @@ def test_an_observation_in_several_columns_reaches_the_policy_in_the_stated_orde
         log[f"{prefix}y"], log[f"{prefix}x"] = np.divmod(log.pop(role), 4)
     columns = {"observations": ["y", "x"], "next_observations": ["next y", "next x"]}
     assert estimate(log, lambda rows: TARGET[4 * rows[:, 0] + rows[:, 1]], columns=columns) == clean
-    assert estimate(log, lambda rows: TARGET[4 * rows["y"] + rows["x"]], columns=columns) == clean
+    with pytest.raises(IndexError, match=r"a NumPy array of shape .* columns are \['y', 'x'\]"):
+        estimate(log, lambda rows: TARGET[4 * rows["y"] + rows["x"]], columns=columns)
 
 
 def test_continuous_variables_and_actions_in_several_columns():
@@ -134,26 +131,52 @@ def test_bad_columns_are_named(columns, message):
         lk.logged_task(table(EPISODES), TARGET, GAMMA, columns=columns)
 
 
-# Refusals have a line to paste
+# A line that is offered never guesses
 
 
-@pytest.mark.parametrize("role", ["observations", "actions", "rewards"])
-def test_a_missing_role_gets_a_line_with_the_users_names(role, clean):
-    log = table(EPISODES).rename(columns={role: 'my "own" name'})
-    assert estimate(log, columns=suggested_columns(refusal(log))) == clean
-
-
-def test_a_missing_flag_gets_a_line(clean):
-    log = table(EPISODES).rename(columns={"terminals": "game_ended"})
-    assert estimate(log, columns=suggested_columns(refusal(log))) == clean
+@pytest.mark.parametrize("role", ["observations", "actions", "rewards", "terminals"])
+def test_a_missing_role_gets_a_blank_and_the_users_names(role, clean):
+    log = table(EPISODES).rename(columns={role: 'my "own" name'}).assign(weather=0)
+    message = refusal(log)
+    assert offered_lines(message) == [{role: ...}]
+    assert 'name: my "own" name, weather' in message
+    assert "put the name of your column there" in refusal(log, columns={role: ...})
+    assert estimate(log, columns={role: 'my "own" name'}) == clean
 
 
 @pytest.mark.parametrize("name", ["state_", "state'"])
-def test_two_columns_for_one_role_are_refused(name, clean):
+def test_two_columns_for_one_role_are_refused(name):
     log = table(EPISODES).rename(columns={"observations": "state", "next_observations": name})
     message = refusal(log)
     assert f"state and {name} differ" in message
-    assert estimate(log, columns=suggested_columns(message)) == clean
+    assert offered_lines(message) == [{"observations": ..., "next_observations": ...}]
+
+
+def test_a_mask_that_is_the_only_flag_is_offered_with_both_meanings(clean):
+    log = table(EPISODES, "timeouts")
+    log["mask"] = ~log.pop("terminals")
+    lines = offered_lines(refusal(log))
+    assert lines == [{"continues": "mask"}, {"mask": "mask", "terminals": None}]
+    assert estimate(log, columns=lines[0]) == clean
+
+
+def test_a_time_that_may_be_a_duration_is_a_question():
+    log = table(EPISODES, "step", "next_observations")
+    expected = approx(estimate(log))
+    assert estimate(log.assign(time=np.arange(len(log)) / 10)) == expected  # both readings agree
+    log["time"] = np.random.default_rng(0).exponential(size=len(log))
+    lines = offered_lines(refusal(log))
+    assert lines == [{"time": "time"}, {"ignored": ["time"]}]
+    assert estimate(log, columns=lines[1]) == expected
+
+
+def test_an_env_that_would_split_the_stated_episodes_is_a_question(clean):
+    log = table(EPISODES)
+    assert estimate(log.assign(env=log["episode_id"] % 3)) == clean
+    log["env"] = np.random.default_rng(0).choice(["test", "live"], len(log))
+    lines = offered_lines(refusal(log, columns={"episode_id": "episode_id"}))
+    assert [line["env_id"] for line in lines] == ["env", None]
+    assert estimate(log, columns=lines[1]) == clean
 
 
 def test_two_equal_columns_for_one_role_are_no_conflict(clean):
@@ -166,7 +189,7 @@ def test_two_different_rewards_are_refused(clean):
     log["rew"] = log["rewards"].clip(0.5)
     message = refusal(log)
     assert "rewards and rew differ" in message
-    assert estimate(log, columns=suggested_columns(message)) == clean
+    assert estimate(log, columns={"rewards": "rewards"}) == clean
 
 
 def test_users_who_take_turns_are_refused_until_their_column_is_named():
@@ -175,7 +198,7 @@ def test_users_who_take_turns_are_refused_until_their_column_is_named():
     log = log.sort_values("step", kind="stable").drop(columns="step")
     log = log.rename(columns={"episode_id": "customer"})
     message = refusal(log)
-    assert "which episode a row belongs to" in message
+    assert "those with one value of customer" in message
     assert estimate(log, columns=suggested_columns(message)) == approx(expected)
 
 
@@ -184,7 +207,7 @@ def test_shuffled_rows_are_refused_until_their_step_is_named():
     expected = estimate(log)
     log = log.sample(frac=1, random_state=0).rename(columns={"step": "visit"})
     message = refusal(log)
-    assert "the order of the rows" in message
+    assert "visit has no role, but it gives each episode's rows another order" in message
     assert estimate(log, columns=suggested_columns(message)) == approx(expected)
 
 
@@ -233,20 +256,20 @@ def customers(seed, *, changes_reward=False, changes_action=False):
 )
 def test_an_ignored_column_that_matters_is_named(effect, words):
     log = customers(0, **{effect: True})
-    with pytest.warns(UserWarning, match=f"member is ignored, but it seems to bear on {words}"):
-        task = lk.logged_task(log, TARGET, GAMMA, horizon=1)
+    message = refusal(log, horizon=1)
+    assert f"member has no role, but it bears on {words}" in message
 
     def policy(rows):
         return TARGET[rows[:, 0].astype(int)]
 
-    columns = suggested_columns(task.warnings[0])
+    columns = suggested_columns(message)
     assert columns["observations"] == ["context", "member"]
     assert not lk.logged_task(log, policy, GAMMA, horizon=1, columns=columns).warnings
     assert not lk.logged_task(log, TARGET, GAMMA, 1, columns={"ignored": "member"}).warnings
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_harmless_columns_get_no_warning(seed):
+def test_harmless_columns_pass(seed):
     rng = np.random.default_rng(seed)
     log = table(WORLD.log(BEHAVIOUR, 1000, 6, seed))
     log["noise"] = rng.normal(size=len(log))
@@ -266,5 +289,60 @@ def test_propensities_that_reveal_a_hidden_cause_are_named():
     log = customers(0, changes_reward=True, changes_action=True)
     probabilities = np.where(log.pop("member").to_numpy()[:, None], [2, 2, 11], 5) / 15
     log["pscore"] = probabilities[np.arange(len(log)), log["action"]]
-    with pytest.warns(UserWarning, match="propensities in pscore .* confounded"):
-        lk.logged_task(log, TARGET, GAMMA, horizon=1)
+    assert "pscore has no role, but it bears on the reward" in refusal(log, horizon=1)
+
+
+@pytest.mark.parametrize("n_actions", [3, 40])
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_a_column_of_the_allowed_actions_is_named(n_actions, as_lists):
+    rng = np.random.default_rng(0)
+    choices = rng.random((4 if as_lists else 6000, n_actions)) < 0.5
+    choices[:, 0] = True
+    allowed = choices[rng.integers(len(choices), size=6000)]
+    actions = (allowed * rng.random(allowed.shape)).argmax(axis=1)
+    log = {"context": rng.integers(3, size=6000), "action": actions, "reward": 1.0 * actions}
+    log["stock"] = [np.flatnonzero(row).tolist() for row in allowed] if as_lists else allowed
+    message = refusal(log, np.full((3, n_actions), 1 / n_actions), horizon=1)
+    assert "stock has no role, but it bears on which action was taken" in message
+
+
+def test_a_link_whose_sign_differs_by_state_is_found():
+    log = customers(0)
+    log["reward"] += np.where(log["context"] % 2, 1, -1) * log["member"]
+    assert "member has no role, but it bears on the reward" in refusal(log, horizon=1)
+
+
+def test_a_hidden_cause_among_continuous_states_is_named():
+    log = worlds.drifting(100, 20, size=2, gain=0.5, noise=0.6)
+    log["wind"] = np.random.default_rng(1).normal(size=(2000, 2))
+    log["rewards"] = log["rewards"] + log["wind"][:, 1]
+    assert "wind has no role, but it bears on the reward" in refusal(log, feedback_policy())
+
+
+@pytest.mark.parametrize(
+    ("spell", "role"),
+    [(lambda ended: 1 * ended, "terminals"), (lambda ended: 1.0 - ended, "continues")],
+)
+def test_an_unnamed_flag_is_offered_only_as_what_it_could_be(spell, role, clean):
+    log = table(EPISODES, "timeouts")
+    log["discount"] = spell(log.pop("terminals"))
+    lines = offered_lines(refusal(log, columns={}))
+    assert estimate(log, columns=lines[0]) == clean
+    roles = [role for line in lines for role in line]
+    assert roles == [role, *["timeouts"] * (role == "terminals"), "ignored"]
+
+
+def test_a_column_that_says_how_its_whole_episode_ended_is_named():
+    rng = np.random.default_rng(0)
+    endless = WORLD._replace(terminal=np.zeros(8, dtype=bool))
+    log = table(endless.log(BEHAVIOUR, 400, 12, seed=0), "terminals", "timeouts")
+    last_step = rng.geometric(0.1, 400)[log["episode_id"]]
+    log = log.assign(churned=last_step < 11)[log["step"] <= last_step]
+    assert "churned has no role, but it bears on when an episode ends" in refusal(log, columns={})
+
+
+def test_a_flag_that_tells_two_kinds_of_done_apart_is_named(clean):
+    log = table(EPISODES)
+    log["censored"] = log.pop("timeouts") & ~log["terminals"]
+    log["done"] = log.pop("terminals") | log["censored"]
+    assert estimate(log, columns=suggested_columns(refusal(log), 1)) == clean

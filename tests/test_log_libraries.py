@@ -17,6 +17,7 @@ from tests.log_builders import (
     estimate,
     feedback_policy,
     flat,
+    refusal,
     suggested_columns,
     target_on_vectors,
     with_vector_states,
@@ -53,15 +54,13 @@ def test_stable_baselines_axis_for_one_environment_does_not_reach_the_policy():
     assert found == approx(estimate(log, feedback_policy()))
 
 
-def test_stable_baselines_scaled_actions_get_a_warning():
+def test_stable_baselines_scaled_actions_are_refused():
     log = worlds.drifting(40, 20, size=2, gain=0.5, noise=0.6)
     space = SimpleNamespace(low=np.array([-5.0]), high=np.array([5.0]))
     buffer = stable_baselines_buffer(log) | {"action_space": space}
     assert not lk.logged_task(buffer, feedback_policy(), GAMMA).warnings
     buffer["actions"] = buffer["actions"] / 5
-    with pytest.warns(UserWarning) as caught:
-        lk.logged_task(buffer, feedback_policy(), GAMMA)
-    assert "unscale_action" in str(caught[0].message)
+    assert "unscale_action" in refusal(buffer, feedback_policy())
 
 
 def test_tianshous_part_filled_buffer(clean):
@@ -71,9 +70,10 @@ def test_tianshous_part_filled_buffer(clean):
     for name, key in zip(names, shares[0], strict=True):
         pieces = [np.pad(share[key], (0, 1000 - len(share[key]))) for share in shares]
         buffer[name] = np.concatenate(pieces)
-    task = lk.logged_task(buffer, TARGET, GAMMA)
-    assert lk.evaluate(task).expected_return == clean
-    assert "4 equal shares" in repr(task)
+    assert "rows hold nothing but zeros" in refusal(buffer)
+    is_filled = np.concatenate([np.arange(1000) < len(share["rewards"]) for share in shares])
+    assert estimate(buffer | {"filled": is_filled}, columns={"mask": "filled"}) == clean
+    assert estimate({name: column[is_filled] for name, column in buffer.items()}) == clean
 
 
 def torchrl_batch():
@@ -116,6 +116,31 @@ def test_d3rlpys_tuple_observations():
     assert found == approx(estimate(with_vector_states(episodes), target_on_vectors))
 
 
+def test_d3rlpys_single_numbers_reach_the_policy_with_their_axis():
+    log = [
+        SimpleNamespace(
+            observations=episode["observations"][:-1, None].astype(np.float32),
+            actions=episode["actions"][:, None],
+            rewards=episode["rewards"][:, None],
+            terminated=episode["terminations"][-1],
+        )
+        for episode in EPISODES
+    ]
+    assert estimate(log, lambda batch: TARGET[batch[:, 0].astype(int)]) == approx(estimate(log))
+
+
+def test_the_columns_that_libraries_add_are_no_alarm(clean):
+    log = flat(EPISODES)
+    rng = np.random.default_rng(0)
+    log["action_logp"] = np.log(BEHAVIOUR[log["observations"], log["actions"]])
+    log["advantages"] = log["rewards"] + rng.normal(0, 0.1, len(log["rewards"]))
+    log["prev_actions"] = np.roll(log["actions"], 1)
+    log["not_done"] = ~log["terminals"]
+    log["unroll_id"] = np.arange(len(log["rewards"])) // 100
+    log["infos"] = {"qpos": STATE_VECTORS[log["next_observations"]]}
+    assert estimate(log) == clean
+
+
 def test_masks_that_mark_the_goal():
     # As in OGBench: the recording goes on past the goal, and terminals only closes it.
     endless = WORLD._replace(terminal=np.zeros(8, dtype=bool))
@@ -123,12 +148,10 @@ def test_masks_that_mark_the_goal():
     log = flat(recordings)
     log["terminals"] = log.pop("timeouts")
     log["masks"] = 1.0 - WORLD.terminal[log["next_observations"]]
-    with pytest.warns(UserWarning) as caught:
-        lk.logged_task(log, TARGET, GAMMA)
-    assert "If a mask of 0 means that the task terminates" in str(caught[0].message)
+    columns = suggested_columns(refusal(log))
+    assert columns == {"continues": "masks", "dones": "terminals"}
 
     episodes = [WORLD._episode(each["observations"], each["actions"]) for each in recordings]
-    columns = suggested_columns(caught[0].message)
     assert estimate(log, columns=columns) == approx(estimate(episodes))
 
 

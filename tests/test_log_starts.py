@@ -95,7 +95,8 @@ def test_starts_ask_for_the_next_observations():
     log["after"] = log.pop("sp")
     with pytest.raises(ValueError, match="each row needs its next observation") as caught:
         lk.logged_task(log, CHAIN.policy, GAMMA, starts=range(13))
-    columns = suggested_columns(caught.value)
+    assert suggested_columns(caught.value) == {"next_observations": ...}
+    columns = {"next_observations": "after"}
     assert estimate(log, CHAIN.policy, starts=range(13), columns=columns) == expected
 
 

@@ -1,6 +1,7 @@
 """Ordinary tables, as users hold them, give the clean log's estimate or say what is wrong."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from tests.log_builders import (
     TARGET,
     WORLD,
     estimate,
+    refusal,
     suggested_columns,
     table,
     target_on_vectors,
@@ -121,6 +123,16 @@ def test_dates_as_text(style, is_shuffled, clean):
     assert estimate(log.sample(frac=1, random_state=0) if is_shuffled else log) == clean
 
 
+def test_days_and_months_that_could_be_either_way_are_a_question(clean):
+    log = table(EPISODES).sample(frac=1, random_state=0)
+    days = pd.to_datetime([f"2024-{1 + step // 3}-{1 + step % 3}" for step in log.pop("step")])
+    log["date"] = days.strftime("%d/%m/%Y")
+    month_first, day_first = re.findall(r'log\["date"\] = .*', refusal(log))
+    assert 'format="%m/%d/%Y"' in month_first
+    exec(day_first)
+    assert estimate(log) == clean
+
+
 def test_text_that_is_no_date_cannot_sort_the_rows():
     log = table(EPISODES)
     log["time"] = [f"visit {step}" for step in log.pop("step")]
@@ -205,11 +217,10 @@ def with_final_rows(placeholder):
     return log
 
 
-def after_following_the_warning(log, match, policy=TARGET):
-    with pytest.warns(UserWarning) as caught:
-        lk.logged_task(log, policy, GAMMA)
-    (message,) = [str(each.message) for each in caught if match in str(each.message)]
-    return estimate(log, policy, columns=suggested_columns(message))
+def after_following_the_error(log, match):
+    message = refusal(log)
+    assert match in message
+    return estimate(log, columns=suggested_columns(message))
 
 
 def test_a_last_row_with_a_missing_action(clean):
@@ -219,7 +230,7 @@ def test_a_last_row_with_a_missing_action(clean):
 
 
 def test_a_last_row_with_a_placeholder_action(clean):
-    assert after_following_the_warning(with_final_rows(0), "The last row of every") == clean
+    assert after_following_the_error(with_final_rows(0), "The last row of every") == clean
 
 
 def test_rows_that_hold_the_previous_action(clean):
@@ -227,7 +238,15 @@ def test_rows_that_hold_the_previous_action(clean):
     for episode in log:
         episode["action"] = np.roll(episode["action"], 1)
         episode["reward"] = np.roll(episode["reward"], 1)
-    assert after_following_the_warning(log, "the previous action") == clean
+    assert after_following_the_error(log, "The first row of every") == clean
+
+
+def test_a_last_row_that_repeats_the_step_before_it(clean):
+    log = with_final_rows(0)
+    for episode in log:
+        episode["action"][-1] = episode["action"][-2]
+        episode["reward"][-1] = episode["reward"][-2]
+    assert estimate(log, columns={"final_rows": "is_last"}) == clean
 
 
 def test_an_outcome_row_that_holds_the_reward(clean):

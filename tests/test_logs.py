@@ -182,14 +182,18 @@ def with_entry(name, row, value):
     [
         (with_entry("rewards", 7, np.nan), TARGET, r"rewards\[7\] is NaN"),
         (with_entry("terminals", 5, 2), TARGET, r"terminals\[5\] is 2"),
-        (with_entry("actions", 4, 3), TARGET, r"actions\[4\] \(episode.* is 3.*0 to 2"),
-        (FLAT | {"actions": FLAT["actions"][:50]}, TARGET, "actions has 50 rows.*row 50"),
+        (with_entry("actions", 4, 3), TARGET, r"actions\[4\] is 3.*0 to 2"),
+        (
+            FLAT | {"actions": FLAT["actions"][:50]},
+            TARGET,
+            r"actions has shape \(50,\).* 1,211 rows",
+        ),
         (
             [EPISODES[0], EPISODES[1] | {"observations": EPISODES[1]["observations"][:-2]}],
             TARGET,
             r"episodes\[1\].observations has .*or one more for the last",
         ),
-        ([without(EPISODES[0], "terminations")], TARGET, r"episodes\[0\] lacks terminals"),
+        ([without(EPISODES[0], "terminations")], TARGET, "the episodes lack terminals"),
         (EPISODES, np.log(TARGET), r"policy\[0, 0\].*log-probabilities"),
         (EPISODES, TARGET / 2, r"policy\[0\] sums to 0.5"),
         (CONTINUOUS, lambda states: states, r"policy returned shape \(\d+, 2\).*row \d"),
@@ -198,7 +202,7 @@ def with_entry(name, row, value):
         (
             without(with_entry("actions", 994, 9), "next_observations"),
             TARGET,
-            r"actions\[994\] \(episode \d+, step \d\) is 9",
+            r"actions\[994\] is 9",
         ),
         (FLAT | {"actions": FLAT["actions"] + 2**60}, TARGET, "renumber"),
         (

@@ -11,6 +11,7 @@ from tests.log_builders import (
     WORLD,
     estimate,
     flat,
+    refusal,
     states_of_vectors,
     target_on_vectors,
     with_vector_states,
@@ -38,8 +39,18 @@ def test_a_policy_may_return_a_tuple_of_three():
     assert estimate(EPISODES, lambda states: (TARGET[states], [], {})) == pytest.approx(REFERENCE)
 
 
-def test_a_policy_may_need_a_batch_with_two_axes():
-    assert estimate(EPISODES, lambda states: TARGET[states[:, 0]]) == pytest.approx(REFERENCE)
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_a_policy_is_called_in_one_way_only(shape):
+    batches = []
+
+    def needs_two_axes(states):
+        batches.append(states.shape)
+        return TARGET[states[:, 0]]
+
+    log = [each | {"observations": each["observations"].reshape(shape)} for each in EPISODES]
+    with pytest.raises(IndexError, match=r"a NumPy array of shape \(61,\)"):
+        estimate(log, needs_two_axes)
+    assert batches == [(61,)]
 
 
 @pytest.mark.parametrize("first_state", [0, 1])
@@ -56,8 +67,9 @@ def test_ids_that_start_at_one(first_state):
     if first_state == 1:
         assert estimate(episodes, TARGET[::-1]) == pytest.approx(REFERENCE)
     else:
-        with pytest.warns(UserWarning, match="states' may too"):
-            assert estimate(episodes, TARGET[::-1]) == pytest.approx(REFERENCE)
+        assert "states' may too" in refusal(episodes, TARGET[::-1])
+        found = estimate(episodes, TARGET[::-1], skip_checks=["policy_table"])
+        assert found == pytest.approx(REFERENCE)
 
 
 def test_a_contextual_bandit_with_many_actions():
@@ -90,8 +102,7 @@ def test_a_draw_that_a_batch_shares_is_noticed():
 
 def test_a_table_with_a_row_for_each_logged_step():
     log = flat(EPISODES)
-    with pytest.warns(UserWarning, match="cannot be a table over these states"):
-        lk.logged_task(log, TARGET[log["observations"]], GAMMA)
+    assert "cannot be a table over these states" in refusal(log, TARGET[log["observations"]])
 
 
 @pytest.mark.parametrize(

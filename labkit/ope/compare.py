@@ -1,7 +1,7 @@
 """`compare`: several policies on one log, in order, with their differences paired by episode."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ from labkit._util.display import shorten, warn
 from labkit._util.progress import progress_bar
 from labkit.ope.conclusions import Conclusion
 from labkit.ope.datasets import ContinuousLog, LogDataset
-from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.estimators import users_families
 from labkit.ope.evaluate import Options, evaluate_log
 from labkit.ope.families import root_of_excess
 from labkit.ope.interval import bootstrap_margins
+from labkit.ope.logs import read_log
+from labkit.ope.logs.transitions import Transitions
 from labkit.ope.report import Ranking
 from labkit.ope.task import LoggedTask, make_dataset
 
@@ -104,6 +105,7 @@ def compare(
     time_limit: int | None = None,
     columns: Mapping[str, Any] | None = None,
     starts: Any = None,
+    skip_checks: Sequence[str] = (),
     estimators: Any = None,
 ) -> Ranking:
     """Rank `policies`, a dict from names to policies, by what `evaluate` finds for each on one log.
@@ -119,7 +121,7 @@ def compare(
     gamma = checks.discount(gamma)
     options = Options(features, level=level, seed=seed, families=users_families(estimators))
     with memory.refusing_if_short("this comparison", FEWER_POLICIES):
-        transitions = read_log(episodes, horizon, time_limit, columns, starts)
+        transitions = read_log(episodes, horizon, time_limit, columns, starts, skip_checks)
         tasks = _tasks(transitions, policies, gamma)
     for message in dict.fromkeys(each for task in tasks.values() for each in task.warnings):
         warn(message)

@@ -49,7 +49,7 @@ POLICY_NOISE_NOTE = (
 AVERAGE_REWARD_NOTE = f"At γ = 1 the answer is the reward per step. {TOTAL_REWARD_ADVICE}"
 UNCHECKED_WARNING = (
     "Nothing has checked this estimate: fixed features can put it far outside its interval. With "
-    "the default features, estimators check each other. A continuous log needs PyTorch for that."
+    "the default features, estimators check each other."
 )
 
 

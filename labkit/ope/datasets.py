@@ -1,6 +1,5 @@
 """A user's transitions and policy, laid out as the rows of a dataset."""
 
-import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,8 @@ from scipy import sparse, spatial
 from labkit._util import memory
 from labkit.features import basis
 from labkit.features.maps import FeatureMap, Pairs
-from labkit.ope.arrays import as_cells
-from labkit.ope.codes import OneHot, Words
-from labkit.ope.episodes import Transitions
-from labkit.ope.observations import has_words, split
+from labkit.ope.logs.arrays import OneHot, Words, as_array
+from labkit.ope.logs.transitions import Transitions
 from labkit.ope.policy import PolicyFunction, unlogged_action_warnings
 from labkit.ope.source import LogSource
 from labkit.tasks.dataset import (
@@ -66,25 +63,21 @@ class LogDataset(Dataset):
         self.default_reports: dict[float, Report] = {}  # by γ, so that networks are fitted once
         self.reading = transitions.reading
         self._layout = transitions.layout
-        self._joiner = transitions.joiner
         self._action_code = transitions.action_code
 
     def as_logged(self, pairs: Pairs) -> tuple[Any, np.ndarray]:
         observations, actions = super().as_logged(pairs)
-        if has_words(self._layout):
-            observations = split(observations, self._layout)
+        observations = self._layout.with_words(observations)
         if self._action_code is not None:
             actions = self._action_code.decode(actions)
         return observations, actions
 
     def new_pairs(self, observations: Any, actions: Any, steps: Any) -> Pairs:
         """Return a user's pairs, checked. A discrete state that the log lacks has the number −1."""
-        is_joined = isinstance(observations, np.ndarray) and not has_words(self._layout)
-        if self._layout is not None and not is_joined:
-            joiner = copy.deepcopy(self._joiner)  # the log must not learn new words
-            observations = joiner.join_like("observations", observations, self._layout)
+        if self._layout.form != "array" or self._layout.has_words:
+            observations = self._layout.join_new("observations", observations, learn=False)
         if isinstance(self._action_code, Words):
-            actions = self._action_code.encode(as_cells("actions", actions), learn=False)
+            actions = self._action_code.encode(as_array("actions", actions), learn=False)
         if isinstance(self._action_code, OneHot) and OneHot.fits(np.asarray(actions)):
             actions = np.argmax(actions, axis=1)
         pairs = super().new_pairs(observations, actions, steps)

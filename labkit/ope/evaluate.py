@@ -10,14 +10,14 @@ import numpy as np
 from labkit._util import checks, interrupts, memory
 from labkit._util.threads import serial_blas
 from labkit.ope import coverage
-from labkit.ope.arrays import FEWER_STEPS
 from labkit.ope.conclusions import Conclusion, conclude
 from labkit.ope.datasets import LogDataset
 from labkit.ope.estimators import Family, users_families
 from labkit.ope.estimators.base import LoggedTransitions
 from labkit.ope.estimators.shared_fit import SharedFit
 from labkit.ope.interval import possible_values
-from labkit.ope.reading import Reading
+from labkit.ope.logs.limits import FEWER_STEPS
+from labkit.ope.logs.transitions import Reading
 from labkit.ope.report import FamilyFigure, Report
 from labkit.ope.source import reacher_source
 from labkit.results import RatioFunction
@@ -27,6 +27,11 @@ from labkit.tasks.finite import FiniteTask, explain_zero_average_reward, look_up
 from labkit.tasks.finite_dataset import FiniteDataset
 
 EXACT_NOTE = "The task's model is known, so nothing is sampled and the interval is a point."
+NO_TORCH = (
+    "A continuous log is evaluated with neural networks, which need PyTorch: pip install torch. "
+    'Without it, pass features="linear" to lk.evaluate. That is quick, but nothing checks it, and '
+    "it can be far off."
+)
 BYTES_PER_ROW = 160  # that the estimators need beyond the task's own: the least that was measured
 
 
@@ -52,7 +57,7 @@ def _check_features(task: Task, features: Any) -> Any:
     if "tabular" in names:  # a table needs no other features, so every name means the table
         return "tabular"
     if name == "learned" and not importlib.util.find_spec("torch"):
-        return "linear"
+        raise ImportError(NO_TORCH)
     return name
 
 
@@ -121,7 +126,7 @@ def _naive_return(task: DatasetTask) -> float:
     steps = task.dataset.steps
     if task.is_average_reward:
         return float(steps.rewards.mean())
-    if steps.has_separate_starts:  # the episodes did not begin there, so give every row one weight
+    if steps.mean_rewards is None:  # the episodes did not begin at `starts`, so weigh rows equally
         return task.effective_horizon * task.mrp.naive_ratio(task.gamma) * task.naive_value
     discounts = task.gamma ** np.arange(len(steps.mean_rewards))
     return float(discounts @ steps.mean_rewards)
@@ -202,7 +207,7 @@ def evaluate(
 
     A finite task is solved exactly, and a discrete log uses its table.
 
-    features: for a continuous log. "learned", the default if PyTorch is installed, sets three
+    features: for a continuous log. "learned", the default, needs PyTorch. It sets three
         families of estimators against each other: GradientDICE, fitted Q and a dynamics model.
         "linear" is GradientDICE's closed form on random Fourier features, which is quick but
         unchecked. So is your own function from observations, actions and perhaps steps to rows.
@@ -225,7 +230,8 @@ def evaluate(
             return _evaluate_exactly(task, _check_options(task, options).level)
     assert isinstance(task, DatasetTask)
     report, _ = evaluate_log(task, options, progress)
-    if isinstance(task.dataset, LogDataset) and options == Options():
+    are_defaults = options in (Options(), Options(features="learned"))
+    if isinstance(task.dataset, LogDataset) and are_defaults:
         task.dataset.default_reports[task.gamma] = copy.deepcopy(report)
     return report
 

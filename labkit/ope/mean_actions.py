@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from labkit.ope.arrays import flatten_rows
+from labkit.ope.logs.arrays import flatten_rows
 
 
 def _hashes(observations: np.ndarray) -> np.ndarray:

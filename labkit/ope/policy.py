@@ -11,11 +11,9 @@ import pandas as pd
 
 from labkit._util import checks
 from labkit._util.arrays import chunks
-from labkit.ope.arrays import as_cells, is_whole
-from labkit.ope.codes import OneHot, Words
-from labkit.ope.episodes import Transitions
 from labkit.ope.global_generators import SeededStream
-from labkit.ope.observations import ColumnGroup, has_words, input_formats
+from labkit.ope.logs.arrays import OneHot, Words, as_array, is_whole
+from labkit.ope.logs.transitions import Transitions
 from labkit.ope.policy_table import first_id
 from labkit.tasks.reacher import GaussianActor
 
@@ -28,6 +26,11 @@ N_REPEATED_CALLS = 200  # enough to see exploration that happens a few times in 
 SHARED_VARIANCE_RATIO = 8  # the ratio is 1 for independent rows, and up to 61 for a shared draw
 NETWORK_ROUNDING = 1e-5  # relative; a deterministic network's output may vary by this much
 VARIANCE_ROUNDING = 1e-12  # relative; a variance this small is only rounding
+SHARED_DRAW_WARNING = (
+    "The policy shares one random draw across a whole batch, as an ε-greedy DQN's predict does, so "
+    "its actions are not independent and the interval is too narrow. Draw a separate random number "
+    "for each row, or return the actions' probabilities."
+)
 
 # Actions that are unlike the logged ones
 RANGE_MARGIN = 0.1  # of the logged range; a little extrapolation is harmless
@@ -45,7 +48,7 @@ def _coded_actions(name: str, output: Any, n_rows: int, words: Words) -> np.ndar
             words.encode(output.columns.to_numpy(dtype=object))  # any that was never logged
             return checks.numeric(name, output.reindex(columns=list(words.codes), fill_value=0))
     else:
-        cells = as_cells(name, output)
+        cells = as_array(name, output)
         if cells.dtype == object:
             return words.encode(cells)
     raise ValueError(
@@ -56,11 +59,10 @@ def _coded_actions(name: str, output: Any, n_rows: int, words: Words) -> np.ndar
 
 
 class PolicyFunction:
-    """The user's function, after trial calls have shown what it takes and what it returns.
+    """The user's function, after trial calls have shown what it returns.
 
     action_ids: if it returns probabilities, the action of each column. None if it samples actions.
     shares_one_draw: whether the rows of a batch share one random number.
-    warnings: what seems to be wrong with it.
     """
 
     def __init__(self, function: Callable[..., Any], transitions: Transitions) -> None:
@@ -69,7 +71,6 @@ class PolicyFunction:
         self._action_size = transitions.actions.shape[1]
         self._batch_size = BATCH_SIZE
         self.action_ids: np.ndarray | None = None
-        self.warnings: list[str] = []
         self.shares_one_draw = False
         self._samples_one_hot = False
         self._rng = np.random.default_rng(0)
@@ -83,7 +84,7 @@ class PolicyFunction:
             return
 
         trial_rows = np.linspace(0, len(observations) - 1, TRIAL_BATCH_SIZE).astype(np.int64)
-        trial_output = self._choose_input_format(trial_rows)
+        trial_output = self._trial_call(trial_rows)
         # Beside one-hot logged actions, a one-hot row is a sampled action and not a probability.
         is_one_hot_log = isinstance(transitions.action_code, OneHot)
         self._samples_one_hot = is_one_hot_log and OneHot.fits(trial_output)
@@ -95,11 +96,6 @@ class PolicyFunction:
             self.shares_one_draw = True
             # Many small batches give more independent draws than a few large ones.
             self._batch_size = max(TRIAL_BATCH_SIZE, len(observations) // N_REPEATED_CALLS)
-            self.warnings.append(
-                "The policy shares one random draw across a whole batch, as an ε-greedy DQN's "
-                "predict does, so its actions are not independent and the interval is too narrow. "
-                "Draw a separate random number for each row, or return the actions' probabilities."
-            )
 
     def restarted(self) -> "PolicyFunction":
         """Return a copy whose random numbers start again, so the same calls give the same draws."""
@@ -107,40 +103,24 @@ class PolicyFunction:
         vars(function).update(_rng=np.random.default_rng(0), _global_stream=SeededStream())
         return function
 
-    def _choose_input_format(self, rows: np.ndarray) -> np.ndarray:
-        """Keep the first input format that the function accepts, and return its output."""
+    def _trial_call(self, rows: np.ndarray) -> np.ndarray:
+        """Return the function's first output. Any error gets a note on how it was called."""
         observations = self._transitions.observations
-        errors = []
-        for input_format in input_formats(self._transitions.layout, observations.ndim):
-            self._input_format = input_format
-            try:
-                return self._call_once(observations, rows)
-            except Exception as error:
-                errors.append(error)
-
-        layout = self._transitions.layout
-        if has_words(layout):
-            words = reprlib.repr(
-                input_formats(layout, observations.ndim)[0](observations[rows[:2]])
+        try:
+            return self._call_once(observations, rows)
+        except Exception as error:
+            layout = self._transitions.layout
+            batch = layout.for_policy(observations[rows])
+            given = f"a {type(batch).__name__}, {reprlib.repr(layout.for_policy(observations[:2]))}"
+            if isinstance(batch, np.ndarray):
+                given = f"a NumPy array of shape {batch.shape} and type {batch.dtype}"
+            if isinstance(batch, np.ndarray) and layout.form == "columns":
+                given += f", whose columns are {[part.name for part in layout.parts.values()]}"
+            error.add_note(
+                f"The policy was given a batch of observations: {given}. If it takes one at a "
+                "time, with no batch dimension, pass lambda batch: [policy(one) for one in batch]."
             )
-            errors[0].add_note(
-                f"The policy was given a batch of {len(rows)} observations as they were logged, "
-                f"which begins {words}. If it takes one at a time, pass "
-                "lambda batch: [policy(one) for one in batch]."
-            )
-            raise errors[0]
-        if layout is None:
-            given = "a NumPy array"
-        elif isinstance(layout, ColumnGroup):
-            given = "a data frame, and first a NumPy array"
-        else:
-            given = "first in parts as they were logged, and then joined into a NumPy array"
-        errors[0].add_note(
-            f"The policy was given a batch of observations: {given} of shape "
-            f"{observations[rows].shape} and type {observations.dtype}. If it takes one at a time, "
-            "with no batch dimension, pass lambda batch: [policy(one) for one in batch]."
-        )
-        raise errors[0]
+            raise
 
     def _batch_shares_one_draw(self, rows: np.ndarray) -> bool:
         """Return whether a batch's rows deviate from their usual actions together.
@@ -197,7 +177,7 @@ class PolicyFunction:
 
     def _call_once(self, observations: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Call the function on one batch, and return its checked output as a matrix."""
-        batch = self._input_format(observations[rows])
+        batch = self._transitions.layout.for_policy(observations[rows])
         with self._global_stream.installed():
             output = self._function(batch)
         if isinstance(output, tuple) and output and np.shape(output[0])[:1] == (len(rows),):

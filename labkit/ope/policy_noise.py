@@ -3,7 +3,7 @@
 import numpy as np
 
 from labkit.ope.datasets import DiscreteLog, position_in
-from labkit.ope.episodes import Transitions
+from labkit.ope.logs.transitions import Transitions
 from labkit.ope.policy import PolicyFunction
 from labkit.solvers.tabular import solve_table
 from labkit.tasks.dataset import DatasetTask

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from labkit._util import checks
-from labkit.ope import tables
-from labkit.ope.arrays import flatten_rows
-from labkit.ope.codes import Words
-from labkit.ope.episodes import Transitions
-from labkit.ope.observations import has_words, parts_of, split
+from labkit.ope.logs.arrays import Words, flatten_rows
+from labkit.ope.logs.checks import refuse
+from labkit.ope.logs.containers import with_keys
+from labkit.ope.logs.transitions import Transitions
 
 ROWS_PER_STATE_ID = 2  # a table with more rows than this for each id is not indexed by the ids
 
@@ -34,11 +33,10 @@ def first_id(role: str, transitions: Transitions, n_ids: int, table_name: str) -
     if is_invalid.any():
         position = int(is_invalid.argmax())
         index = transitions.observation_index[position] if role == "actions" else position
-        message = (
+        raise ValueError(
             f"{transitions.describe_entry(role, index)} is {ids[position]}, but with {table_name} "
             f"the ids must be whole numbers from 0 to {n_ids - 1}, or from 1 to {n_ids}"
         )
-        raise ValueError(". ".join([message, *transitions.warnings]))  # one may name the cause
     if first == 1:
         transitions.reading.assumed.append(f"The {role}' ids start at 1.")
     return first
@@ -57,7 +55,7 @@ def _replace_unused_rows(table: np.ndarray, used_rows: np.ndarray) -> None:
 
 def _as_frame(policy: Any) -> pd.DataFrame | None:
     """Return a policy that has labels as a data frame, or else None."""
-    columns = tables.from_polars(policy)
+    columns = with_keys(policy)
     if columns is not policy:
         return pd.DataFrame(columns)
     if isinstance(policy, Mapping):
@@ -68,10 +66,8 @@ def _as_frame(policy: Any) -> pd.DataFrame | None:
 def _state_labels(transitions: Transitions, examples: np.ndarray) -> pd.Index:
     """Return the states of these observations, as the user knows them."""
     observations = transitions.observations[examples]
-    layout = transitions.layout
-    arrays = (
-        [observations] if layout is None else [split(observations, p) for p in parts_of(layout)]
-    )
+    parts = transitions.layout.split(observations) if transitions.layout.has_words else {}
+    arrays = parts.values() or [observations]
     columns = [column for array in arrays for column in flatten_rows(array).T]
     return pd.Index(columns[0]) if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
 
@@ -116,34 +112,35 @@ def _positions_by_label(axis: str, labels: pd.Index, logged: pd.Index) -> np.nda
     )
 
 
-def _per_step_table_warnings(n_rows: int, transitions: Transitions) -> list[str]:
+def _check_is_by_state(n_rows: int, transitions: Transitions) -> None:
     largest_id = transitions.observations.max()
-    if n_rows != len(transitions.source_rows) or n_rows <= ROWS_PER_STATE_ID * (largest_id + 1.0):
-        return []
-    return [
-        f"The policy table has {n_rows:,} rows, one for each logged step, but the largest state id "
-        f"is {largest_id:g}, so it cannot be a table over these states. Its row i was still used "
-        "for state i. Give a table with one row for each state, or a function that returns "
-        "probabilities."
-    ]
+    has_row_per_step = n_rows in (len(transitions.source_rows), transitions.source_rows.max() + 1)
+    if has_row_per_step and n_rows > ROWS_PER_STATE_ID * (largest_id + 1.0):
+        message = (
+            f"The policy table has {n_rows:,} rows, one for each logged step, but the largest "
+            f"state id is {largest_id:g}, so it cannot be a table over these states. Give a table "
+            "with one row for each state, or a function that returns probabilities."
+        )
+        refuse("policy_table", message, transitions.skip_checks)
 
 
-def _mixed_numbering_warnings(transitions: Transitions, first_ids: dict[str, int]) -> list[str]:
+def _check_ids_start_alike(transitions: Transitions, first_ids: dict[str, int]) -> None:
     no_id_is_zero = transitions.observations.min() >= 1 and transitions.actions.min() >= 1
-    if not no_id_is_zero or set(first_ids.values()) != {0, 1}:
-        return []
-    from_one = "states" if first_ids["observations"] == 1 else "actions"
-    from_zero = "actions" if from_one == "states" else "states"
-    return [
-        f"The {from_one}' ids start at 1. The {from_zero}' may too, but they were read as starting "
-        "at 0 in the policy table. Subtract 1 from all ids that start at 1."
-    ]
+    if no_id_is_zero and set(first_ids.values()) == {0, 1}:
+        from_one = "states" if first_ids["observations"] == 1 else "actions"
+        other = "actions" if from_one == "states" else "states"
+        message = (
+            f"The {from_one}' ids start at 1. The {other}' may too, but would be read as starting "
+            "at 0 in the policy table. Subtract 1 from all ids that start at 1, or pass the policy "
+            "as a data frame whose labels are the ids."
+        )
+        refuse("policy_table", message, transitions.skip_checks)
 
 
 def table_over_log(
     policy: Any, transitions: Transitions, examples: np.ndarray | None
-) -> tuple[np.ndarray, list[str]]:
-    """Return each logged action's probability in each logged state, and any warnings.
+) -> np.ndarray:
+    """Return each logged action's probability in each logged state.
 
     `examples` has one observation of each state, or is None if the states are continuous. A data
     frame is read by its labels, and an array by position. Unused rows may hold anything.
@@ -159,7 +156,7 @@ def table_over_log(
         columns = _positions_by_label(
             "columns", frame.columns, _action_labels(transitions, action_ids)
         )
-    elif has_words(transitions.layout) or isinstance(transitions.action_code, Words):
+    elif transitions.layout.has_words or isinstance(transitions.action_code, Words):
         raise ValueError(
             "the log has words for its states or actions, so a policy table needs labels: pass a "
             "data frame whose index names the states and whose columns name the actions, or a "
@@ -183,7 +180,7 @@ def table_over_log(
     table = table.astype(np.float64)
     _replace_unused_rows(table, rows)
     table = checks.probabilities("policy", table, "S A", {})
-    warnings = _mixed_numbering_warnings(transitions, first_ids)
-    if not has_words(transitions.layout):
-        warnings += _per_step_table_warnings(len(table), transitions)
-    return table[np.ix_(rows, columns)], warnings
+    _check_ids_start_alike(transitions, first_ids)
+    if not transitions.layout.has_words:
+        _check_is_by_state(len(table), transitions)
+    return table[np.ix_(rows, columns)]

@@ -20,7 +20,7 @@ from labkit._util.display import (
     printable,
     warning_html,
 )
-from labkit.ope.reading import Reading
+from labkit.ope.logs.transitions import Reading
 from labkit.results import RatioFunction
 from labkit.tasks.dataset import NEGLIGIBLE
 

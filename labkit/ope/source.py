@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.ope.episodes import Transitions, read_log
+from labkit.ope.logs import read_log
+from labkit.ope.logs.transitions import Transitions
 from labkit.ope.mean_actions import MeanActions
 from labkit.ope.policy import N_DRAWS_FOR_MEAN, PolicyFunction
 from labkit.tasks.dataset import ContinuousDataset

@@ -1,7 +1,7 @@
 """`logged_task`: a user's log and policy as a task, with discrete or continuous rows."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,14 +11,16 @@ from labkit import defaults
 from labkit._util import checks, memory
 from labkit._util.display import warn
 from labkit._util.threads import serial_blas
-from labkit.ope.arrays import FEWER_STEPS, is_whole
 from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset
-from labkit.ope.episodes import Transitions, read_log
 from labkit.ope.evaluate import default_report
-from labkit.ope.policy import PolicyFunction
+from labkit.ope.logs import read_log
+from labkit.ope.logs.arrays import is_whole
+from labkit.ope.logs.checks import refuse
+from labkit.ope.logs.limits import FEWER_STEPS
+from labkit.ope.logs.transitions import Reading, Transitions
+from labkit.ope.policy import SHARED_DRAW_WARNING, PolicyFunction
 from labkit.ope.policy_noise import table_from_draws
 from labkit.ope.policy_table import table_over_log
-from labkit.ope.reading import Reading
 from labkit.ope.source import LogSource
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
@@ -81,10 +83,11 @@ def _find_action_ids(
     )
     if policy.action_ids is not None:
         raise ValueError(f"too large: {reason}. Group them, or describe each by a few numbers.")
-    policy.warnings.append(
-        f"The actions were read as amounts, since {reason}. If they are ids, group them, or "
-        "describe each by a few numbers. If they are amounts, pass them on a fractional scale."
+    message = (
+        f"The actions could only be read as amounts, since {reason}. If they are ids, group them, "
+        "or describe each by a few numbers."
     )
+    refuse("many_actions", message, transitions.skip_checks)
     return None
 
 
@@ -109,6 +112,8 @@ def _tabulate(
 @serial_blas()
 def make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogDataset:
     """Return a table if states and actions are both discrete, and otherwise a continuous log."""
+    # A policy table may add to what was assumed, and `compare` reads the log only once.
+    transitions = transitions._replace(reading=copy.deepcopy(transitions.reading))
     observations = transitions.observations
     states = _find_discrete_states(observations)
     if states is not None and observations.size == len(observations):
@@ -121,7 +126,6 @@ def make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogData
     if callable(policy):
         function = PolicyFunction(policy, transitions)
         action_ids = _find_action_ids(function, transitions, states is not None)
-        policy_warnings = function.warnings
         if states is None or action_ids is None:
             numbers = None if states is None else states.numbers
             dataset = ContinuousLog(transitions, function, numbers, action_ids)
@@ -130,12 +134,13 @@ def make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogData
             dataset = _tabulate(function, transitions, states, gamma)
     else:
         examples = None if states is None else states.examples
-        table, policy_warnings = table_over_log(policy, transitions, examples)
+        table = table_over_log(policy, transitions, examples)
         assert states is not None  # any other observations have been refused
         _check_table_size(transitions, states)
         dataset = DiscreteLog(transitions, states.numbers, table)
     dataset.source = LogSource(transitions, policy, function)
-    dataset.warnings = [*transitions.warnings, *policy_warnings, *dataset.warnings]
+    if function is not None and function.shares_one_draw:
+        dataset.warnings = [SHARED_DRAW_WARNING, *dataset.warnings]
     return dataset
 
 
@@ -246,6 +251,7 @@ def logged_task(
     time_limit: int | None = None,
     columns: Mapping[str, Any] | None = None,
     starts: Any = None,
+    skip_checks: Sequence[str] = (),
 ) -> LoggedTask:
     """Return the task of evaluating `policy` from up to 10,000,000 logged steps.
 
@@ -269,12 +275,13 @@ def logged_task(
         a log that has no termination flag is one in which nothing terminates.
     starts: a sample of first observations. The rows of a table with `next_observations` are then
         separate transitions, in any order.
+    skip_checks: the names of checks to leave out. A check's error gives its name.
 
     Show the task, or its report, to see how the log was read.
     """
     gamma = checks.discount(gamma)
     with memory.refusing_if_short("this log", FEWER_STEPS):
-        transitions = read_log(episodes, horizon, time_limit, columns, starts)
+        transitions = read_log(episodes, horizon, time_limit, columns, starts, skip_checks)
         dataset = make_dataset(transitions, policy, gamma)
     for message in dataset.warnings:
         warn(message)

@@ -32,7 +32,7 @@ class LoggedSteps(NamedTuple):
     episode: np.ndarray  # [N]
     has_successor: np.ndarray  # [N]; False at a termination, and at the horizon
     n_episodes: int
-    mean_rewards: np.ndarray  # at each t, over all E episodes
+    mean_rewards: np.ndarray | None  # at each t, over all E episodes, unless `starts` replace them
     horizon: int | None
     observation_shape: tuple[int, ...]
     action_shape: tuple[int, ...]  # as it was logged

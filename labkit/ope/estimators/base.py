@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.ope.estimators.shared_fit import SharedFit
-from labkit.ope.observations import has_words, split
 from labkit.ope.source import LogSource
 from labkit.tasks.base import Task
 
@@ -45,10 +44,7 @@ class LoggedTransitions:
 
     def _observations_at(self, index: np.ndarray) -> Any:
         transitions = self.source.transitions
-        observations = transitions.observations[index]
-        if has_words(transitions.layout):
-            return split(observations, transitions.layout)
-        return observations
+        return transitions.layout.with_words(transitions.observations[index])
 
     @property
     def observations(self) -> Any:

@@ -7,10 +7,9 @@ import numpy as np
 
 from labkit._util import interrupts
 from labkit._util.threads import current_stop
-from labkit.ope.arrays import flatten_rows
 from labkit.ope.estimators.base import Estimate, LoggedTransitions
 from labkit.ope.estimators.unlogged_states import Visits, rollout_warnings
-from labkit.ope.observations import has_words
+from labkit.ope.logs.arrays import flatten_rows
 from labkit.ope.policy import PolicyFunction
 from labkit.ope.source import LogSource, PolicyError, sample_actions
 from labkit.tasks.base import Task
@@ -29,7 +28,13 @@ MIN_PATHS = 400  # of each variant in one round. The first states are repeated t
 MAX_PATHS = 1000  # past this, the first states are sampled
 MAX_ROUNDS = 8
 STEP_BUDGET = 400_000  # of all paths together; no round begins after this
-MAX_STEPS = 1000
+# Past this many steps, a path goes on only until the mean reward settles. The steps then double.
+MIN_STEPS_TO_SETTLE = 1000
+MAX_STEPS = 16_000
+DOUBLING_STEPS = {125 * 2**n for n in range(8)}
+SETTLED_CHANGE = 0.02  # of the logged rewards' standard deviation, if the change is also slowing
+NO_CHANGE = 0.001  # likewise, whether it is slowing or not
+NOISE_DEVIATIONS = 3  # a change within this many standard errors is only noise
 TAIL_WEIGHT = 0.02  # of the discounted weight. The steps that hold the last of it are extrapolated
 NEGLIGIBLE_WEIGHT = 1e-4  # a path stops below this
 RECENT_SHARE = 1 / 8  # of the steps; the extrapolation averages over about this many
@@ -55,14 +60,15 @@ VARIANTS = {
 class Paths:
     """The running totals of n paths. A path never terminates, but loses weight as if it might."""
 
-    def __init__(self, n_paths: int, gamma: float, memory: float) -> None:
+    def __init__(self, n_paths: int, gamma: float, last_step: int) -> None:
         self._gamma = gamma
-        self._memory = memory  # in steps
+        self.last_step = last_step  # as far as is planned
         self.n_steps = 0
         self.work = 0  # the steps of all paths together
         self.weights = np.ones(n_paths)  # the discount, times the chance of having survived
         self.returns = np.zeros(n_paths)
         self.lengths = np.zeros(n_paths)  # discounted, like the returns
+        self._totals: list[np.ndarray] = []  # returns and lengths, as the steps have doubled
         self._recent_reward = np.zeros(n_paths)
         self._recent_termination = np.zeros(n_paths)
 
@@ -80,9 +86,20 @@ class Paths:
         self.lengths += self.weights
         self.weights[rows] *= self._gamma * (1 - termination)
         self.weights[self.weights < NEGLIGIBLE_WEIGHT] = 0
-        rate = 1 / min(self.n_steps, self._memory)
+        rate = 1 / min(self.n_steps, max(1, RECENT_SHARE * self.last_step))
         self._recent_reward[rows] += rate * (rewards - self._recent_reward[rows])
         self._recent_termination[rows] += rate * (termination - self._recent_termination[rows])
+        if self.n_steps in DOUBLING_STEPS:
+            self._totals.append(np.array([self.returns, self.lengths]))
+
+    def has_settled(self, reward_scale: float) -> bool:
+        """Return whether the mean reward has stopped changing, from one doubling to the next."""
+        returns, lengths = np.diff(self._totals[-4:], axis=0)[..., self.running].swapaxes(0, 1)
+        mean_rewards = returns / lengths  # [the last three periods, paths]
+        earlier_change, change = abs(np.diff(mean_rewards.mean(axis=1)))
+        standard_error = np.std(mean_rewards[2] - mean_rewards[1]) / np.sqrt(len(self.running))
+        tolerance = SETTLED_CHANGE if change < earlier_change / 2 else NO_CHANGE
+        return bool(change <= tolerance * reward_scale + NOISE_DEVIATIONS * standard_error)
 
     def add_remaining_steps(self, horizon: float) -> None:
         """Add the steps up to the horizon, as if each were like the recent ones."""
@@ -92,11 +109,12 @@ class Paths:
         self.lengths += lengths
 
 
-def _n_simulated_steps(task: Task) -> int:
-    n_steps = min(task.horizon or MAX_STEPS, MAX_STEPS)
-    while n_steps > 1 and task.gamma ** (n_steps - 1) < TAIL_WEIGHT:
-        n_steps -= 1
-    return n_steps
+def _n_steps_that_matter(task: Task) -> float:
+    """Return the steps that hold all but the last of the discounted weight. They may be endless."""
+    if task.gamma == 0:
+        return 1
+    discounted = math.inf if task.gamma == 1 else math.log(TAIL_WEIGHT, task.gamma) // 1 + 1
+    return min(task.horizon or math.inf, discounted)
 
 
 def _simulate(
@@ -117,11 +135,11 @@ def _simulate(
     has_all_noise = np.array([[variant.all_residuals_are_random] for variant in variants])
     noise_shares = np.where(has_all_noise, 1, model.random_share)
 
-    n_steps = _n_simulated_steps(task)
-    paths = Paths(len(states), task.gamma, memory=max(1, RECENT_SHARE * n_steps))
+    n_steps = _n_steps_that_matter(task)
+    paths = Paths(len(states), task.gamma, int(min(n_steps, MIN_STEPS_TO_SETTLE)))
     visits = []
     stop = current_stop.get()
-    while paths.n_steps < n_steps and paths.weights.any():
+    while paths.n_steps < paths.last_step and paths.weights.any():
         if stop is not None:
             stop.check()
         rows = paths.running
@@ -136,6 +154,12 @@ def _simulate(
         visits.append((states[rows[watched]], weights, step.is_clipped[watched]))
         paths.add_step(step.rewards, step.termination)
         states[rows] = step.next_states
+        is_cut_short = paths.n_steps == paths.last_step < n_steps
+        much_remains = paths.weights.mean() > TAIL_WEIGHT
+        if is_cut_short and much_remains and not paths.has_settled(transitions.rewards.std()):
+            if paths.last_step == MAX_STEPS:
+                raise PolicyError(f"its mean reward had not settled after {MAX_STEPS:,} steps.")
+            paths.last_step = int(min(n_steps, 2 * paths.last_step))
     paths.add_remaining_steps(task.horizon or math.inf)
     return paths, Visits(*map(np.concatenate, zip(*visits, strict=True)))
 
@@ -157,7 +181,7 @@ def _estimate(
 def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
     """Return whether the states are amounts, whose changes a network can learn from this log."""
     transitions = source.transitions
-    if dataset.states is not None or has_words(transitions.layout):
+    if dataset.states is not None or transitions.layout.has_words:
         return False
     is_too_wide = transitions.observations[0].size > MAX_STATE_SIZE
     n_needed = max(MIN_CONTINUING_STEPS, MIN_CONTINUING_SHARE * len(transitions.t))

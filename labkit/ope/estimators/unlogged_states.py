@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial import distance
 
 from labkit.features.scales import mean_and_std
-from labkit.ope.arrays import flatten_rows
-from labkit.ope.episodes import Transitions
+from labkit.ope.logs.arrays import flatten_rows
+from labkit.ope.logs.transitions import Transitions
 
 # A simulated state is unlike the logged ones if it is further from them than nearly all of them are
 # from each other. For that the log is dealt into two halves, in blocks of consecutive steps.

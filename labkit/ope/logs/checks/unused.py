@@ -1,0 +1,217 @@
+"""Checks on the columns that have no role, in case the log cannot do without one of them."""
+
+import re
+
+import numpy as np
+
+from labkit.ope.logs.arrays import flatten_rows, is_whole, row_ids
+from labkit.ope.logs.checks import ends
+from labkit.ope.logs.checks.call import Call
+from labkit.ope.logs.checks.statistics import MAX_P_VALUE, Matching, difference
+from labkit.ope.logs.moves import mostly_positive, some_columns
+from labkit.ope.logs.roles import END_FLAG_ROLES, claimants
+from labkit.ope.logs.table import Table, at_next_row
+
+MIN_ROWS = 50
+MIN_CORRELATION = 0.1  # a weaker link is not evident, and hardly biases an estimate
+
+# Columns that libraries compute from a step or its episode, and that are no cause of it.
+RESULT_NAMES = re.compile(
+    r"^(infos?|next)[/_.](?!.*mask)|_next$|^(cum|total|ep|episode)_?(ulative)?_?(rew|ret|len)"
+    r"|^((is_)?success|lengths?|n_steps|valids|(prev|raw|shaped|clipped)_(rewards?|actions?))$"
+    r"|^(discounted_|mc_)?returns?($|_)|^advantages?$|_to_go$|^rtgs?$|^value_targets?$",
+    re.IGNORECASE,
+)
+# These describe the choice of the action. They matter only if they also bear on the outcome.
+POLICY_NAMES = re.compile(
+    r"prob|propensit|pscore|logit|log_?p|action_dist|^(loc|scale|param|epsilon|vf_preds)$"
+    r"|^(q_?|state_|action_|chosen_action_)?values?$",
+    re.IGNORECASE,
+)
+
+
+def _is_a_clock(table: Table, column: np.ndarray) -> bool:
+    """Return whether the column only rises in each episode, or never falls in the user's data."""
+    if column.ndim > 1 or column.dtype == object:
+        return False
+    rows = np.flatnonzero(table["follows"])
+    as_given = column[np.argsort(table["source_row"])]
+    rises = len(rows) > 0 and np.all(column[rows] < column[rows + 1])
+    return bool(rises or np.all(as_given[:-1] <= as_given[1:]))
+
+
+def _more_ends(table: Table, name: str, column: np.ndarray) -> str | None:
+    """Return a message if the column is an id, a step or a flag that shows more ends."""
+    is_last = table["is_last"]
+    following = at_next_row(column)
+    values = row_ids(column)
+    meanings = {}
+    if values.max() == 1 and Matching(table["observations"]).gaps(column, True).size > 0:
+        is_set = values == np.argmin(np.bincount(values))
+        for role, is_end in (("timeouts", is_set), ("episode_starts", at_next_row(is_set))):
+            if ends.look_like_resets(table, np.flatnonzero(is_end)):
+                meanings[role] = is_end
+    changes = following != column
+    if changes[is_last].all() and changes.sum() == values.max() + 1 < len(table) / 2:
+        meanings["episode_id"] = changes  # each id is new
+    if column.dtype.kind in "iuf":
+        restarts = following == column.min()
+        counts = np.all(restarts | (following == column + 1)) and restarts.mean() < 0.5
+        if counts and restarts[is_last].all() and values.max() > 1:
+            meanings["step"] = restarts
+
+    for role, is_end in meanings.items():
+        new_ends = np.flatnonzero(is_end & ~is_last)
+        if len(new_ends) > 0:
+            advice = f"If they do, pass{table.roles.line(**{role: name})}"
+            if role == "timeouts":
+                advice = _kinds_of_end(table, name, column, is_end)
+            return (
+                f"The column {name} has no role, but it suggests that episodes also end at "
+                f"{table.describe_rows(new_ends)}. {advice}If not, pass{table.roles.ignoring(name)}"
+            )
+    return None
+
+
+def _kinds_of_end(table: Table, name: str, column: np.ndarray, is_marked: np.ndarray) -> str:
+    """Return the lines that give a flag each of its possible roles."""
+    roles = table.roles
+
+    def also(role: str) -> str:
+        names = [*roles.names_of.get(role, ()), name]
+        return roles.line(**{role: names if len(names) > 1 else name})
+
+    if column.dtype.kind in "biuf" and np.array_equal(column, is_marked):
+        as_termination = f"If the task ends there, pass{also('terminals')}"
+        return f"{as_termination}If only the log does, pass{also('timeouts')}"
+    if (
+        column.dtype.kind in "biuf"
+        and np.array_equal(column, ~is_marked)
+        and "terminals" not in roles
+    ):
+        return f"If it is 0 where the task ends, pass{roles.line('terminals', continues=name)}"
+    return "If it shows where the task ends, make a column terminals from it, of 0 and 1. "
+
+
+def _kind_of_end(table: Table, name: str, values: np.ndarray) -> str | None:
+    """Return a message if the column marks last rows whose kind of end no flag gives."""
+    roles = table.roles
+    is_last = table["is_last"]
+    column = values[table["source_row"]]
+    if "final_row" in table:  # a row that held only the last observation may have had the mark
+        is_alike = row_ids(column).max() == 0
+        column = values[table["final_row"]] if is_alike else column
+    ids = row_ids(column)
+    is_marked = ids != ids[np.argmin(is_last)]
+    knows_terminations = "terminals" in roles or "continues" in roles
+    is_open = is_marked & ~table["terminals"] & (table["t"] < table["t"].max())
+    if "timeouts" in roles or "dones" in roles:
+        is_open &= ~table["timeouts"]
+    elif np.any(is_last & ~is_marked & (table["t"] == table["t"].max())):
+        is_open = is_marked & ~table["terminals"]  # it is not just the time limit
+    if "dones" in roles and not (knows_terminations or "timeouts" in roles):
+        splits_them = (table["terminals"] & ~is_marked).any() and not RESULT_NAMES.search(name)
+        is_open |= is_marked & splits_them
+
+    if is_last[is_marked].all() and is_last.mean() ** is_marked.sum() < 100 * MAX_P_VALUE:
+        if not is_open.any():
+            return None
+        problem = f"marks the ends of episodes at {table.describe_rows(np.flatnonzero(is_open))}"
+    else:
+        if table["terminals"].any() or ids.max() != 1 or RESULT_NAMES.search(name):
+            return None
+        cuts, controls = ends.early_cuts_and_controls(table)
+        is_clock = _is_a_clock(table, column)
+        if is_clock or len(cuts) == 0 or not difference(column[cuts], column[controls]):
+            return None
+        problem = "bears on when an episode ends"
+    return (
+        f"The column {name} has no role, but it {problem}. "
+        f"{_kinds_of_end(table, name, column, is_marked & is_last)}If it does not matter, pass"
+        f"{roles.ignoring(name)}"
+    )
+
+
+def shows_ends(table: Table, call: Call) -> str | None:
+    """Look for a column that shows more ends of episodes, or their kind."""
+    for name, values in table.unused.items():
+        if values.ndim > 1 or table["is_last"].all():
+            continue
+        message = None
+        if not table.is_numbered and not table.breaks().any():
+            message = _more_ends(table, name, values[table["source_row"]])
+        message = message or _kind_of_end(table, name, values)
+        if message:
+            return message
+    return None
+
+
+def _is_a_result(table: Table, name: str, column: np.ndarray) -> bool:
+    """Return whether the column's name, or its being a copy, shows that it follows the action."""
+    if RESULT_NAMES.search(name) or claimants((name,)).keys() & {"rewards", *END_FLAG_ROLES}:
+        return len(name) > 1
+    ids = row_ids(some_columns(column))
+    is_copy = np.array_equal(column, table["rewards"])
+    is_copy |= np.array_equal(ids, row_ids(table["terminals"]))
+    marks_only_ends = len(np.unique(ids[~table["is_last"]])) == 1  # `shows_ends` has seen those
+    return is_copy or marks_only_ends
+
+
+def _allows_the_actions(column: np.ndarray, actions: np.ndarray, by_state: Matching) -> bool:
+    """Return whether a row's entry for its own action is larger than a like row's entry for it."""
+    if column.ndim == 1 or column.dtype == object or actions.size > len(actions):
+        return False
+    if not is_whole(actions) or actions.min() < 0 or actions.max() >= column.shape[1]:
+        return False
+    first, second = by_state.pairs()
+    chosen = actions.ravel()[first].astype(int)
+    differences = column[first, chosen].astype(float) - column[second, chosen]
+    return by_state.is_exact and mostly_positive(differences[differences != 0])
+
+
+def bears_on_steps(table: Table, call: Call) -> str | None:
+    """Look for a column that says more about a step's action or outcome than its observation."""
+    columns = {name: values[table["source_row"]] for name, values in table.unused.items()}
+    columns = {name: each for name, each in columns.items() if not _is_a_result(table, name, each)}
+    if not columns or len(table) < MIN_ROWS:
+        return None
+    observations = table["observations"]
+    actions = table["actions"]
+    by_state = Matching(observations)
+    by_pair = Matching(observations, actions)
+    action_gaps = by_state.gaps(actions)
+
+    rows = np.flatnonzero(~table["follows"] & table.has_next_observation)
+    after = flatten_rows(at_next_row(observations)).astype(float)
+    after[rows] = flatten_rows(table.observations_after(rows))
+    is_known = table["follows"] | table.has_next_observation
+    are_known = np.all([is_known[rows] for rows in by_pair.pairs()], axis=0)
+    outcome_gaps = {
+        "the reward": by_pair.gaps(table["rewards"]),
+        "termination": by_pair.gaps(table["terminals"]),
+        "the next observation": by_pair.gaps(after) * are_known[:, None],
+    }
+
+    for name, column in columns.items():
+        gaps = by_pair.gaps(column, unexplained_only=True)
+        strengths = {key: by_pair.correlation(gaps, each) for key, each in outcome_gaps.items()}
+        is_clock = _is_a_clock(table, column)
+        if is_clock and call.horizon not in (None, 1):  # the step is part of the state already
+            continue
+        if gaps.size and not (POLICY_NAMES.search(name) or is_clock):
+            strength = by_state.correlation(by_state.gaps(column, True), action_gaps)
+            is_mask = _allows_the_actions(column, actions, by_state)
+            strengths["which action was taken"] = 1.0 if is_mask else strength
+        effect = max(strengths, key=strengths.__getitem__)
+        if strengths[effect] <= MIN_CORRELATION:
+            continue
+        roles = table.roles
+        advice = f"pass{roles.line(observations=[*roles.names_of['observations'], name])}"
+        if "next_observations" in roles or POLICY_NAMES.search(name):
+            advice = "add it, or what it is computed from, to the observations. "
+        return (
+            f"The column {name} has no role, but it bears on {effect}, beyond what the "
+            f"observations show. If it was known before the action, it is a part of the state: "
+            f"{advice}If it is only a result of the step, pass{roles.ignoring(name)}"
+        )
+    return None
