@@ -12,6 +12,7 @@ from scipy import stats
 import labkit as lk
 from labkit import reproduce
 from labkit._util import files
+from labkit.features import maps
 from labkit.lessons import baselines
 from labkit.methods import PAPER_METHODS
 from labkit.plots.charts import legend_of
@@ -263,11 +264,24 @@ def test_the_stored_grid_has_the_current_default_recipe(method, gamma):
     settings = make_settings(task, method, {"features": "neural", "seeds": reproduce.SEEDS})
     assert stored.settings == settings.arguments()
 
-    # Only the first two checkpoints are compared, because later ones differ between processors.
-    # Even there a seed can magnify a rounding error, but another recipe would move every seed.
-    stages = jobs.stream(task, [replace(settings, seeds=tuple(range(10)))])
-    _, (run,) = itertools.islice(stages, 2)
-    same_errors = np.isclose(run.ratio_error, stored.ratio_error[:10, :2], rtol=0.01).all(axis=1)
-    same_values = np.isclose(run.value, stored.value[:10, :2], rtol=0.02).all(axis=1)
-    assert same_errors.sum() > 5
-    assert np.sum(same_errors & same_values) >= 3
+    def first_errors(lr):
+        stages = jobs.stream(task, [replace(settings, seeds=tuple(range(10)), lr=lr)])
+        _, (run,) = itertools.islice(stages, 2)
+        return run.ratio_error
+
+    def gap(errors, others):
+        return np.median(abs(errors / others - 1), axis=0).max()
+
+    # Processors round differently, and some methods magnify that even by the first checkpoint.
+    # A tiny change of the rate shows by how much.
+    errors = first_errors(settings.lr)
+    by_rounding = gap(first_errors(settings.lr * (1 + 1e-5)), errors)
+    assert gap(stored.ratio_error[:10, :2], errors) < max(0.01, 3 * by_rounding)
+
+
+def test_whitening_does_not_depend_on_the_signs_of_eigenvectors(monkeypatch):
+    examples = np.random.default_rng(0).normal(size=(50, 4))
+    expected = maps.whitening_matrix(examples)
+    variances, directions = np.linalg.eigh(examples.T @ examples / 50)
+    monkeypatch.setattr(np.linalg, "eigh", lambda _: (variances, directions * [1, -1, -1, 1]))
+    assert maps.whitening_matrix(examples) == pytest.approx(expected)

@@ -47,6 +47,8 @@ def whitening_matrix(examples: np.ndarray, floor: float = 0.0) -> np.ndarray:
     that directions of very low variance are not stretched fully.
     """
     variances, directions = np.linalg.eigh(examples.T @ examples / len(examples))
+    # An eigenvector's sign differs between machines, and a network's run depends on it.
+    directions *= np.sign(directions[abs(directions).argmax(axis=0), np.arange(len(variances))])
     independent = variances > MIN_RELATIVE_VARIANCE * variances[-1]
     return directions[:, independent] / np.sqrt(variances[independent] + floor)
 
