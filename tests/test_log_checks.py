@@ -80,12 +80,65 @@ def failure(log, check, **options):
 
 
 def test_time_limits_logged_as_terminations():
-    both = flat(EPISODES)
-    both["terminals"] |= both["timeouts"]
-    for log in (both, without(both, "timeouts")):
-        message = failure(log, "time_limit_as_termination")
-        assert re.search(r"rows \d+.*horizon=30.*time_limit=30", message)
-        assert estimate(log, POLICY, time_limit=TIME_LIMIT) == pytest.approx(REFERENCE)
+    log = flat(EPISODES)
+    log["terminals"] |= log.pop("timeouts")
+    message = failure(log, "time_limit_as_termination")
+    assert re.search(r"rows \d+.*horizon=30.*time_limit=30", message)
+    assert estimate(log, POLICY, time_limit=TIME_LIMIT) == pytest.approx(REFERENCE)
+
+
+def cut_at(last_steps):
+    """Return NUMBERED with each episode cut at its own last step, if it lasts so long."""
+    last_step = last_steps[NUMBERED["episode_id"]]
+    log = NUMBERED | {"timeouts": (NUMBERED["step"] == last_step) & ~NUMBERED["terminals"]}
+    return {name: column[NUMBERED["step"] <= last_step] for name, column in log.items()}
+
+
+def test_a_second_time_limit_logged_as_terminations():
+    log = cut_at(np.tile([9, 29], 300))
+    log["terminals"] |= log.pop("timeouts")
+    assert "reach 10 steps" in failure(log, "time_limit_as_termination", time_limit=30)
+
+
+def test_terminals_at_every_timeout():
+    log = cut_at(np.random.default_rng(0).integers(1, 30, 600))
+    both = log | {"terminals": log["terminals"] | log["timeouts"]}
+    columns = suggested_columns(failure(both, "time_limit_as_termination"))
+    assert estimate(both, POLICY, columns=columns) == estimate(log, POLICY)
+
+
+def test_starts_do_not_turn_off_the_checks_on_rows_in_order():
+    log = flat(EPISODES)
+    log["terminals"] |= log.pop("timeouts")
+    failure(log, "time_limit_as_termination", starts=[0])
+    assert estimate(log, POLICY, starts=[0], time_limit=TIME_LIMIT) == pytest.approx(REFERENCE)
+
+
+@pytest.mark.parametrize("n_states", [4, 9, 12, 20])
+@pytest.mark.parametrize("n_overwritten", [0, 3])
+def test_first_steps_that_pay_nothing_are_no_reset_rows(n_states, n_overwritten):
+    actions = np.random.default_rng(0).integers(2, size=20_000)
+    n_moves = np.cumsum(actions)
+    states = (n_moves - actions) % n_states
+    terminals = (actions == 1) & (n_moves % n_states == 0)
+    for rewards in (terminals, states):
+        log = {"obs": states, "action": actions, "reward": 1.0 * rewards, "terminal": terminals}
+        log = {name: column[n_overwritten:] for name, column in log.items()}
+        assert "resets" not in read_log(log, None).description
+
+
+def test_reset_rows_are_found_when_every_episode_ends_alike():
+    actions = np.random.default_rng(0).integers(2, size=(50, 41))
+    states = np.minimum(actions.cumsum(axis=1) - actions, 4)
+    rewards = states * (np.arange(41) < 40)  # the last row is the reset. First steps pay 0 too
+    timeouts = np.tile(np.arange(41) == 39, 50)
+    log = {"s": states.ravel(), "a": actions.ravel(), "r": rewards.ravel(), "timeouts": timeouts}
+    assert "50 spent on resets" in read_log(log, None, columns={}).description
+
+
+def test_a_mask_that_is_zero_on_first_rows_is_a_question():
+    log = flat(EPISODES) | {"masks": NUMBERED["step"] > 0}
+    assert "which may be real steps" in refusal(log, POLICY)
 
 
 @pytest.mark.parametrize("left_out", [[], ["next_observations"]])
@@ -165,6 +218,12 @@ def test_an_id_that_goes_on_after_a_termination():
     assert "the same episode continues" in failure(log, "rows_after_termination")
 
 
+def test_a_terminal_flag_on_every_row_of_its_episode():
+    ended = np.array([episode["terminations"][-1] for episode in EPISODES])
+    log = NUMBERED | {"terminals": ended[NUMBERED["episode_id"]]}
+    assert "keep it only on the last" in failure(log, "rows_after_termination")
+
+
 def test_flags_that_mark_the_next_episodes_first_row():
     episodes = random_episodes("CartPole-v1", 60)
     log = flat(episodes, "terminals", "timeouts", "next_observations")
@@ -193,6 +252,33 @@ def test_rewards_that_are_one_row_late():
     log = numbered(EPISODES)
     log["rewards"] = np.roll(log["actions"] + 0.1 * log["observations"], 1)
     assert suggested_columns(failure(log, "shifted_rows")) == {"previous_rewards": "rewards"}
+
+
+def test_rewards_that_are_one_row_early():
+    log = numbered(EPISODES)
+    log["rewards"] = np.roll(log["actions"] + 0.1 * log["observations"], -1)
+    assert "the next row's action" in failure(log, "shifted_rows")
+
+
+def test_rows_that_come_newest_first():
+    log = without(NUMBERED, "step", "next_observations", "timeouts")
+    log["day"] = NUMBERED["step"] + NUMBERED["episode_id"]
+    log = {name: column[::-1] for name, column in log.items()}
+    columns = suggested_columns(failure(log, "row_order"))
+    assert estimate(log, POLICY, columns=columns) == pytest.approx(REFERENCE_WITHOUT_NEXT)
+
+
+def test_missing_rows_are_seen_by_any_regular_clock():
+    is_kept = (np.random.default_rng(0).random(len(NUMBERED["step"])) > 0.1) | (
+        NUMBERED["step"] == 0
+    )
+    log = {name: column[is_kept] for name, column in without(NUMBERED, "next_observations").items()}
+    expected = pytest.approx(estimate(log, POLICY))
+    assert estimate(log | {"step": 10 * log["step"]}, POLICY) == expected
+    assert estimate(log | {"step": np.flatnonzero(is_kept)}, POLICY) == expected
+    days = np.datetime64("2024-01-01") + log.pop("step")
+    for name in ("date", "visited"):
+        assert f"{name} usually moves on by one" in failure(log | {name: days}, "missing_steps")
 
 
 def test_the_complete_transitions_after_missing_steps_are_kept():
@@ -234,6 +320,9 @@ def test_a_full_buffer_begins_in_the_middle_of_its_episodes():
     assert transitions.observations[transitions.first_index].tolist() == [0] * 80
 
     buffer = full_buffer(random_episodes("CartPole-v1", 100), width=4)
+    assert "begin in the middle" in failure(buffer, "first_states")
+    is_end = buffer["terminals"] | buffer["timeouts"]
+    buffer["episode_id"] = np.cumsum(is_end, axis=0) - is_end
     assert "begin in the middle" in failure(buffer, "first_states")
 
 

@@ -306,6 +306,12 @@ def test_a_column_of_the_allowed_actions_is_named(n_actions, as_lists):
     assert "stock has no role, but it bears on which action was taken" in message
 
 
+@pytest.mark.parametrize("name", ["total_retail", "return_customer", "next_gen", "info_premium"])
+def test_a_name_that_only_resembles_a_results_does_not_hide_a_cause(name):
+    log = customers(0, changes_reward=True).rename(columns={"member": name}).sort_values(name)
+    assert f"{name} has no role" in refusal(log, horizon=1)
+
+
 def test_a_link_whose_sign_differs_by_state_is_found():
     log = customers(0)
     log["reward"] += np.where(log["context"] % 2, 1, -1) * log["member"]

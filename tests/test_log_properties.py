@@ -18,7 +18,7 @@ NAMES = sorted({*" ".join(STANDARD_NAMES.values()).split(), "discount", "weather
 DATE_SPELLINGS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%Y-%m-%dT%H:%M:%S.%f", "%Y-%m-%d %H:%M:%S+02:00"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y %H:%M", "%d/%m/%y", "%m/%d/%y"),
-    *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y"),
+    *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y", "%m/%d/%Y 03:00 PM"),
 ]
 CONTAINERS = {
     "dict": lambda frame: {name: column.to_numpy() for name, column in frame.items()},

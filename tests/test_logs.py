@@ -37,6 +37,7 @@ CONTINUOUS = worlds.drifting(100, 20, 2, 0.5, 0.6)  # 100 episodes of 20 steps
         lambda array: array.astype(np.float64)[:, None],
         lambda array: array.tolist(),
         lambda array: array.astype(np.uint8) if array.dtype.kind in "bi" else array,
+        lambda array: array.astype(array.dtype.newbyteorder(">")),
         torch.tensor,
     ],
 )
@@ -75,6 +76,12 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
         action_space=gymnasium.spaces.Discrete(3),
     )
     assert estimate(minari.load_dataset("world-v0")) == REFERENCE
+
+
+def test_booleans_as_states():
+    log = {"s": np.arange(100) % 2 == 1, "a": np.zeros(100), "r": np.arange(100) % 2}
+    found = estimate(log, np.ones((2, 1)), time_limit=10, columns={}, skip_checks=["first_states"])
+    assert found == pytest.approx(GAMMA / (1 - GAMMA**2))
 
 
 def test_gymnasiums_names():

@@ -117,7 +117,7 @@ def make_dataset(transitions: Transitions, policy: Any, gamma: float) -> LogData
     observations = transitions.observations
     states = _find_discrete_states(observations)
     if states is not None and observations.size == len(observations):
-        id_type = np.uint64 if observations.max() >= 2**63 else np.int64
+        id_type = np.uint64 if int(observations.max()) >= 2**63 else np.int64
         observations = observations.ravel().astype(id_type)  # ids that can index a table
         transitions = transitions._replace(observations=observations)
 

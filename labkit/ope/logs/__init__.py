@@ -45,6 +45,7 @@ def read_log(
 
     has_next_observations = len(table.next_observations) > 0 and not table.is_list_of_episodes
     are_separate = call.has_starts and has_next_observations
+    are_separate = are_separate and not ordering.rows_follow_each_other(table)
     if are_separate and (horizon or time_limit):
         raise ValueError(
             "with starts, the rows are separate transitions, so horizon and time_limit have no "

@@ -41,7 +41,7 @@ def row_ids(*arrays: np.ndarray) -> np.ndarray:
     ids = np.zeros(len(arrays[0]), dtype=np.int64)
     for array in arrays:
         for column in flatten_rows(array).T:
-            positions, distinct = pd.factorize(column.astype(column.dtype.type), False, False)
+            positions, distinct = pd.factorize(column, use_na_sentinel=False)
             ids, _ = pd.factorize(ids * len(distinct) + positions)
     return ids
 
@@ -57,7 +57,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
     if cells.dtype.kind in "US":
         cells = cells.astype(object)
     if cells.dtype != object or cells.size == 0:
-        return cells
+        return cells.astype(cells.dtype.newbyteorder("="), copy=False)  # as pandas needs it
     if pd.api.types.infer_dtype(cells.ravel()) == "string":
         # Equal words become one object, so that later passes stay in the processor's cache.
         positions, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)

@@ -50,7 +50,7 @@ def count_numbers(value: Any) -> int:
     if getattr(value, "dtype", None) == np.dtype(object) and not isinstance(value, NpzArray):
         value = np.asarray(value).ravel()
     elif not isinstance(value, list):
-        return math.prod(getattr(value, "shape", ()))
+        return math.prod(getattr(value, "shape", None) or ())
     return len(value) * count_numbers(value[0]) if len(value) > 0 else 0
 
 
@@ -90,7 +90,7 @@ def _named_columns(source: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _fields_of(item: Any, stated: Stated) -> Fields:
     """Return the columns of a table, an object, a tuple or a list of records."""
     item = with_keys(item)
-    if isinstance(item, list) and item and isinstance(item[0], Mapping):
+    if isinstance(item, list) and item and all(isinstance(row, Mapping | tuple) for row in item):
         item = columns_of_records(item, stated)
     if hasattr(item, "keys"):
         return dict(_named_columns(item))
@@ -144,7 +144,7 @@ def items_of(source: Any, stated: Stated) -> tuple[list[Fields], bool]:
     Any other source is one table, which is the only item.
     """
     source = with_keys(source)
-    if hasattr(source, "keys"):
+    if callable(getattr(source, "keys", None)):
         return _within_limits([_fields_of(source, stated)], stated), False
     if not isinstance(source, Iterable) or isinstance(source, str | bytes | PathLike):
         raise TypeError(

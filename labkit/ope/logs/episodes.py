@@ -11,6 +11,7 @@ import numpy as np
 from labkit._util import checks
 from labkit.ope.logs import limits
 from labkit.ope.logs.arrays import OneHot, flatten_rows, is_whole, row_ids
+from labkit.ope.logs.moves import mostly_positive
 from labkit.ope.logs.roles import PREVIOUS_ROLES
 from labkit.ope.logs.table import Table, at_next_row, at_previous_row, first_row_of_run
 
@@ -42,6 +43,27 @@ def _stated_final_rows(table: Table) -> np.ndarray:
     )
 
 
+def _resets_come_after(table: Table, rows: np.ndarray) -> bool:
+    """Return whether the moves into these rows are steps, and the moves out of them are resets."""
+    moves = table.moves
+    inner = rows[~table.is_last_of("env_id")[rows]]
+    are_steps = moves.next_rows_depend_on(rows - 1, RESET_ROW_Z)
+    if are_steps and moves.are_longer(inner, inner - 1, RESET_ROW_Z):
+        return True
+    if not moves.is_discrete:
+        return False
+
+    # Discrete episodes may all end alike. Then other steps make that move, or it is to a state
+    # that only follows terminations.
+    others = np.setdiff1d(np.arange(len(table) - 1), np.r_[rows - 1, rows])
+    is_known = np.isin(moves.ids, moves.ids[others])
+    if mostly_positive(1 * is_known[inner - 1] - is_known[inner], RESET_ROW_Z):
+        return True
+    states = moves.states[rows[table["terminals"][rows - 1]]]
+    are_few = 0 < len(np.unique(states)) * MIN_DISCRETE_MATCHES <= len(states)
+    return are_few and not np.isin(np.delete(moves.states, rows), states).any()
+
+
 def _reset_rows(table: Table) -> np.ndarray:
     """Return the rows that a vector environment writes while it resets, if it wrote any.
 
@@ -53,25 +75,19 @@ def _reset_rows(table: Table) -> np.ndarray:
     has_no_reward = table["rewards"] == 0
     if len(rows) == 0 or not has_no_reward[rows].all() or table.has_end_flag[rows].any():
         return no_rows
-    if table.is_list_of_episodes or table.breaks()[rows - 1].any():
+    is_stated = table.is_list_of_episodes or table.roles.is_absent("final_rows")
+    if is_stated or table.breaks()[rows - 1].any():
         return no_rows
+    if _resets_come_after(table, rows):
+        return is_reset
 
-    # Real first steps might all pay 0 as well. Each environment's first row shows whether they do.
-    first_steps_pay = not has_no_reward[at_previous_row(table.is_last_of("env_id"))].any()
+    # The zeros are enough if other rows seldom pay 0, and these are not like first rows.
+    first_rows_pay = not has_no_reward[at_previous_row(table.is_last_of("env_id"))].any()
     chance = ((np.sum(has_no_reward & ~is_reset) + 1) / np.sum(~is_reset)) ** len(rows)
-    if first_steps_pay and chance < MAX_CHANCE:
-        return is_reset
-    inner = rows[~table.is_last_of("env_id")[rows]]
-    moves = table.moves
-    if moves.are_longer(inner, inner - 1, RESET_ROW_Z):
-        return is_reset
-    # Or they hold a few terminal states, in which no other row is, not even a first one.
-    if moves.is_discrete and table["terminals"][rows - 1].any():
-        states = moves.states[rows[table["terminals"][rows - 1]]]
-        are_few = len(np.unique(states)) * MIN_DISCRETE_MATCHES <= len(states)
-        if are_few and not np.isin(moves.states[~is_reset], states).any():
-            return is_reset
-    return no_rows
+    have_one_state = len(np.unique(table.moves.states[rows])) == 1 < len(rows)
+    lead_on = table.moves.next_rows_depend_on(rows[rows < len(table) - 1], RESET_ROW_Z)
+    is_proven = first_rows_pay and chance < MAX_CHANCE and not (have_one_state or lead_on)
+    return is_reset if is_proven else no_rows
 
 
 def _ending_before(table: Table, is_final: np.ndarray, reason: str) -> Table:
@@ -132,7 +148,7 @@ def _steps(table: Table, is_last: np.ndarray) -> np.ndarray:
     """Return each row's step. It begins above 0 if the episode's first rows are missing."""
     first_rows = first_row_of_run(is_last)
     if "skips" in table:
-        step = table["step"].astype(np.int64)
+        step = table["step"]
         first_steps = step[at_previous_row(is_last)]
         most_begin_together = table.is_numbered and np.mean(first_steps == step.min()) > 0.5
         t = step - (step.min() if most_begin_together else step[first_rows])
@@ -142,7 +158,9 @@ def _steps(table: Table, is_last: np.ndarray) -> np.ndarray:
 
     # A full buffer begins in the middle of an episode, which then reaches the time limit too soon.
     t = np.arange(len(table)) - first_rows
-    is_oldest = at_previous_row(table.is_last_of("env_id"))[first_rows] & (not table.is_numbered)
+    is_oldest = at_previous_row(table.is_last_of("env_id"))[first_rows] & (
+        not table.is_list_of_episodes
+    )
     last_steps = t[table["timeouts"] & ~is_oldest]
     if len(last_steps) >= MIN_TIMEOUTS and (last_steps == t.max()).all():
         n_missing = np.zeros(len(table), dtype=np.int64)
@@ -168,7 +186,8 @@ def _check_horizon(table: Table, horizon: int) -> None:
     if table.is_numbered or "timeouts" in table.roles or _all_lead_to_next_row(table, is_unmarked):
         raise ValueError(
             f"{table.describe_rows(np.flatnonzero(is_past)[:1])} is past horizon = {horizon:,}: "
-            "its episode does not end before it. Pass a longer horizon, or end the episode there."
+            "its episode does not end before it. Pass a longer horizon, or end the episode there. "
+            "If the steps are days of a calendar, give them the role time."
         )
 
 

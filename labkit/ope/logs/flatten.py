@@ -19,6 +19,7 @@ from labkit.ope.logs.roles import (
     ITEM_COLUMN,
     OBSERVATION_ROLES,
     PER_EPISODE_ROLES,
+    REQUIRED_ROLES,
     Roles,
     named_in,
 )
@@ -137,6 +138,8 @@ class Item:
             array = arrays.as_array(name, value)
         except ValueError:  # its rows differ in length, as lists of allowed actions do
             array = np.fromiter(value, object)  # type: ignore[arg-type]
+        except TypeError:  # NumPy has no such type
+            return None
         if array.ndim == 0 and self.prefix:
             array = np.repeat(array, self.n_rows)
         elif self.prefix and len(array) == self.n_rows + 1:
@@ -228,7 +231,13 @@ def _role_column(role: str, roles: Roles, columns: dict[str, np.ndarray]) -> np.
     if role == "time":
         otherwise = f"If the rows are in order already, pass{roles.line(time=None)}"
         return labels.joint_ranks([labels.time_ranks(*each, otherwise) for each in columns.items()])
-    numbers = [arrays.as_numbers(name, column) for name, column in columns.items()]
+    try:
+        numbers = [arrays.as_numbers(name, column) for name, column in columns.items()]
+    except TypeError as error:
+        if role in roles.stated or role in REQUIRED_ROLES:
+            raise
+        line = roles.line(**{role: None})
+        raise TypeError(f"{error}\nIf it is not the {role}, pass{line}") from None
     if len(numbers) == 1:
         return numbers[0]
     return np.stack(numbers, axis=-1) if role == "actions" else np.max(numbers, axis=0)

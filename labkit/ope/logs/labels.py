@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+N_EXAMPLES = 10  # of a column of dates, from which its format is taken
+
 
 def id_ranks(ids: np.ndarray) -> np.ndarray:
     """Return each id's rank. Shorter text comes first, so "M9" is before "M10"."""
@@ -26,7 +28,7 @@ def _ranks(values: np.ndarray | pd.Index) -> np.ndarray:
 def _formats(example: str) -> list[str]:
     """Return the format of a date. There are two if its day and month could be either way."""
     with warnings.catch_warnings(action="ignore"):  # pandas warns when the day comes first
-        found = guess_datetime_format(example)
+        found = guess_datetime_format(example.replace("PM", "AM"))  # it knows only the second
     if found is None:
         return []
     if found.startswith("%Y-%m-%d"):
@@ -46,12 +48,13 @@ def time_ranks(name: str, times: np.ndarray, otherwise: str) -> np.ndarray:
         return np.append(_ranks(numbers), -1)[positions]  # a date in digits has one length
 
     readings = {}
-    for spelling in _formats(distinct[0]):
+    examples = distinct[:: len(distinct) // N_EXAMPLES + 1]  # "May" alone could be short or long
+    for spelling in dict.fromkeys(each for text in examples for each in _formats(str(text))):
         parsed = pd.to_datetime(distinct, format=spelling, utc=True, errors="coerce")
         if not parsed.hasnans:
             readings[spelling] = _ranks(parsed)
     orders = list(readings.values())
-    if orders and np.array_equal(orders[0], orders[-1]):
+    if orders and all(np.array_equal(orders[0], order) for order in orders):
         return np.append(orders[0], -1)[positions]
 
     problem = "its day and month could be either way" if orders else "no one format fits it all"

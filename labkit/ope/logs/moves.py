@@ -73,8 +73,13 @@ class Moves:
         return row_ids(self._observations)
 
     @cached_property
+    def ids(self) -> np.ndarray:
+        """A number for the move from each row to the next, which equal moves share."""
+        return self.states[:-1] * len(self.states) + self.states[1:]
+
+    @cached_property
     def _move_counts(self) -> pd.Series:
-        return pd.Series(self.states[:-1] * len(self.states) + self.states[1:]).value_counts()
+        return pd.Series(self.ids).value_counts()
 
     def gap(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Return how far apart two rows' observations are. Discrete ones are equal or not."""
@@ -103,10 +108,10 @@ class Moves:
         """Return the `distance` from each of these rows to the next row."""
         return self.distance(rows, rows + 1)
 
-    def next_rows_depend_on(self, rows: np.ndarray) -> bool:
+    def next_rows_depend_on(self, rows: np.ndarray, z: float = Z_THRESHOLD) -> bool:
         """Return whether each row is nearer to its next row than to another's."""
         rows = sample_of(rows)
-        return mostly_positive(self.distance(rows, np.roll(rows, 1) + 1) - self.length(rows))
+        return mostly_positive(self.distance(rows, np.roll(rows, 1) + 1) - self.length(rows), z)
 
     def are_longer(self, rows: np.ndarray, others: np.ndarray, z: float = Z_THRESHOLD) -> bool:
         """Return whether the moves after `rows` are mostly longer than those after `others`."""

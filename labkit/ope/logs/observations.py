@@ -51,6 +51,8 @@ def parts_of(name: str, value: Any, path: Path = ()) -> Parts:
         children = [(Position(position), child) for position, child in enumerate(value)]
     else:
         return {path: arrays.as_array(name, value)}
+    if not children:
+        raise ValueError(f"{name} is empty: it must have a row for each step")
     parts: Parts = {}
     for key, child in children:
         parts |= parts_of(f"{name}[{key!r}]", child, (*path, key))

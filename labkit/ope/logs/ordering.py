@@ -16,7 +16,8 @@ from labkit.ope.logs.table import Table, at_next_row, at_previous_row, run_numbe
 MAX_ENVIRONMENTS = 1024  # limits the time
 MIN_STEPS_PER_ENVIRONMENT = 4  # with fewer, some k may match by chance
 N_TESTED_ROWS = 512
-PROVEN_SHARE = 0.99  # of those rows, that must match
+IN_ORDER_SHARE = 0.9  # of those rows. If the next row continues this many, the rows are in order
+PROVEN_SHARE = 0.99  # for any other k, since that reorders the whole log
 
 MAX_LATE_RESTARTS = 0.1  # the share of a step number's falls that may stop above its first value
 MIN_UNIT_STEP_SHARE = 0.25  # if the step number rises by 1 less often, larger rises are normal
@@ -89,7 +90,7 @@ def _with_environments(table: Table, limit: int | None) -> Table:
         return table
     if not table.has_next_observation[rows].all():
         return table
-    if _share_continuing(table, rows, 1) > 1 - MAX_LATE_RESTARTS:
+    if _share_continuing(table, rows, 1) > IN_ORDER_SHARE:
         return table
     for count in range(2, min(MAX_ENVIRONMENTS, len(table) // MIN_STEPS_PER_ENVIRONMENT) + 1):
         if _share_continuing(table, rows, count) > PROVEN_SHARE:
@@ -200,17 +201,23 @@ def _restarts(table: Table, role: str) -> np.ndarray:
     )
 
 
-def _skips(table: Table, is_last: np.ndarray) -> np.ndarray | None:
-    """Return the rows after which a step is missing, or None if no column counts the steps."""
+def _with_skips(table: Table, is_last: np.ndarray) -> Table:
+    """Return the table with "skips", and its steps counted in ones, if a column counts them."""
     if "step" not in table or not is_whole(table["step"]):
-        return None
-    rises = np.diff(table["step"].astype(float), append=0)
-    counts_whole_log = is_last.sum() > 1 and row_ids(table["step"]).max() + 1 == len(table)
-    if counts_whole_log or np.sum(rises[~is_last] == 1) < MIN_UNIT_STEP_SHARE * np.sum(~is_last):
-        return None
+        return table
+    step = table["step"].astype(np.int64)
+    step -= step.min()
+    step //= np.gcd.reduce(step) or 1
+    rises = np.diff(step, append=0)
+    if np.sum(rises[~is_last] == 1) < MIN_UNIT_STEP_SHARE * np.sum(~is_last):
+        return table
     skips = (rises > 1) & ~is_last
     rows = np.flatnonzero(skips)
-    return None if len(rows) and table.leads_to(rows, rows + 1).all() else skips
+    # Nothing is missing if one counter serves all episodes, or if the next observations say so.
+    is_shared = row_ids(step).max() + 1 == len(step) and np.isin(step[rows] + 1, step).any()
+    if is_shared or (len(rows) > 0 and table.leads_to(rows, rows + 1).all()):
+        return table
+    return table.with_columns(step=step, skips=skips)
 
 
 def _with_recordings(table: Table) -> Table:
@@ -238,9 +245,15 @@ def _with_recordings(table: Table) -> Table:
     if "dones" in table and ("continues" in table or states_both):
         is_last |= table["dones"] | table["timeouts"]
         is_numbered = True
-    skips = _skips(table, is_last)
     table = replace(table.with_columns(recording=run_numbers(is_last)), is_numbered=is_numbered)
-    return table if skips is None else table.with_columns(skips=skips)
+    return _with_skips(table, is_last)
+
+
+def rows_follow_each_other(table: Table) -> bool:
+    """Return whether the next observations show that the rows are in the order of their steps."""
+    rows = sample_of(np.flatnonzero(~table.has_end_flag & ~_is_padding(table)), N_TESTED_ROWS)
+    strides = (1, *table.buffer_shape[1:])
+    return max(_share_continuing(table, rows, stride) for stride in strides) > IN_ORDER_SHARE
 
 
 def in_order(table: Table, limit: int | None) -> Table:

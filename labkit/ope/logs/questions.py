@@ -9,7 +9,7 @@ from labkit.ope.logs.arrays import row_ids
 from labkit.ope.logs.containers import Fields, count_numbers
 from labkit.ope.logs.observations import parts_of
 from labkit.ope.logs.roles import ID_ROLES, Roles, claimants, named_in, normalise
-from labkit.ope.logs.table import Table, at_previous_row
+from labkit.ope.logs.table import Table, at_next_row, at_previous_row
 
 
 def _say_the_same(role: str, first: Any, second: Any) -> bool:
@@ -72,7 +72,7 @@ def ask_about_env(table: Table) -> None:
 def ask_about_mask(table: Table) -> Table:
     """Return the table, without a column named "mask" if the flags show that it is 1 − done.
 
-    It marks padding if it is 0 only after an end. The rows must be in the order of their writing.
+    It marks padding if it is 0 only after ends. The rows must be in the order of their writing.
     """
     roles = table.roles
     name = roles.name("mask")
@@ -83,12 +83,15 @@ def ask_about_mask(table: Table) -> Table:
         return replace(table.without("mask"), roles=roles.without("mask"))
     follows_an_end = at_previous_row(is_masked | table.has_end_flag | table.is_last_of("env_id"))
     inside = np.flatnonzero(is_masked & ~follows_an_end)
+    precedes_a_step = is_masked & ~at_next_row(is_masked) & ~table.is_last_of("env_id")
+    if precedes_a_step.sum() > is_masked.sum() / 2:  # it may be 1 − done of the step before
+        inside = np.flatnonzero(is_masked)
     if len(inside) == 0:
         return table
     as_dones = {"dones": roles.name("terminals")} if "terminals" in roles else {}
     raise ValueError(
-        f"The column {name} is 0 inside episodes, at {table.describe_rows(inside)}. If the task "
-        f"terminates there, pass{roles.line('terminals', continues=name, **as_dones)}If those "
+        f"The column {name} is 0 at {table.describe_rows(inside)}, which may be real steps. If the "
+        f"task terminates there, pass{roles.line('terminals', continues=name, **as_dones)}If those "
         f"rows are padding, pass{roles.line(mask=name)}If it means neither, pass"
         f"{roles.ignoring(name)}"
     )

@@ -138,7 +138,7 @@ def claimants(names: Names) -> dict[str, list[str]]:
     # Beside "obs", a "state" or a "next_state" is the simulator's, which the policy does not see.
     if "obs" in "".join(found["observations"][:1]).lower():
         for role in OBSERVATION_ROLES:
-            found[role] = [name for name in found[role] if not re.search("state|context", name)]
+            found[role] = [name for name in found[role] if "state" not in name.lower()]
     return {role: matches for role, matches in found.items() if matches}
 
 

@@ -11,7 +11,7 @@ from labkit._util.arrays import chunks
 from labkit.ope.logs.arrays import OneHot, Words, flatten_rows, is_whole
 from labkit.ope.logs.moves import Moves
 from labkit.ope.logs.observations import Layout
-from labkit.ope.logs.roles import Roles
+from labkit.ope.logs.roles import TERMINATION_ROLES, Roles
 
 # Two copies of an observation may differ by rounding. They must agree within both tolerances.
 RELATIVE_TOLERANCE = 1e-6  # of the value: a few float32 roundings
@@ -164,8 +164,8 @@ class Table:
         """Return the user's name for a column, for a message."""
         if role == "episode_id" and self.is_list_of_episodes:
             return "the list of episodes"
-        if role == "terminals" and role not in self.roles and "dones" in self.roles:
-            return self.roles.name("dones")
+        if role == "terminals":
+            role = next(filter(self.roles.__contains__, TERMINATION_ROLES), role)
         return self.roles.name(role)
 
     def describe_rows(self, rows: np.ndarray) -> str:

@@ -26,6 +26,7 @@ OF_EPISODES: list[Check] = [
     ("unfilled_rows", buffers.unfilled_rows),
     ("row_order", order.broken_chain),
     ("row_order", order.better_order),
+    ("missing_steps", order.missing_steps),
     ("unused_columns", unused.shows_ends),
     ("unmarked_resets", ends.no_ends),
     ("shifted_flags", ends.shifted_flags),
@@ -33,6 +34,7 @@ OF_EPISODES: list[Check] = [
     ("shifted_rows", alignment.placeholders),
     ("first_states", first_states.no_reset),
     ("first_states", first_states.unlike_the_others),
+    ("time_limit_as_termination", ends.terminals_at_every_timeout),
     ("time_limit_as_termination", ends.time_limit_as_termination),
     ("termination_as_cut", ends.termination_as_cut),
 ]

@@ -113,9 +113,14 @@ def shifted_columns(table: Table, call: Call) -> str | None:
     next_rewards = by_pair.gaps(table["rewards"][rows + 1], unexplained_only=True)
     late_effect = max(by_pair.correlation(by_pair.gaps(x), next_rewards) for x in (state, action))
     own_effect = effect_on(table["rewards"][rows], action, is_suspect=False)
-    if late_effect < max(MIN_REWARD_CORRELATION, 2 * own_effect):
-        return None
+    least = max(MIN_REWARD_CORRELATION, 2 * own_effect)
     name = table.name("rewards")
+    by_step = Matching(state, action, next_state)
+    rewards = by_step.gaps(table["rewards"][rows], unexplained_only=True)
+    if by_step.correlation(by_step.gaps(next_action, True), rewards) > least:
+        return f"{name} depends on the next row's action, and not on its own row's: move it there."
+    if late_effect < least:
+        return None
     return (
         f"{name} depends on the row before it, and not on its own row's action. If each reward is "
         f"on the row after its action, pass{table.roles.line('rewards', previous_rewards=name)}"

@@ -5,6 +5,7 @@ depends on the state, and a cut does not.
 """
 
 import numpy as np
+from scipy import special
 
 from labkit.ope.logs.arrays import flatten_rows
 from labkit.ope.logs.checks.call import Call
@@ -20,6 +21,8 @@ MIN_DIFFERENCE = 0.1  # one that is evident
 # Many episodes that end at the same step
 MIN_SIMULTANEOUS_ENDS = 5  # fewer may be a coincidence
 MAX_CHANCE = 1e-5  # small, because the step that is tested was chosen from the data
+MIN_RATE = 0.2  # the share of the running episodes that end there
+PEAK_FACTOR = 5  # times the usual rate
 EARLIER_STEPS_SHARE = 0.25  # of the steps before it, which give the usual rate of ending
 
 # Resets that have no flag
@@ -30,9 +33,14 @@ JUMP_FACTOR = 4  # a move this many times longer may be a reset
 
 
 def rows_after_termination(table: Table, call: Call) -> str | None:
-    """Look for an id that goes on after a termination, although the flag does not stay set."""
+    """Look for an id that goes on after a termination, unless the flag comes on and stays set."""
     roles = table.roles
-    rows = np.flatnonzero(rows_after_terminations(table) & ~table["terminals"])
+    is_after = rows_after_terminations(table)
+    first_rows = np.flatnonzero(is_after & ~at_previous_row(is_after)) - 1
+    # A flag that is set from an episode's first row describes the whole episode.
+    n_set_throughout = at_previous_row(table.is_last_of("recording"))[first_rows].sum()
+    stays_set = table["terminals"] & (n_set_throughout < len(first_rows))
+    rows = np.flatnonzero(is_after & ~stays_set)
     is_stated = "continues" in roles or ("dones" in roles.stated and "terminals" in roles)
     if len(rows) == 0 or is_stated:
         return None
@@ -42,10 +50,12 @@ def rows_after_termination(table: Table, call: Call) -> str | None:
         f"{name} is set before {table.describe_rows(rows)}, but by "
         f"{table.name('episode_id' if 'episode_id' in table else 'step')} the same episode "
         "continues. If new episodes begin there, give each its own id. If the rows are out of "
-        f"order, give a step or a time. If {name} marks first rows, pass"
+        "order, give a step or a time. If the flag is on every row of an episode, keep it only on "
+        f"the last. If {name} marks first rows, pass"
         f"{roles.line(*others, episode_starts=name)}If it is 0 where the task ends, pass"
-        f"{roles.line(*others, continues=name)}If the task does end there, skip this check, and "
-        "the later rows are dropped."
+        f"{roles.line(*others, continues=name)}If it is no such flag, pass"
+        f"{roles.line(*others, ignored=[*roles.stated.get('ignored', ()), name])}If the task does "
+        "end there, skip this check, and the later rows are dropped."
     )
 
 
@@ -139,14 +149,15 @@ def _likeliest_time_limit(t: np.ndarray, is_longer: np.ndarray) -> int:
 def unmarked_resets(table: Table, call: Call) -> str | None:
     """Look for resets with no flag: after a fixed number of steps, or as long jumps."""
     rows = np.flatnonzero(table["follows"] & at_previous_row(table["follows"]))[:MAX_SEARCHED_ROWS]
-    if table.is_numbered or len(rows) < MIN_ENDS or table.breaks().any():
+    counts_steps = table.is_numbered and "skips" in table
+    if counts_steps or len(rows) < MIN_ENDS or table.breaks().any():
         return None
     t = table["t"][rows]
     lengths = table.moves.length(rows)
     limit = _likeliest_time_limit(t, np.sign(lengths - table.moves.length(rows - 1)))
     remedy = f"pass time_limit={limit} (or horizon={limit}, if the limit is part of the task)"
     suspects = {remedy: rows[t % limit == limit - 1]}
-    if not table.moves.is_discrete and table["is_last"].sum() >= MIN_ENDS:
+    if not (table.moves.is_discrete or table.is_numbered) and table["is_last"].sum() >= MIN_ENDS:
         is_jump = lengths > JUMP_FACTOR * np.quantile(lengths, USUAL_MOVE_QUANTILE)
         suspects["give an episode_id for each row"] = rows[is_jump]
     for remedy, resets in suspects.items():
@@ -164,30 +175,57 @@ def _is_unfinished(table: Table) -> np.ndarray:
     return table.is_last_of("env_id") & ~table.has_end_flag & ("episode_id" not in table)
 
 
-def time_limit_as_termination(table: Table, call: Call) -> str | None:
-    """Look for a step at which every episode terminates, although the state does not say why."""
+def terminals_at_every_timeout(table: Table, call: Call) -> str | None:
+    """Look for terminations at all the timeouts, although the state does not say why."""
     t = table["t"]
-    limit = t.max() + 1
-    rows = np.flatnonzero((t == t.max()) & ~_is_unfinished(table))
-    if limit in (1, call.horizon, call.time_limit) or len(rows) < MIN_SIMULTANEOUS_ENDS:
+    is_timeout = table["timeouts"] & (t > 0) & (t + 1 != call.horizon) & (t + 1 != call.time_limit)
+    rows = np.flatnonzero(is_timeout)
+    usual_rate = (table["terminals"][~is_timeout].sum() + 1) / (np.sum(~is_timeout) + 1)
+    if len(rows) < MIN_SIMULTANEOUS_ENDS or usual_rate ** len(rows) > MAX_CHANCE:
         return None
-    is_earlier = (t >= t.max() - max(int(EARLIER_STEPS_SHARE * limit), 1)) & (t < t.max())
-    usual_rate = (table["terminals"][is_earlier].sum() + 1) / (is_earlier.sum() + 1)
-    if not table["terminals"][rows].all() or usual_rate ** len(rows) > MAX_CHANCE:
+    if not table["terminals"][rows].all() or _state_explains(table, rows):
         return None
-    if _state_explains(table, rows):
-        return None
+    name = table.name("terminals")
     return (
-        f"Every episode that reaches {limit:,} steps terminates there ({table.describe_rows(rows)})"
-        ", in states from which other episodes continue. That looks like a time limit. If it is "
-        f"part of the task, pass horizon={limit}. If it is not, pass time_limit={limit}."
+        f"{name} is set wherever {table.name('timeouts')} is ({table.describe_rows(rows)}). If "
+        f"those episodes would have continued, pass{table.roles.line('terminals', dones=name)}If "
+        f"a time limit is part of the task, pass horizon={t.max() + 1}."
     )
+
+
+def time_limit_as_termination(table: Table, call: Call) -> str | None:
+    """Look for a step at which very many episodes terminate, and the state does not say why."""
+    t = table["t"]
+    n_running = np.bincount(t, ~_is_unfinished(table))
+    n_ending = np.bincount(t, table["terminals"] & (t + 1 != call.horizon))
+    steps = np.flatnonzero(n_ending >= np.maximum(MIN_SIMULTANEOUS_ENDS, MIN_RATE * n_running))
+    for step in steps[steps > 0][::-1]:
+        earlier = slice(step - max(int(EARLIER_STEPS_SHARE * step), 1), step)
+        usual_rate = (n_ending[earlier].sum() + 1) / (n_running[earlier].sum() + 1)
+        chance = special.bdtrc(n_ending[step] - 1, int(n_running[step]), usual_rate)
+        is_peak = n_ending[step] >= min(1, PEAK_FACTOR * usual_rate) * n_running[step]
+        rows = np.flatnonzero(table["terminals"] & (t == step))
+        if chance > MAX_CHANCE or not is_peak or _state_explains(table, rows):
+            continue
+        limit = step + 1
+        remedy = "Flag those ends as timeouts, and not as terminals."
+        if step == t.max():
+            remedy = f"Pass horizon={limit} if it is part of the task, and else time_limit={limit}."
+        return (
+            f"Of the episodes that reach {limit:,} steps, {n_ending[step] / n_running[step]:.0%} "
+            f"terminate there ({table.describe_rows(rows)}), in states from which others continue. "
+            f"That looks like a time limit. {remedy}"
+        )
+    return None
 
 
 def early_cuts_and_controls(table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return cuts before the longest episode's end, each with a row at that step that goes on."""
     t = table["t"]
-    cuts = np.flatnonzero(table["is_last"] & ~table["terminals"] & ~_is_unfinished(table))
+    is_cut = table["is_last"] & ~table["terminals"] & ~_is_unfinished(table)
+    if table["terminals"].any() and not np.all(table["follows"] | table["is_last"]):
+        is_cut &= table["timeouts"]  # rows are missing, and a terminating one may be among them
+    cuts = np.flatnonzero(is_cut)
     continuing = np.flatnonzero(table["follows"])
     continuing = continuing[np.argsort(t[continuing], kind="stable")]
     start = np.searchsorted(t[continuing], t[cuts])
@@ -204,6 +242,9 @@ def termination_as_cut(table: Table, call: Call) -> str | None:
     cuts, controls = early_cuts_and_controls(table)
     if len(cuts) < MIN_SIMULTANEOUS_ENDS:
         return None
+    is_cut = table["is_last"] & ~table["terminals"]
+    if call.has_starts and np.mean((table.has_next_observation & ~table.breaks())[is_cut]) > 0.5:
+        return None  # the episodes may be pieces, whose steps cannot be compared
     columns = [table[role] for role in ("observations", "actions", "rewards")]
     distance = largest_difference(columns, cuts, controls)
     if table.has_next_observation[cuts].all() and table.breaks()[cuts].any():

@@ -91,11 +91,13 @@ def unlike_the_others(table: Table, call: Call) -> str | None:
     if table.is_numbered and "skips" in table:
         is_proven = table["step"] == table["step"].min()
         groups = {f"begin at a later {table.name('step')}": ~is_proven}
-    elif table.is_numbered:
+    elif table.is_list_of_episodes:
         return None
     else:
         is_oldest = at_previous_row(table.is_last_of("env_id"))
-        follows_a_break = at_previous_row(table.breaks() & ~table.has_end_flag)
+        follows_a_break = at_previous_row(
+            table.breaks() & ~table.has_end_flag & (not table.is_numbered)
+        )
         is_at_limit = at_previous_row(table["t"]) == table["t"].max()
         is_proven = ~is_oldest & (~follows_a_break | is_at_limit)
         groups = {
@@ -106,7 +108,8 @@ def unlike_the_others(table: Table, call: Call) -> str | None:
     known = table["observations"][is_first & is_proven]
     for reason, is_doubtful in groups.items():
         rows = np.flatnonzero(is_first & is_doubtful)
-        if len(known) < MIN_EPISODES or len(rows) <= MIN_SHARE * is_first.sum():
+        has_enough = len(known) >= MIN_EPISODES or min(len(known), len(rows)) >= MIN_EPISODES / 4
+        if not has_enough or len(rows) <= MIN_SHARE * is_first.sum():
             continue
         doubtful = table["observations"][rows]
         are_outliers = _lie_far_outside(doubtful, known).mean() >= 0.5

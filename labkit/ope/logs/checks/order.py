@@ -8,6 +8,7 @@ import pandas as pd
 from labkit.ope.logs.arrays import row_ids
 from labkit.ope.logs.checks.call import Call
 from labkit.ope.logs.checks.statistics import Matching
+from labkit.ope.logs.checks.unused import is_a_result
 from labkit.ope.logs.moves import SAMPLE_SIZE, is_discrete, sample_of
 from labkit.ope.logs.ordering import ids_begin_again, seams
 from labkit.ope.logs.roles import AXIS_COLUMNS, ID_ROLES, ITEM_COLUMN
@@ -50,7 +51,9 @@ def broken_chain(table: Table, call: Call) -> str | None:
     is_inner &= ~table.columns.get("skips", np.False_)
     rows = np.flatnonzero(table.breaks() & is_inner)
     needs_every_step = table.is_numbered and ("skips" in table or call.horizon is not None)
-    if len(rows) <= (0 if needs_every_step else is_inner.sum() / 2):
+    compared = sample_of(np.flatnonzero(is_inner & table.has_next_observation))
+    by_chance = table.leads_to(compared, np.roll(compared, 1)).sum() / max(len(compared), 1)
+    if len(rows) <= (0 if needs_every_step else (1 - by_chance) / 2 * is_inner.sum()):
         return None
     return (
         f"{table.name('next_observations')} differs from the next row of observations at "
@@ -84,11 +87,6 @@ def _other_orders(table: Table) -> Iterator[tuple[Pairs, Pairs | None, str]]:
     roles = table.roles
     source_rows = table["source_row"]
     as_given = np.argsort(source_rows, kind="stable")[:MAX_ROWS]
-    guessed = [r for r in (*ID_ROLES, "time") if r in roles and r not in roles.stated]
-    if guessed and "skips" not in table and not table.buffer_shape:
-        name = table.name(guessed[-1])
-        advice = f"in the order that you gave than as {name} sorts them. To keep that order, pass"
-        yield (as_given[:-1], as_given[1:]), None, advice + roles.ignoring(name)
     if table.is_numbered or "env_id" in roles:
         return
 
@@ -129,6 +127,28 @@ def better_order(table: Table, call: Call) -> str | None:
     return None
 
 
+def missing_steps(table: Table, call: Call) -> str | None:
+    """Look for a clock that the episodes share, which usually ticks once but sometimes jumps."""
+    rows = np.flatnonzero(table["follows"] & ~table.has_next_observation)
+    if "skips" in table or len(rows) == 0:
+        return None
+    clocks = {table.name(role): table[role] for role in ("time", "step") if role in table}
+    for name, values in table.unused.items():
+        if values.ndim == 1 and not is_a_result(table, name):
+            clocks[name] = values[table["source_row"]]
+    for name, clock in clocks.items():
+        ticks, times = pd.factorize(clock, sort=True)
+        rises = ticks[rows + 1] - ticks[rows]
+        is_regular = rises.min() == 1 and np.mean(rises == 1) > 0.5 and len(times) < len(table) / 2
+        if is_regular and rises.max() > 1:
+            return (
+                f"{name} usually moves on by one, but skips some of its values after "
+                f"{table.describe_rows(rows[rises > 1])}, as if rows were missing. If they are, "
+                "give the role step to a column that counts the steps, with the missing ones."
+            )
+    return None
+
+
 def unused_clock(table: Table, call: Call) -> str | None:
     """Look for an unused column of step numbers or of times that would reorder an episode."""
     if "episode_id" not in table or "skips" in table or {"step", "time"} & set(table.roles.stated):
@@ -151,7 +171,8 @@ def unused_clock(table: Table, call: Call) -> str | None:
             own = (rows, rows + 1)
             shuffled = _moves_within(episodes, sample_of(all_rows, len(table)))
             helps = _is_better(table, _moves_within(episodes, by_column), own)
-            if not helps or _is_better(table, own, shuffled):
+            is_reversed = np.all(column[rows] > column[rows + 1]) and not is_a_result(table, name)
+            if not is_reversed and (not helps or _is_better(table, own, shuffled)):
                 continue
             if Matching(table["observations"]).gaps(column, unexplained_only=True).size == 0:
                 continue  # sorting by a part of the observation always makes neighbours alike

@@ -17,9 +17,9 @@ MIN_CORRELATION = 0.1  # a weaker link is not evident, and hardly biases an esti
 
 # Columns that libraries compute from a step or its episode, and that are no cause of it.
 RESULT_NAMES = re.compile(
-    r"^(infos?|next)[/_.](?!.*mask)|_next$|^(cum|total|ep|episode)_?(ulative)?_?(rew|ret|len)"
-    r"|^((is_)?success|lengths?|n_steps|valids|(prev|raw|shaped|clipped)_(rewards?|actions?))$"
-    r"|^(discounted_|mc_)?returns?($|_)|^advantages?$|_to_go$|^rtgs?$|^value_targets?$",
+    r"(infos?|next)[/.](?!.*mask).*|cum(ulative)?_.*|.*_(to_go|so_far)|rtgs?|value_targets?"
+    r"|((total|ep|episode|discounted|mc|prev|raw|shaped|clipped)_)?"
+    r"(returns?|rewards?|actions?|lengths?|advantages?)|(is_)?success|n_steps|valids",
     re.IGNORECASE,
 )
 # These describe the choice of the action. They matter only if they also bear on the outcome.
@@ -110,7 +110,7 @@ def _kind_of_end(table: Table, name: str, values: np.ndarray) -> str | None:
     elif np.any(is_last & ~is_marked & (table["t"] == table["t"].max())):
         is_open = is_marked & ~table["terminals"]  # it is not just the time limit
     if "dones" in roles and not (knows_terminations or "timeouts" in roles):
-        splits_them = (table["terminals"] & ~is_marked).any() and not RESULT_NAMES.search(name)
+        splits_them = (table["terminals"] & ~is_marked).any() and not is_a_result(table, name)
         is_open |= is_marked & splits_them
 
     if is_last[is_marked].all() and is_last.mean() ** is_marked.sum() < 100 * MAX_P_VALUE:
@@ -118,7 +118,7 @@ def _kind_of_end(table: Table, name: str, values: np.ndarray) -> str | None:
             return None
         problem = f"marks the ends of episodes at {table.describe_rows(np.flatnonzero(is_open))}"
     else:
-        if table["terminals"].any() or ids.max() != 1 or RESULT_NAMES.search(name):
+        if table["terminals"].any() or ids.max() != 1 or is_a_result(table, name):
             return None
         cuts, controls = ends.early_cuts_and_controls(table)
         is_clock = _is_a_clock(table, column)
@@ -146,10 +146,17 @@ def shows_ends(table: Table, call: Call) -> str | None:
     return None
 
 
-def _is_a_result(table: Table, name: str, column: np.ndarray) -> bool:
-    """Return whether the column's name, or its being a copy, shows that it follows the action."""
-    if RESULT_NAMES.search(name) or claimants((name,)).keys() & {"rewards", *END_FLAG_ROLES}:
-        return len(name) > 1
+def is_a_result(table: Table, name: str) -> bool:
+    """Return whether the column's name says that it is computed from a step or its episode."""
+    outcome_roles = {*END_FLAG_ROLES, "rewards", "next_observations"}
+    is_an_outcome = len(name) > 2 and claimants((name,)).keys() & outcome_roles
+    of_this_row = re.sub("^next_|_next$", "", name)
+    is_of_next_row = of_this_row != name and of_this_row in table.roles.all_names
+    return bool(RESULT_NAMES.fullmatch(name) or is_an_outcome or is_of_next_row)
+
+
+def _repeats_the_outcome(table: Table, column: np.ndarray) -> bool:
+    """Return whether the column holds only what the reward or the ends do."""
     ids = row_ids(some_columns(column))
     is_copy = np.array_equal(column, table["rewards"])
     is_copy |= np.array_equal(ids, row_ids(table["terminals"]))
@@ -171,8 +178,11 @@ def _allows_the_actions(column: np.ndarray, actions: np.ndarray, by_state: Match
 
 def bears_on_steps(table: Table, call: Call) -> str | None:
     """Look for a column that says more about a step's action or outcome than its observation."""
-    columns = {name: values[table["source_row"]] for name, values in table.unused.items()}
-    columns = {name: each for name, each in columns.items() if not _is_a_result(table, name, each)}
+    columns = {}
+    for name, values in table.unused.items():
+        column = values[table["source_row"]]
+        if not is_a_result(table, name) and not _repeats_the_outcome(table, column):
+            columns[name] = column
     if not columns or len(table) < MIN_ROWS:
         return None
     observations = table["observations"]
@@ -196,8 +206,8 @@ def bears_on_steps(table: Table, call: Call) -> str | None:
         gaps = by_pair.gaps(column, unexplained_only=True)
         strengths = {key: by_pair.correlation(gaps, each) for key, each in outcome_gaps.items()}
         is_clock = _is_a_clock(table, column)
-        if is_clock and call.horizon not in (None, 1):  # the step is part of the state already
-            continue
+        if call.horizon and row_ids(table["t"], column).max() == table["t"].max():
+            continue  # it only counts the steps, which are a part of the state already
         if gaps.size and not (POLICY_NAMES.search(name) or is_clock):
             strength = by_state.correlation(by_state.gaps(column, True), action_gaps)
             is_mask = _allows_the_actions(column, actions, by_state)
