@@ -12,7 +12,7 @@ from benchmarks.clean_logs import Columns
 from benchmarks.measure import print_row
 from labkit.ope.logs import read_log
 
-SEEDS = range(100_000, 102_000)  # the checks were tuned on seeds below 10,000
+SEEDS = range(200_000, 202_000)  # the checks were tuned on seeds below 10,000
 N_FAULTY_LOGS = 60  # of each fault
 MIN_EPISODES = 100  # in a faulty log
 FAMILY_SHARES = {"random MDPs": 0.3, "linear systems": 0.2, "machines": 0.1, "Gymnasium": 0.4}

@@ -55,8 +55,8 @@ def _resets_come_after(table: Table, rows: np.ndarray) -> bool:
 
     # Discrete episodes may all end alike. Then other steps make that move, or it is to a state
     # that only follows terminations.
-    others = np.setdiff1d(np.arange(len(table) - 1), np.r_[rows - 1, rows])
-    is_known = np.isin(moves.ids, moves.ids[others])
+    others = np.delete(np.append(moves.ids, -1), np.r_[rows - 1, rows])
+    is_known = np.isin(moves.ids, others)
     if mostly_positive(1 * is_known[inner - 1] - is_known[inner], RESET_ROW_Z):
         return True
     states = moves.states[rows[table["terminals"][rows - 1]]]

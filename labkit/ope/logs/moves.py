@@ -63,9 +63,11 @@ class Moves:
     def __init__(self, observations: np.ndarray) -> None:
         self._observations = some_columns(observations)
         self.is_discrete = is_discrete(observations)
-        sample = sample_of(self._observations).astype(float)
+        rows = sample_of(np.arange(len(observations)))
+        changes = self._observations[rows].astype(float) - self._observations[rows - 1]
+        usual_change = abs(changes).mean(axis=0)
         # An infinite scale removes a constant column from every distance.
-        self._scale = np.where(np.ptp(sample, axis=0), sample.std(axis=0), np.inf)
+        self._scale = np.where(usual_change, usual_change, np.inf)
 
     @cached_property
     def states(self) -> np.ndarray:
@@ -91,7 +93,7 @@ class Moves:
     def distance(self, from_rows: np.ndarray, to_rows: np.ndarray) -> np.ndarray:
         """Return a score for each move, which is higher if the move looks less like a step.
 
-        For continuous observations it is the Euclidean distance in standard deviations. For
+        For continuous observations it is the Euclidean distance, in units of a usual move. For
         discrete ones it is minus the relative frequency of the same move elsewhere in the log.
         """
         if not self.is_discrete:

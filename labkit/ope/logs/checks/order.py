@@ -8,7 +8,7 @@ import pandas as pd
 from labkit.ope.logs.arrays import row_ids
 from labkit.ope.logs.checks.call import Call
 from labkit.ope.logs.checks.statistics import Matching
-from labkit.ope.logs.checks.unused import is_a_result
+from labkit.ope.logs.checks.unused import is_a_result, may_label_rows
 from labkit.ope.logs.moves import SAMPLE_SIZE, is_discrete, sample_of
 from labkit.ope.logs.ordering import ids_begin_again, seams
 from labkit.ope.logs.roles import AXIS_COLUMNS, ID_ROLES, ITEM_COLUMN
@@ -86,9 +86,9 @@ def _other_orders(table: Table) -> Iterator[tuple[Pairs, Pairs | None, str]]:
     """Yield the moves of each other reading, those that it must also beat, and how to choose it."""
     roles = table.roles
     source_rows = table["source_row"]
-    as_given = np.argsort(source_rows, kind="stable")[:MAX_ROWS]
     if table.is_numbered or "env_id" in roles:
         return
+    as_given = np.argsort(source_rows, kind="stable")[:MAX_ROWS]
 
     if table.buffer_shape:
         for axis, groups in enumerate(np.divmod(source_rows, table.buffer_shape[1])):
@@ -134,7 +134,7 @@ def missing_steps(table: Table, call: Call) -> str | None:
         return None
     clocks = {table.name(role): table[role] for role in ("time", "step") if role in table}
     for name, values in table.unused.items():
-        if values.ndim == 1 and not is_a_result(table, name):
+        if may_label_rows(values) and not is_a_result(table, name):
             clocks[name] = values[table["source_row"]]
     for name, clock in clocks.items():
         ticks, times = pd.factorize(clock, sort=True)

@@ -4,15 +4,16 @@ import re
 
 import numpy as np
 
-from labkit.ope.logs.arrays import flatten_rows, is_whole, row_ids
+from labkit.ope.logs.arrays import is_whole, row_ids
 from labkit.ope.logs.checks import ends
 from labkit.ope.logs.checks.call import Call
-from labkit.ope.logs.checks.statistics import MAX_P_VALUE, Matching, difference
-from labkit.ope.logs.moves import mostly_positive, some_columns
+from labkit.ope.logs.checks.statistics import N_DISCRETE_ROWS, Matching, difference
+from labkit.ope.logs.moves import is_discrete, mostly_positive, sample_of
 from labkit.ope.logs.roles import END_FLAG_ROLES, claimants
 from labkit.ope.logs.table import Table, at_next_row
 
-MIN_ROWS = 50
+MIN_ROWS = 50  # fewer can show no significant link
+MAX_CHANCE = 1e-4  # that a column marks only last rows, if it has nothing to do with them
 MIN_CORRELATION = 0.1  # a weaker link is not evident, and hardly biases an estimate
 
 # Columns that libraries compute from a step or its episode, and that are no cause of it.
@@ -28,6 +29,11 @@ POLICY_NAMES = re.compile(
     r"|^(q_?|state_|action_|chosen_action_)?values?$",
     re.IGNORECASE,
 )
+
+
+def may_label_rows(column: np.ndarray) -> bool:
+    """Return whether the column could be a flag, an id or a count, and is no measurement."""
+    return column.ndim == 1 and (is_whole(sample_of(column)) or is_discrete(column))
 
 
 def _is_a_clock(table: Table, column: np.ndarray) -> bool:
@@ -81,61 +87,58 @@ def _kinds_of_end(table: Table, name: str, column: np.ndarray, is_marked: np.nda
         names = [*roles.names_of.get(role, ()), name]
         return roles.line(**{role: names if len(names) > 1 else name})
 
-    if column.dtype.kind in "biuf" and np.array_equal(column, is_marked):
+    is_numeric = column.dtype.kind in "biuf"
+    if is_numeric and np.array_equal(column, is_marked):
         as_termination = f"If the task ends there, pass{also('terminals')}"
         return f"{as_termination}If only the log does, pass{also('timeouts')}"
-    if (
-        column.dtype.kind in "biuf"
-        and np.array_equal(column, ~is_marked)
-        and "terminals" not in roles
-    ):
+    if is_numeric and np.array_equal(column, ~is_marked) and "terminals" not in roles:
         return f"If it is 0 where the task ends, pass{roles.line('terminals', continues=name)}"
     return "If it shows where the task ends, make a column terminals from it, of 0 and 1. "
 
 
-def _kind_of_end(table: Table, name: str, values: np.ndarray) -> str | None:
-    """Return a message if the column marks last rows whose kind of end no flag gives."""
+def _ends_of_unknown_kind(table: Table, name: str, is_marked: np.ndarray) -> np.ndarray:
+    """Return the marked last rows for which no flag says whether the task ends."""
     roles = table.roles
+    terminals = table["terminals"]
+    if "dones" in roles and not any(r in roles for r in ("terminals", "continues", "timeouts")):
+        tells_kinds_apart = (terminals & ~is_marked).any() and not is_a_result(table, name)
+        return np.flatnonzero(is_marked & tells_kinds_apart)
+    is_longest = table["t"] == table["t"].max()
+    is_time_limit = is_longest & is_marked[is_longest].all()
+    return np.flatnonzero(is_marked & ~table.has_end_flag & ~is_time_limit)
+
+
+def _kind_of_end(table: Table, name: str, values: np.ndarray) -> str | None:
+    """Return a message if the column says how episodes end, and no flag does."""
     is_last = table["is_last"]
     column = values[table["source_row"]]
-    if "final_row" in table:  # a row that held only the last observation may have had the mark
-        is_alike = row_ids(column).max() == 0
-        column = values[table["final_row"]] if is_alike else column
+    if "final_row" in table and row_ids(column).max() == 0:
+        column = values[table["final_row"]]  # the marks may be on the rows of last observations
     ids = row_ids(column)
     is_marked = ids != ids[np.argmin(is_last)]
-    knows_terminations = "terminals" in roles or "continues" in roles
-    is_open = is_marked & ~table["terminals"] & (table["t"] < table["t"].max())
-    if "timeouts" in roles or "dones" in roles:
-        is_open &= ~table["timeouts"]
-    elif np.any(is_last & ~is_marked & (table["t"] == table["t"].max())):
-        is_open = is_marked & ~table["terminals"]  # it is not just the time limit
-    if "dones" in roles and not (knows_terminations or "timeouts" in roles):
-        splits_them = (table["terminals"] & ~is_marked).any() and not is_a_result(table, name)
-        is_open |= is_marked & splits_them
 
-    if is_last[is_marked].all() and is_last.mean() ** is_marked.sum() < 100 * MAX_P_VALUE:
-        if not is_open.any():
-            return None
-        problem = f"marks the ends of episodes at {table.describe_rows(np.flatnonzero(is_open))}"
-    else:
-        if table["terminals"].any() or ids.max() != 1 or is_a_result(table, name):
-            return None
+    problem = ""
+    if is_last[is_marked].all() and is_last.mean() ** is_marked.sum() < MAX_CHANCE:
+        rows = _ends_of_unknown_kind(table, name, is_marked)
+        if len(rows) > 0:
+            problem = f"marks the ends of episodes at {table.describe_rows(rows)}"
+    elif ids.max() == 1 and not table["terminals"].any() and not is_a_result(table, name):
         cuts, controls = ends.early_cuts_and_controls(table)
-        is_clock = _is_a_clock(table, column)
-        if is_clock or len(cuts) == 0 or not difference(column[cuts], column[controls]):
-            return None
-        problem = "bears on when an episode ends"
+        if len(cuts) > 0 and difference(column[cuts], column[controls]) > 0:
+            problem = "bears on when an episode ends"
+    if not problem:
+        return None
     return (
         f"The column {name} has no role, but it {problem}. "
         f"{_kinds_of_end(table, name, column, is_marked & is_last)}If it does not matter, pass"
-        f"{roles.ignoring(name)}"
+        f"{table.roles.ignoring(name)}"
     )
 
 
 def shows_ends(table: Table, call: Call) -> str | None:
     """Look for a column that shows more ends of episodes, or their kind."""
     for name, values in table.unused.items():
-        if values.ndim > 1 or table["is_last"].all():
+        if not may_label_rows(values) or table["is_last"].all():
             continue
         message = None
         if not table.is_numbered and not table.breaks().any():
@@ -157,10 +160,13 @@ def is_a_result(table: Table, name: str) -> bool:
 
 def _repeats_the_outcome(table: Table, column: np.ndarray) -> bool:
     """Return whether the column holds only what the reward or the ends do."""
-    ids = row_ids(some_columns(column))
+    if not may_label_rows(column):
+        return np.array_equal(column, table["rewards"])
+    ids = row_ids(column)
     is_copy = np.array_equal(column, table["rewards"])
     is_copy |= np.array_equal(ids, row_ids(table["terminals"]))
-    marks_only_ends = len(np.unique(ids[~table["is_last"]])) == 1  # `shows_ends` has seen those
+    inner = ids[~table["is_last"]]
+    marks_only_ends = len(inner) > 0 and np.ptp(inner) == 0  # `shows_ends` has seen those
     return is_copy or marks_only_ends
 
 
@@ -176,6 +182,20 @@ def _allows_the_actions(column: np.ndarray, actions: np.ndarray, by_state: Match
     return by_state.is_exact and mostly_positive(differences[differences != 0])
 
 
+def _outcome_gaps(table: Table, rows: np.ndarray, by_pair: Matching) -> dict[str, np.ndarray]:
+    """Return how each part of the outcome differs between these rows' matched pairs."""
+    after = table["observations"][(rows + 1) % len(table)].astype(float)
+    is_logged = table.has_next_observation[rows]
+    after[is_logged] = table.observations_after(rows[is_logged])
+    is_known = table["follows"][rows] | is_logged
+    first, second = by_pair.pairs()
+    return {
+        "the reward": by_pair.gaps(table["rewards"][rows]),
+        "termination": by_pair.gaps(table["terminals"][rows]),
+        "the next observation": by_pair.gaps(after) * (is_known[first] & is_known[second])[:, None],
+    }
+
+
 def bears_on_steps(table: Table, call: Call) -> str | None:
     """Look for a column that says more about a step's action or outcome than its observation."""
     columns = {}
@@ -185,33 +205,23 @@ def bears_on_steps(table: Table, call: Call) -> str | None:
             columns[name] = column
     if not columns or len(table) < MIN_ROWS:
         return None
-    observations = table["observations"]
-    actions = table["actions"]
-    by_state = Matching(observations)
-    by_pair = Matching(observations, actions)
+    rows = sample_of(np.arange(len(table)), N_DISCRETE_ROWS)
+    actions = table["actions"][rows]
+    by_state = Matching(table["observations"][rows])
+    by_pair = Matching(table["observations"][rows], actions)
     action_gaps = by_state.gaps(actions)
-
-    rows = np.flatnonzero(~table["follows"] & table.has_next_observation)
-    after = flatten_rows(at_next_row(observations)).astype(float)
-    after[rows] = flatten_rows(table.observations_after(rows))
-    is_known = table["follows"] | table.has_next_observation
-    are_known = np.all([is_known[rows] for rows in by_pair.pairs()], axis=0)
-    outcome_gaps = {
-        "the reward": by_pair.gaps(table["rewards"]),
-        "termination": by_pair.gaps(table["terminals"]),
-        "the next observation": by_pair.gaps(after) * are_known[:, None],
-    }
+    outcome_gaps = _outcome_gaps(table, rows, by_pair)
 
     for name, column in columns.items():
-        gaps = by_pair.gaps(column, unexplained_only=True)
-        strengths = {key: by_pair.correlation(gaps, each) for key, each in outcome_gaps.items()}
-        is_clock = _is_a_clock(table, column)
         if call.horizon and row_ids(table["t"], column).max() == table["t"].max():
             continue  # it only counts the steps, which are a part of the state already
-        if gaps.size and not (POLICY_NAMES.search(name) or is_clock):
-            strength = by_state.correlation(by_state.gaps(column, True), action_gaps)
-            is_mask = _allows_the_actions(column, actions, by_state)
-            strengths["which action was taken"] = 1.0 if is_mask else strength
+        gaps = by_pair.gaps(column[rows], unexplained_only=True)
+        strengths = {key: by_pair.correlation(gaps, each) for key, each in outcome_gaps.items()}
+        # A behaviour policy may change with time, and that alone biases nothing.
+        if gaps.size and not (POLICY_NAMES.search(name) or _is_a_clock(table, column)):
+            gaps = by_state.gaps(column[rows], unexplained_only=True)
+            is_mask = _allows_the_actions(column[rows], actions, by_state)
+            strengths["which action was taken"] = is_mask or by_state.correlation(gaps, action_gaps)
         effect = max(strengths, key=strengths.__getitem__)
         if strengths[effect] <= MIN_CORRELATION:
             continue
