@@ -77,7 +77,7 @@ def test_training_stops_for_a_button_an_interrupt_and_a_cleared_output(lab):
     expect(panel).to_contain_text(re.compile("training, at step [1-9]"))
     lab.slider("γ").press("ArrowRight")
     lab.command("notebook:interrupt-kernel")  # it ends the cell, and the move is then answered
-    setting = "γ = 0.91, λ = 1, learning rate = 0.001, critic's rate = 0.00316"
+    setting = "γ = 0.91, λ = 1, learning rate = 0.002, critic's rate = 0.00631"
     expect(panel).to_contain_text(f"{setting}: training")
 
     def check_that_it_stopped_and_resume():

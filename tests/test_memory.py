@@ -16,7 +16,7 @@ import labkit as lk
 def log(n):
     rng = np.random.default_rng(0)
     columns = rng.integers(2, size=(3, n), dtype=np.int8)
-    terminals = np.arange(n) % 100 == 99
+    terminals = np.append(rng.random(n - 1) < 0.01, True)
     return dict(zip(["observations", "actions", "rewards"], columns), terminals=terminals)
 
 policy = np.full((2, 2), 0.5)
