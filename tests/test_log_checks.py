@@ -322,6 +322,13 @@ def test_a_full_buffer_begins_in_the_middle_of_its_episodes():
     buffer = full_buffer(random_episodes("CartPole-v1", 100), width=4)
     assert "begin in the middle" in failure(buffer, "first_states")
     is_end = buffer["terminals"] | buffer["timeouts"]
+    starts = buffer["observations"][1:][is_end[:-1]]  # the manual's remedy
+    transitions = read_log(buffer, None, starts=starts)
+    first_states = transitions.observations[transitions.first_index]
+    assert len(first_states) == len(starts)
+    assert np.abs(first_states).max() <= 0.05  # where CartPole starts
+    assert len(transitions.rewards) == is_end.size
+
     buffer["episode_id"] = np.cumsum(is_end, axis=0) - is_end
     assert "begin in the middle" in failure(buffer, "first_states")
 
