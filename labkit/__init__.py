@@ -3,10 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from labkit._util import interrupts
-
-with interrupts.deferred():
+if TYPE_CHECKING:  # for editors and type checkers. At run time, see `__getattr__`
+    from labkit import exercises, paper, reproduce, theory, ui
     from labkit.methods import Slopes
+    from labkit.ope.compare import compare
+    from labkit.ope.estimators.base import Estimate
+    from labkit.ope.evaluate import evaluate
+    from labkit.ope.task import logged_task
     from labkit.solvers.custom import method
     from labkit.solvers.exact import solve
     from labkit.solvers.learning import learn, sweep
@@ -16,15 +19,6 @@ with interrupts.deferred():
     from labkit.tasks.finite import finite_task
     from labkit.tasks.reacher import reacher
     from labkit.tasks.toy_text import from_gymnasium
-
-interrupts.defer_during_imports()
-
-if TYPE_CHECKING:
-    from labkit import exercises, paper, reproduce, theory, ui
-    from labkit.ope.compare import compare
-    from labkit.ope.estimators.base import Estimate
-    from labkit.ope.evaluate import evaluate
-    from labkit.ope.task import logged_task
 
 __version__ = "0.3.0"
 
@@ -51,26 +45,32 @@ __all__ = [
     "ui",
 ]
 
-# These are loaded on first use: a script need not wait for matplotlib, nor the lab for `ope`.
-_LAZY_MODULES = ("exercises", "paper", "reproduce", "theory", "ui")
-_LAZY_NAMES = {
+# The module of each public name that is not a module itself.
+_HOMES = {
     "Estimate": "ope.estimators.base",
+    "Slopes": "methods",
+    "boyan_chain": "tasks.boyan",
     "compare": "ope.compare",
     "evaluate": "ope.evaluate",
+    "finite_task": "tasks.finite",
+    "from_gymnasium": "tasks.toy_text",
+    "learn": "solvers.learning",
+    "load": "storage",
     "logged_task": "ope.task",
+    "method": "solvers.custom",
+    "reacher": "tasks.reacher",
+    "samples": "solvers.plain",
+    "solve": "solvers.exact",
+    "sweep": "solvers.learning",
 }
 
 
-def _import(module: str) -> Any:
-    with interrupts.deferred():
-        return importlib.import_module(f"{__name__}.{module}")
-
-
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
-        return _import(name)
-    if name in _LAZY_NAMES:
-        return getattr(_import(_LAZY_NAMES[name]), name)
+    """Load a name on first use. Jupyter's server and pytest import this package, and need none."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import labkit as lk
 from labkit._util import files
-from labkit._util.display import printable
 from labkit._util.threads import cores
 from labkit.exercises import SOLUTIONS_FILE
 from labkit.methods import PAPER_METHODS
@@ -62,7 +61,7 @@ def _prepare_folder(folder: Path, no_solutions: bool) -> int:
         copied, kept = copy_notebooks(folder, with_solutions)
     except OSError as error:
         sys.exit(f"labkit: cannot copy the notebooks to {folder}: {error.strerror}")
-    print(printable(f"{folder}: copied {copied} files, and left {kept} as they were."), flush=True)
+    print(f"{folder}: copied {copied} files, and left {kept} as they were.", flush=True)
     if no_solutions and (folder / SOLUTIONS_FILE).exists():
         print(f"{SOLUTIONS_FILE} was there already: delete it before you share the folder.")
     return copied
@@ -128,7 +127,7 @@ def _grade(options: argparse.Namespace) -> None:
     counts = Counter(row["status"] for row in rows)
     summary = ", ".join(f"{counts[status]} {status}" for status in grading.marks.STATUSES)
     n_notebooks = len({row["notebook"] for row in rows})
-    print(printable(f"Wrote {csv_path}, for {n_notebooks} notebook(s): {summary}."))
+    print(f"Wrote {csv_path}, for {n_notebooks} notebook(s): {summary}.")
 
 
 def _positive_integer(text: str) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from labkit._util import files
 from labkit._util.display import users_label
+from labkit.migrations import migrate
 
 KIND = "labkit results"
 FORMAT_VERSION = 3
@@ -27,18 +28,6 @@ def write(path: str | PathLike[str], index: Index) -> None:
 
     text = json.dumps(index, default=encode)
     files.write(Path(path).expanduser(), KIND, FORMAT_VERSION, {"index": text, **arrays})
-
-
-def _migrate(index: Index) -> None:
-    """Add what earlier format versions left out, where it can be known."""
-    # Version 1 did not name a task's actions, and only the chain's have names.
-    for truth in index.get("truths", ()):
-        is_chain = truth["name"].startswith("Boyan's Chain")
-        truth.setdefault("action_names", ["short step", "long step"] if is_chain else [])
-    # Before version 3, only the networks' default recipe used Adam.
-    for run in index.get("runs", ()):
-        settings = run["settings"]
-        settings.setdefault("optimizer", "adam" if settings.get("recipe") == "default" else "sgd")
 
 
 def _build_result(index: Index) -> Any:
@@ -63,7 +52,7 @@ def read(path: str | PathLike[str], remedy: str = "") -> Any:
 
     try:
         index = json.loads(str(arrays["index"]), object_hook=decode)
-        _migrate(index)
+        migrate(index)
         return _build_result(index)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: its index cannot be read ({error!r})") from error

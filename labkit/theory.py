@@ -13,7 +13,7 @@ from scipy import linalg
 
 from labkit._util import checks, memory
 from labkit._util.arrays import dense
-from labkit._util.compiling import cached
+from labkit._util.compiling import njit_cached
 from labkit._util.threads import cores, run_all, split_evenly
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.settings import Settings, rate_decay
@@ -94,7 +94,7 @@ def largest_stable_rate(G: ArrayLike) -> float:
     return float(max(0, np.min(rate_bounds, initial=np.inf)))
 
 
-@cached(nogil=True, fastmath={"reassoc", "contract"})
+@njit_cached(nogil=True, fastmath={"reassoc", "contract"})
 def _apply_expected_updates(
     G: np.ndarray, g: np.ndarray, theta: np.ndarray, learning_rates: np.ndarray
 ) -> None:

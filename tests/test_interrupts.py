@@ -15,7 +15,7 @@ def run(tmp_path):
     manager, client = start_new_kernel(cwd=str(tmp_path))
 
     def run_cell(source, interrupt_when=None):
-        client.execute(source)
+        client.execute(source, stop_on_error=False)
         if interrupt_when is not None:
             deadline = time.monotonic() + TIMEOUT
             while not (tmp_path / interrupt_when).exists():
@@ -29,34 +29,41 @@ def run(tmp_path):
     manager.shutdown_kernel(now=True)
 
 
-# This leaves a file when the import of torch._dynamo, which Adam begins, has reached sympy's core.
-SIGNAL_IN_MID_IMPORT = """
-import pathlib, sys, time
-
-def signal_in_mid_import(event, arguments):
-    if event == "import" and arguments[0] == "sympy.polys":
-        pathlib.Path("importing").touch()
-        time.sleep(1)
-
-sys.addaudithook(signal_in_mid_import)
-"""
-
-
-def test_notebook_07_runs_again_after_an_interrupt_in_the_imports_of_its_optimiser(run):
-    sources = [cell.source for cell in cells(7) if cell.cell_type == "code"]
-    imports, data, optimisers = sources[:3]
-    assert [run(source) for source in (imports, data, SIGNAL_IN_MID_IMPORT)] == ["ok"] * 3
-    assert run(optimisers, interrupt_when="importing") == "KeyboardInterrupt"
-    assert run("assert 'sympy' in sys.modules and sys.getprofile() is None") == "ok"
-    assert [run(source) for source in (imports, data, optimisers)] == ["ok"] * 3
-    assert run("assert torch.get_num_threads() == 1") == "ok"
+def test_importing_the_lab_leaves_signals_and_profilers_alone(run):
+    run(
+        "import signal, sys\n"
+        "def hooks():\n"
+        "    when_idle = get_ipython().kernel.saved_sigint_handler\n"
+        "    return signal.getsignal(signal.SIGINT), when_idle, sys.getprofile()\n"
+        "before = hooks()"
+    )
+    assert run("import labkit as lk\nlk.ui.boyan_panel, lk.learn, lk.evaluate;") == "ok"
+    assert run("assert hooks() == before") == "ok"
 
 
-def test_an_interrupt_stops_its_own_cell_as_soon_as_the_import_ends(run, tmp_path):
-    (tmp_path / "slow.py").write_text("import time\nopen('importing', 'w').close()\ntime.sleep(1)")
-    assert run("import sys, labkit") == "ok"
-    assert run("import slow\nwent_on = True", interrupt_when="importing") == "KeyboardInterrupt"
-    assert run("assert 'slow' in sys.modules and 'went_on' not in dir()") == "ok"
+def test_an_interrupt_does_not_wait_for_an_import(run, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\nopen('importing', 'w').close()\ntime.sleep(20)")
+    assert run("import sys, labkit as lk\nlk.ui.flow_panel();") == "ok"
+    assert run("import slow", interrupt_when="importing") == "KeyboardInterrupt"
+    assert run("assert 'slow' not in sys.modules") == "ok"
+
+
+def test_notebook_07_imports_nothing_of_torch_after_its_first_cell(run):
+    """An interrupt in the middle of such an import would leave torch broken until a restart."""
+    imports, data, optimisers = [cell.source for cell in cells(7) if cell.cell_type == "code"][:3]
+    assert [run(source) for source in (imports, "import sys; before = set(sys.modules)")] == [
+        "ok"
+    ] * 2
+    assert [run(source) for source in (data, optimisers)] == ["ok"] * 2
+    late = "[name for name in set(sys.modules) - before if name.startswith(('torch', 'sympy'))]"
+    assert run(f"assert not {late}") == "ok"
+
+
+def test_interrupting_a_cell_stops_a_panel_too(run):
+    run("import os, labkit as lk; del os.environ['LABKIT_UNATTENDED']")
+    run("panel = lk.ui.neural_panel()")
+    assert run("import signal; signal.raise_signal(signal.SIGINT)") == "KeyboardInterrupt"
+    assert run("assert 'stopped' in repr(panel.wait()).lower()") == "ok"
 
 
 def test_the_scoreboard_works_after_its_protocol_was_interrupted(run):

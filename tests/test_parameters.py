@@ -95,12 +95,12 @@ def test_a_plain_function_is_swept_on_the_calling_thread(capsys):
     assert len(grid.select(method=talkative)) == 2
 
 
-def test_a_method_keeps_its_name_and_its_old_key_still_selects_it():
+def test_a_method_is_selected_by_its_name_even_in_an_old_file():
     new = lk.sweep(CHAIN, ["gradientdice", mine], **SHORT)
     old = lk.load(Path(__file__).with_name("sweep_version_2.npz"))
     assert new.runs[1].label == "mine"
     for grid in (new, old, pickle.loads(pickle.dumps(new))):
-        for key in ("mine", "mine (yours)", mine):
+        for key in ("mine", mine):
             assert grid.select(method=key).runs == grid.runs[1:]
 
 

@@ -1,5 +1,6 @@
 """Saving and loading results."""
 
+import stat
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ def test_a_file_of_format_version_1_opens():
 
 def test_a_file_of_format_version_2_opens_and_joins_new_runs(tmp_path):
     grid = lk.load(Path(__file__).with_name("sweep_version_2.npz"))
-    assert [run.method for run in grid] == ["gradientdice", "mine (yours)"]
+    assert [run.method for run in grid] == ["gradientdice", "mine"]
     old = grid.runs[0]
     assert old.critic is None and old.eta is None
     new = lk.learn(CHAIN, **old.settings)
@@ -115,3 +116,15 @@ def test_other_files_are_refused_by_name(tmp_path):
         lk.load(path)
     with pytest.raises(ValueError, match="holds Reacher data"):
         lk.load(files.bundled("data") / "reacher.npz")
+
+
+def test_saving_follows_a_link_and_keeps_the_mode(tmp_path):
+    target = tmp_path / "kept.npz"
+    target.touch()
+    target.chmod(0o640)
+    link = tmp_path / "latest.npz"
+    link.symlink_to(target.name)
+    lk.learn(lk.boyan_chain(), "gendice", steps=5).save(link)
+    assert link.is_symlink()
+    assert lk.load(target).method == "gendice"
+    assert stat.S_IMODE(target.stat().st_mode) == 0o640

@@ -170,9 +170,10 @@ def test_ratio_at_repeats_itself_even_if_the_policy_has_its_own_generator():
         ("continuous log", "evaluation_rows"),
     ],
 )
-def test_assigning_an_array_changes_that_task_alone(kind, attribute):
+def test_a_tasks_arrays_are_read_only(kind, attribute):
     task = TASKS[kind]()
-    usual = getattr(task, attribute)
-    setattr(task, attribute, usual[:3])
-    assert np.array_equal(getattr(task, attribute), usual[:3])
-    assert np.array_equal(getattr(TASKS[kind](), attribute), usual)
+    array = getattr(task, attribute)
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        setattr(task, attribute, array[:3])
+    with pytest.raises(ValueError, match="read-only"):
+        array[0] = 0

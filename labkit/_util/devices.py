@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from labkit._util import interrupts
-
 MAX_REASON_LENGTH = 120  # characters of torch's own message, which can run to pages
 
 _lock = threading.Lock()
@@ -18,8 +16,7 @@ _users_thread_count = 1
 def load_torch() -> ModuleType:
     """Import torch, or say how to install it."""
     try:
-        with interrupts.deferred():
-            import torch
+        import torch
     except ImportError as error:
         raise ImportError(
             'features="neural" needs PyTorch, which is not installed: pip install torch'

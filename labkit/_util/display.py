@@ -4,7 +4,6 @@ import html
 import math
 import os
 import sys
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,10 +27,6 @@ SETTING_LABELS = {
     "best_rates": "best rate for each",
     "by": "chosen by",
 }
-
-_ASCII_SIGNS = str.maketrans(
-    {"−": "-", "≤": "<=", "≥": ">=", "→": "->", "✓": "+", "✗": "x", "○": "o"}
-)
 
 
 def unattended() -> bool:
@@ -135,29 +130,6 @@ def users_label(function: Callable[..., Any]) -> str:
     return function_name(function) + USERS_SUFFIX
 
 
-def printable(text: str) -> str:
-    """Return the text in characters that the console has: on a limited one, γ becomes "gamma"."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-
-    def spell(character: str) -> str:
-        if character.encode(encoding, "ignore"):
-            return character
-        name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA")
-        if name.startswith("GREEK"):
-            return name.split()[-1].lower()
-        simpler = unicodedata.normalize("NFKD", character).translate(_ASCII_SIGNS)
-        return simpler.encode(encoding, "replace").decode(encoding)
-
-    return "".join(map(spell, text))
-
-
-class Printable:
-    """An object whose repr `print` can show on any console."""
-
-    def __str__(self) -> str:
-        return printable(repr(self))
-
-
 def _html_row(tag: str, row: Sequence[Any]) -> str:
     cells = ""
     for value in row:
@@ -166,7 +138,7 @@ def _html_row(tag: str, row: Sequence[Any]) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Table(Printable):
+class Table:
     """A titled table that shows as HTML in a notebook, and as aligned text elsewhere."""
 
     title: str
@@ -175,10 +147,10 @@ class Table(Printable):
 
     def __repr__(self) -> str:
         rows = [self.header, *self.rows] if self.header else self.rows
-        cells = [[printable(format_value(value)) for value in row] for row in rows]
+        cells = [[format_value(value) for value in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-        return "\n".join([printable(self.title), *lines]).strip()
+        return "\n".join([self.title, *lines]).strip()
 
     def _repr_html_(self) -> str:
         head = f"<thead>{_html_row('th', self.header)}</thead>" if self.header else ""
@@ -189,7 +161,7 @@ class Table(Printable):
         )
 
 
-class Summarised(Printable):
+class Summarised:
     """An object that shows its `summary` as a table."""
 
     def summary(self) -> tuple[str, dict[str, Any]]:

@@ -3,19 +3,17 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import psutil
 
 GIB = 2**30
 LIMIT = 2 * GIB  # bytes that one call may ask for, apart from those that one log needs
 NEGLIGIBLE = 2**26  # bytes; for fewer, it is not worth asking the system what is free
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # on Linux. It holds a number, or "max"
 
 
 def available() -> float:
-    """Return the bytes that this process can still take, under any cap that it has."""
+    """Return the bytes that this process can still take, under any `ulimit` that it has."""
     used = psutil.Process().memory_info()
     free = psutil.virtual_memory().available + psutil.swap_memory().free
     if sys.platform != "linux":  # the others make room on disk as it is needed
@@ -27,8 +25,6 @@ def available() -> float:
     for kind, n_bytes in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
         cap, _ = resource.getrlimit(kind)
         caps.append(math.inf if cap == resource.RLIM_INFINITY else cap - n_bytes)
-    with suppress(OSError, ValueError):
-        caps.append(int(CONTAINER_LIMIT.read_text()) - used.rss)
     return max(0, min(caps))
 
 

@@ -9,15 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
-
-from labkit._util import interrupts
 
 T = TypeVar("T")
 
@@ -75,7 +73,7 @@ def split_evenly(items: Sequence[T], n_parts: int) -> list[tuple[T, ...]]:
 
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
-_holders = 0  # threads that are inside `serial_blas`
+_holders: set[object] = set()  # a token for each block of `serial_blas` that is running
 _shared_limit: list[Any] = []  # holds the process-wide limit while there are holders
 
 
@@ -90,13 +88,11 @@ def _on_a_new_thread(action: Callable[[], None]) -> None:
     thread.join()
 
 
-def _change_holders(change: int) -> None:
-    global _holders
+def _update_shared_limit() -> None:
     with _lock:
-        _holders += change
         if _holders and not _shared_limit:
             _on_a_new_thread(lambda: _shared_limit.append(_limit_blas()))
-        elif not _holders:
+        elif _shared_limit and not _holders:
             _on_a_new_thread(_shared_limit.pop().restore_original_limits)
 
 
@@ -107,12 +103,15 @@ def serial_blas() -> Iterator[None]:
     Its own threads would compete with ours, and its rounding would depend on their number. Some
     builds have one limit for the process, which all holders share, and some have one per thread.
     """
-    with ExitStack() as stack:
-        with interrupts.deferred():
-            _change_holders(+1)
-            stack.callback(interrupts.deferred()(_change_holders), -1)
-            stack.enter_context(_limit_blas())
-        yield
+    token = object()
+    try:
+        _holders.add(token)
+        _update_shared_limit()
+        with _limit_blas():
+            yield
+    finally:
+        _holders.discard(token)
+        _update_shared_limit()
 
 
 def _result(future: Future[T]) -> T:
@@ -129,8 +128,7 @@ def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
     stop = StopSignal(current_stop.get())
     with serial_blas(), ThreadPoolExecutor(cores(), "labkit") as pool:
         try:
-            with interrupts.deferred():  # the pool would lose track of a thread that is starting
-                futures = [pool.submit(job, stop) for job in jobs]
+            futures = [pool.submit(job, stop) for job in jobs]
             return [_result(future) for future in futures]
         finally:
             stop.request()

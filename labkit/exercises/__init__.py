@@ -12,7 +12,6 @@ from types import TracebackType
 from typing import Any
 
 from labkit._util import checks
-from labkit._util.display import Printable
 from labkit._util.tracebacks import describe_error
 from labkit.exercises import chain, experiment, logs, reacher, record  # noqa: F401  (they define)
 from labkit.exercises.answers import (
@@ -111,7 +110,7 @@ def check(exercise: str, answer: Any) -> Feedback:
 
 
 @dataclass(frozen=True, repr=False)
-class Solution(Printable):
+class Solution:
     """Markdown text, which a notebook shows formatted."""
 
     text: str

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import Printable
-
 _HEADINGS = {"right": "✓ Right.", "wrong": "✗ Not yet.", "unfinished": "○ Not done yet."}
 _COLOURS = {"right": "#009E73", "wrong": "#D55E00", "unfinished": "#9a9a9a"}
 
 
 @dataclass(frozen=True, repr=False)
-class Feedback(Printable):
+class Feedback:
     """The result of checking an answer. As a condition, it is true if the answer is right."""
 
     status: str  # "right", "wrong" or "unfinished"

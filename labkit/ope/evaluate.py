@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit._util import checks, interrupts, memory
+from labkit._util import checks, memory
 from labkit._util.threads import serial_blas
 from labkit.ope import coverage
 from labkit.ope.conclusions import Conclusion, conclude
@@ -75,8 +75,7 @@ def _check_options(task: Task, options: Options) -> Options:
 
 def _shared_fit(task: DatasetTask, options: Options, progress: bool) -> SharedFit:
     if options.features == "learned":
-        with interrupts.deferred():
-            from labkit.ope.estimators import q_networks  # imports torch
+        from labkit.ope.estimators import q_networks  # imports torch
 
         return q_networks.fit(task, options.ridge, options.seed, progress)
     ridge = options.ridge

@@ -72,7 +72,7 @@ def _cumulative_weight_chart(weights: np.ndarray, x: Axis) -> Chart:
 
 
 def _estimates_by_row(report: Report) -> dict[str, list[float]]:
-    """Return each family's estimates. An older report has no families, and goes by their names."""
+    """Return each family's estimates. One that is in no family goes by its name."""
     family_of = {member: name for name, each in report.families.items() for member in each.members}
     rows: dict[str, list[float]] = {}
     for name, estimate in report.estimates.items():

@@ -17,7 +17,6 @@ from labkit._util.display import (
     Summarised,
     Table,
     format_value,
-    printable,
     warning_html,
 )
 from labkit.ope.logs.transitions import Reading
@@ -54,8 +53,8 @@ class ResultWithWarnings(Summarised):
 
     def __repr__(self) -> str:
         lines = [super().__repr__()]
-        lines += [printable(f"Warning: {warning}") for warning in self.warnings]
-        lines.append(printable(self.note))
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        lines.append(self.note)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -99,7 +98,7 @@ class Report(ResultWithWarnings):
     reading: str  # the log's episodes, and the rows that were dropped or reordered
     note: str
     ratio_at: RatioFunction = field(default_factory=RatioFunction)
-    # These three are a `Reading`. They are empty if there is no log, and before format version 3.
+    # These three are a `Reading`. They are empty if there is no log.
     columns: Mapping[str, Any] = field(default_factory=dict)
     ignored: Sequence[str] = ()
     assumed: Sequence[str] = ()
@@ -109,7 +108,7 @@ class Report(ResultWithWarnings):
     def from_index(cls, index: storage.Index) -> "Report":
         """Return the report of a saved file."""
         fields = index["report"]
-        families = {name: FamilyFigure(*each) for name, each in fields.get("families", {}).items()}
+        families = {name: FamilyFigure(*each) for name, each in fields["families"].items()}
         return cls(**fields | {"interval": tuple(fields["interval"]), "families": families})
 
     def summary(self) -> tuple[str, dict[str, Any]]:

@@ -38,7 +38,7 @@ class Run(Summarised):
     ratio_error: np.ndarray  # [seeds, T]
     value: np.ndarray  # [seeds, T]
     ratio: np.ndarray  # [seeds, evaluation rows], at the end
-    # These are None in a run that was saved in format version 1 or 2.
+    # These are None in a run whose file does not hold them.
     critic: np.ndarray | None = None  # f, [seeds, evaluation rows], at the end
     eta: np.ndarray | None = None  # η, [seeds], at the end
     method_warnings: Sequence[str] = ()  # kept here, because a saved run has no method to ask

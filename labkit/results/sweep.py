@@ -10,25 +10,13 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import USERS_SUFFIX, Summarised, format_value, function_name
-from labkit.methods import METHODS, Method, users_name
+from labkit._util.display import Summarised, format_value, function_name
+from labkit.methods import Method, users_name
 from labkit.results.run import CRITERIA, Run, runs_to_index
 from labkit.tasks.base import Truth
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def _match_name(name: str, present: list[str]) -> str:
-    """Return the method's name as these runs have it.
-
-    Version 0.1 added " (yours)" to every user's method, so a program or a file may still have it.
-    """
-    short_name = name.removesuffix(USERS_SUFFIX)
-    for spelling in (name, short_name + USERS_SUFFIX, short_name):
-        if spelling in present and (spelling == name or spelling not in METHODS):
-            return spelling
-    return name
 
 
 def _match(name: str, value: Any, present: list[Any]) -> Any:
@@ -37,8 +25,6 @@ def _match(name: str, value: Any, present: list[Any]) -> Any:
         value = value.name
     if callable(value) and name == "method":
         value = users_name(function_name(value))
-    if isinstance(value, str) and name == "method":
-        value = _match_name(value, present)
     if isinstance(value, str) and value not in present:
         value = checks.choice(name, value, list(map(str, present)))
     for option in present:

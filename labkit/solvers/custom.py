@@ -15,7 +15,7 @@ from numba import njit, typeof, types
 from numba.core.errors import NumbaError
 from numba.extending import overload
 
-from labkit._util import checks, interrupts
+from labkit._util import checks
 from labkit._util.display import remark, warn
 from labkit._util.outside_names import all_names, is_numeric, with_helpers
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
@@ -157,9 +157,8 @@ def _compiled_if_possible(uncompiled: Method) -> Method:
     _try_in_python(slopes, uncompiled.name)
     n_parameters = len(uncompiled.parameters)
     try:
-        with interrupts.deferred():  # numba imports much of itself at its first compilation
-            compiled = _compile(slopes, uncompiled.name, n_parameters)
-            supports_simd = _compile_for_simd(compiled, n_parameters)
+        compiled = _compile(slopes, uncompiled.name, n_parameters)
+        supports_simd = _compile_for_simd(compiled, n_parameters)
     except MethodError:
         if "print" in names:
             return uncompiled

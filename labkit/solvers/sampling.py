@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numba import uint64
 
-from labkit._util.compiling import cached, inlined
+from labkit._util.compiling import inlined, njit_cached
 from labkit.tasks.mrp import MarkovRewardProcess
 
 MIN_PROBABILITY = 1e-12  # a smaller remainder of a row's probabilities is rounding error
@@ -45,7 +45,7 @@ class Sampler:
 _last_samplers: WeakKeyDictionary[MarkovRewardProcess, tuple[Any, Any]] = WeakKeyDictionary()
 
 
-@cached(nogil=True)
+@njit_cached(nogil=True)
 def _fill_alias_table(slots: np.ndarray, weights: np.ndarray) -> None:
     """Set each slot's alias and threshold. A slot of small weight is filled from a large one."""
     size = len(weights)
@@ -70,7 +70,7 @@ def _fill_alias_table(slots: np.ndarray, weights: np.ndarray) -> None:
             small = large  # the scan has passed it, and it may have become small
 
 
-@cached(nogil=True)
+@njit_cached(nogil=True)
 def _build_tables(
     row_starts: np.ndarray,  # these three arrays are P, in CSR form
     successors: np.ndarray,
@@ -154,7 +154,7 @@ def _draw_one(slots: np.ndarray, begin: Any, end: Any, bits: Any) -> Any:
     return slots[slot + uint64(takes_alias)]
 
 
-@cached(nogil=True)
+@njit_cached(nogil=True)
 def _draw(bounds: np.ndarray, slots: np.ndarray, rng_state: np.ndarray, count: int) -> np.ndarray:
     samples = np.empty((count, 3), np.uint32)
     n = len(bounds) - 3

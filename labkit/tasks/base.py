@@ -1,6 +1,5 @@
 """What every task offers, and the truth that its results are judged against."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -62,17 +61,10 @@ def is_neural(features: Any) -> bool:
     return isinstance(features, str) and features == "neural"
 
 
-class CopiedOnRead:
-    """A task's attribute that gives each reader a new copy of its array. It can be assigned."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __set__(self, task: "Task", array: np.ndarray) -> None:
-        vars(task)[self.name] = array
-
-    def __get__(self, task: "Task | None", owner: type) -> Any:
-        return self if task is None else copy.copy(vars(task)[self.name])
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return the array, which can no longer be edited."""
+    array.flags.writeable = False
+    return array
 
 
 class Task(Summarised, ABC):
@@ -95,6 +87,11 @@ class Task(Summarised, ABC):
     error_name = "ratio error"
     feature_names: Sequence[str]  # the first is the default
     action_names: Sequence[str] = ()  # of a finite task, if pictures should group pairs by action
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(f"a task's {name} cannot be changed: make another task")
+        super().__setattr__(name, value)
 
     @property
     def warnings(self) -> Sequence[str]:

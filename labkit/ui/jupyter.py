@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from IPython import get_ipython
@@ -42,6 +43,7 @@ def after_this_cell(action: Callable[[], Any]) -> None:
     shell.events.register("post_execute", run_once)
 
 
+@cache  # so that each action is registered once
 def on_interrupt(action: Callable[[], None]) -> None:
     """Call `action` whenever the kernel is interrupted, during a cell or between cells."""
     shell = get_ipython()

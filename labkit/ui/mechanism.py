@@ -27,7 +27,7 @@ from weakref import WeakSet
 import ipywidgets as widgets
 from IPython.display import display
 
-from labkit._util.display import Printable, shorten, unattended, warn
+from labkit._util.display import shorten, unattended, warn
 from labkit._util.tracebacks import describe_error
 from labkit.ui import export, frames, jupyter, ranges, show_code
 from labkit.ui.control_set import ControlSet, Presets
@@ -166,7 +166,7 @@ def _first_paragraph(function: Callable[..., Any]) -> str:
     return " ".join(paragraph.split())
 
 
-class Panel(Printable, widgets.VBox):
+class Panel(widgets.VBox):
     """A picture that follows its controls. `controls` maps each argument's name to its widget."""
 
     _instances: ClassVar[WeakSet["Panel"]] = WeakSet()
@@ -286,6 +286,7 @@ class Panel(Printable, widgets.VBox):
         else:
             list(steps)
         self._instances.add(self)
+        jupyter.on_interrupt(Panel.request_stop_all)
         self._control_set.observe(self._recompute)
         self.observe(self._on_view_count, "_view_count")
 
@@ -430,6 +431,3 @@ class Panel(Printable, widgets.VBox):
         display(data, metadata=metadata, raw=True)
         if not unattended():
             self._snapshots.display()
-
-
-jupyter.on_interrupt(Panel.request_stop_all)

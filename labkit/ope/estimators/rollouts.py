@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from labkit._util import interrupts
 from labkit._util.threads import current_stop
 from labkit.ope.estimators.base import Estimate, LoggedTransitions
 from labkit.ope.estimators.unlogged_states import Visits, rollout_warnings
@@ -189,8 +188,7 @@ def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
 
 
 def _fitted_model(transitions: LoggedTransitions) -> "DynamicsModel":
-    with interrupts.deferred():
-        from labkit.ope.estimators.dynamics import DynamicsModel  # imports torch
+    from labkit.ope.estimators.dynamics import DynamicsModel  # imports torch
 
     source = transitions.source
     action_ids = transitions.fit.task.dataset.action_ids

@@ -19,7 +19,7 @@ from numba import njit, uint64
 from numba.extending import register_jitable
 
 from labkit import defaults, methods
-from labkit._util.compiling import cached, inlined
+from labkit._util.compiling import inlined, njit_cached
 from labkit.methods import METHODS, NONLINEARITIES, PAPER_METHODS, Sample, Slopes
 from labkit.solvers.compiled import adam, products, simd
 from labkit.solvers.compiled.simd import load, load_tuple, select, store
@@ -246,5 +246,5 @@ def make_kernel(
     flags = f"{projected:d}{uses_adam:d}{is_dense:d}{uses_simd:d}{single:d}"
     kernel.__qualname__ = f"{name}_{nonlinearity}_{flags}_{fixed_width}"
     is_built_in = slopes_of is None or slopes_of.__module__ == methods.__name__
-    compile_function = cached if is_built_in else njit
+    compile_function = njit_cached if is_built_in else njit
     return compile_function(nogil=True, error_model="numpy")(kernel)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from labkit import defaults
 from labkit._util.threads import serial_blas
-from labkit.tasks.base import CopiedOnRead, RowFunction
+from labkit.tasks.base import RowFunction, read_only
 from labkit.tasks.dataset import DatasetTask
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.reacher import reference
@@ -35,9 +35,6 @@ class Reacher(DatasetTask):
     """What `reacher` returns. Its `true_ratio` is an estimate: see data/README.md."""
 
     dataset: ReacherDataset
-    evaluation_rows = CopiedOnRead()
-    evaluation_weights = CopiedOnRead()
-    true_ratio = CopiedOnRead()
     true_value: float
 
     def __init__(self, dataset: ReacherDataset, gamma: float) -> None:
@@ -46,11 +43,11 @@ class Reacher(DatasetTask):
         choices = [f"{name} = {value}" for name, value in dataset.choices.items()]
         self.name = ", ".join(["Reacher", *choices])
         self.policy = dataset.policy
-        self.evaluation_rows = dataset.held_out_rows
+        self.evaluation_rows = read_only(dataset.held_out_rows)
         weights = arrays["held_out_weights"].astype(float)
-        self.evaluation_weights = weights / weights.sum()
+        self.evaluation_weights = read_only(weights / weights.sum())
         factors = reference.discount_factors(arrays["held_out_steps"], self.gamma)
-        self.true_ratio = factors * dataset.held_out_ratio
+        self.true_ratio = read_only(factors * dataset.held_out_ratio)
         mean_rewards = arrays["on_policy_rewards"][NOISES.index(self.policy.std)]
         self.true_value = float(reference.step_shares(self.gamma) @ mean_rewards)
 
