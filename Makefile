@@ -5,15 +5,18 @@ PYTHON3 ?= python3
 TORCH_INDEX ?=
 TORCH := $(shell grep '^torch==' constraints.txt)
 ifneq ($(shell test -n "$$CONDA_PREFIX" && test -x "$$CONDA_PREFIX/bin/labkit" && echo active),)
-PYTHON := "$(CONDA_PREFIX)/bin/python"
+BIN := "$(CONDA_PREFIX)/bin"
 else
-PYTHON := .venv/bin/python
+BIN := .venv/bin
 FOR_NOTEBOOKS := .venv/installed-for-notebooks
 FOR_DEVELOPERS := .venv/installed
 endif
+PYTHON := $(BIN)/python
 PIP_INSTALL := $(PYTHON) -m pip install --constraint constraints.txt
+# A notebook's cells must stay in one process, so each file goes whole to one core.
+PYTEST := $(PYTHON) -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: lab install quick test lint notebooks site bench data reproduce
+.PHONY: lab install quick test system lint notebooks site bench data reproduce
 
 lab: $(FOR_NOTEBOOKS)
 	$(PYTHON) -m labkit start notebooks $(ARGS)
@@ -35,23 +38,27 @@ install: $(FOR_DEVELOPERS)
 	$(PIP_INSTALL) --editable ".[dev]"
 	touch $@
 
-# Google Colab's packages, and then the lab as a student there installs it. See tests/test_colab.py.
-.venv/colab/installed: pyproject.toml tests/colab-versions.txt
+# Google Colab's packages, and then the lab as a student there installs it. See tests/system/test_colab.py.
+.venv/colab/installed: pyproject.toml tests/system/colab-versions.txt
 	$(PYTHON) -m venv --clear .venv/colab
-	.venv/colab/bin/pip install --requirement tests/colab-versions.txt
+	.venv/colab/bin/pip install --requirement tests/system/colab-versions.txt
 	.venv/colab/bin/pip install --editable .
 	touch $@
 
 quick: install
 	$(PYTHON) -m pytest -m quick $(ARGS)
 
-test: install .venv/colab/installed
-	$(PYTHON) -m pytest $(ARGS)
+test: install
+	$(PYTEST) --ignore tests/system $(ARGS)
+
+system: install .venv/colab/installed
+	$(PYTEST) tests/system $(ARGS)
 
 lint: install
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(BIN)/lint-imports --no-cache
 
 notebooks: install
 	$(PYTHON) tools/refresh_notebooks.py notebooks/*.ipynb
@@ -66,4 +73,4 @@ data: install
 	$(PYTHON) -m tools.reacher_data --seed $(SEED) $(ARGS)
 
 reproduce: install
-	$(PYTHON) -m labkit.reproduce
+	$(PYTHON) -m tools.reacher_networks

@@ -7,19 +7,19 @@ dependencies:
   - python=3.12
   - numpy>=2.0
   - scipy>=1.15
-  - numba>=0.61
+  - numba>=0.61,<1
   - pandas>=2.2
   - matplotlib-base>=3.9
   - python-isal>=1.7
   - jupyterlab>=4.2
-  - ipykernel>=6.17.1,!=7.0.*
-  - ipywidgets>=7.7.1
+  - ipykernel>=6.17.1,!=7.0.*,!=7.1.*,<8
+  - ipywidgets>=7.7.1,!=8.0.0,!=8.0.1,!=8.0.2,<9
   - nbclient>=0.10
-  - joblib>=1.4
+  - joblib>=1.4,<2
   - threadpoolctl>=3.5
   - psutil>=5.9
   - tqdm>=4.66
-  - pytorch-cpu>=2.7
+  - pytorch-cpu>=2.7,<3
   - gymnasium>=1.2
   - mujoco-python
   - imageio
@@ -27,7 +27,8 @@ dependencies:
   - h5py
   - polars
   - pytest
-  - nbval
+  - pytest-xdist
+  - nbval<0.12
   - hypothesis
   - nbconvert
   - python-build
@@ -36,6 +37,7 @@ dependencies:
   - mypy
   - pip
   - pip:
+      - import-linter>=2.18
       - latex2mathml
       - minari
       - playwright

@@ -14,7 +14,7 @@ import numpy as np
 import labkit as lk
 from benchmarks import control, locomotion
 from benchmarks.measure import print_row
-from labkit.ope.report import Ranking
+from labkit.ope.report.results import Ranking
 
 CLEAR_DIFFERENCE = 0.05  # true returns that are closer may be in the wrong order by sampling error
 ACCURATE_ERROR = 0.05  # a warning on an estimate as good as this is a false alarm

@@ -10,11 +10,11 @@ import torch
 import labkit as lk
 from benchmarks.measure import in_a_new_process, median_seconds, peak_megabytes, print_row
 from benchmarks.reacher import final_errors
-from labkit import methods
+from labkit import method_registry, methods
 from labkit._util.threads import cores
 from labkit.solvers import sampling
 
-METHODS = (*methods.PAPER_METHODS, "bestdice")
+METHODS = (*method_registry.PAPER_METHODS, "bestdice")
 MAX_RATIO_ERROR = {0.9: 0.35, 1: 0.6}  # by γ, as a share of the naive error
 MAX_VALUE_ERROR = {0.9: 10, 1: 10}  # by γ, in per cent
 

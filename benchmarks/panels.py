@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import print_row
-from tests.jupyterlab import Lab, jupyterlab
+from tests.support.jupyterlab import Lab, jupyterlab
 
 ROUNDS = 3  # the panels and the baseline take turns, because a machine's speed drifts
 PRESSES = 15

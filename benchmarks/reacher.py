@@ -9,9 +9,9 @@ from scipy import stats
 
 import labkit as lk
 from benchmarks.measure import median_seconds, print_row
-from labkit.features.maps import Pairs
-from labkit.methods import PAPER_METHODS
+from labkit.method_registry import PAPER_METHODS
 from labkit.results import Limit, Run
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import Reacher
 from labkit.tasks.reacher.networks import NOISES
 from tools.reacher_data import reference, rollouts

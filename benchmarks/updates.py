@@ -10,8 +10,8 @@ import torch
 import labkit as lk
 from benchmarks import worlds
 from benchmarks.measure import median_seconds, print_row
-from labkit import methods
-from labkit.paper import LEARNING_RATES
+from labkit import method_registry, methods
+from labkit.course.nb05_reproducing.paper import LEARNING_RATES
 
 GAMMA = 0.5
 CHAIN = lk.boyan_chain(GAMMA)
@@ -59,7 +59,7 @@ def pytorch_loop() -> None:
 
 def learn_paper_methods() -> None:
     """Run each of the paper's three methods on the chain, with the defaults."""
-    for method in methods.PAPER_METHODS:
+    for method in method_registry.PAPER_METHODS:
         lk.learn(CHAIN, method)
 
 
@@ -68,7 +68,7 @@ def measure_update_speed() -> None:
     pytorch_update = median_seconds(pytorch_loop) / PYTORCH_STEPS
 
     learn_seconds = median_seconds(learn_paper_methods, SHORT_CALL_REPEATS)
-    learn_update = learn_seconds / (len(methods.PAPER_METHODS) * SEEDS * STEPS)
+    learn_update = learn_seconds / (len(method_registry.PAPER_METHODS) * SEEDS * STEPS)
     print_row(
         "speed of `learn` on the chain ÷ speed of a PyTorch loop",
         pytorch_update / learn_update,

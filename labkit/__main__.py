@@ -12,11 +12,11 @@ from typing import Any
 import labkit as lk
 from labkit._util import files
 from labkit._util.threads import cores
-from labkit.exercises import SOLUTIONS_FILE
-from labkit.methods import PAPER_METHODS
+from labkit.method_registry import PAPER_METHODS
+from labkit.teaching.exercises.checking import SOLUTIONS_FILE
 
 FIRST_NOTEBOOK = "00_start_here.ipynb"
-JUPYTER_CONFIG = Path(__file__).with_name("jupyter_config")  # turns on `labkit_saving`
+JUPYTER_CONFIG = Path(__file__).with_name("jupyter_config")  # turns on the save hook
 CELL_SECONDS = 60  # the default time limit of one cell, for `grade`
 OWN_FLAGS = {"--no-solutions", "--copy-only", "--help"}  # our options, which take no value
 
@@ -117,7 +117,7 @@ def _grade(options: argparse.Namespace) -> None:
     folder = options.folder.expanduser()
     csv_path = options.csv.expanduser()
     try:
-        from labkit import grading  # slow to import, and not every command needs it
+        from labkit.teaching import grading  # slow to import, and not every command needs it
 
         rows = grading.grade(folder, csv_path, options.exercises, options.timeout, options.jobs)
     except (OSError, ValueError) as error:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from labkit._util.display import USERS_SUFFIX
-from labkit.methods import users_name
+from labkit.method_registry import users_name
 
 
 def _migrate_truth(truth: dict[str, Any]) -> None:

@@ -33,7 +33,7 @@ def write(path: str | PathLike[str], index: Index) -> None:
 def _build_result(index: Index) -> Any:
     """The results import this module to save themselves, so they are imported late."""
     if index["type"] == "report":
-        from labkit.ope.report import Report
+        from labkit.ope.report.results import Report
 
         return Report.from_index(index)
     from labkit.results import Sweep

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from labkit.paper import cached_protocol
-from tests.helpers import BRIEF_STEPS, set_training_steps
-from tests.statements import seeded
+from labkit.course.nb05_reproducing.paper import cached_protocol
+from tests.support.helpers import BRIEF_STEPS, set_training_steps
+from tests.support.statements import seeded
 
 # No progress bars, and a streaming panel finishes before it is returned.
 os.environ["LABKIT_UNATTENDED"] = "1"

@@ -1,97 +1,64 @@
-"""Imports point one way, as docs/contributing.md describes, and the lab never loads `ope`."""
+"""The lessons use only what the manual shows. import-linter checks the layers, in `make lint`."""
 
 import ast
-import graphlib
+import importlib
+import re
 import subprocess
 import sys
-from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
-import labkit
+from tests.support.installing import ROOT
 
-ROOT = Path(labkit.__file__).parent
-LAYERS = [  # each may import from its own layer, and from those after it
-    ["__init__", "__main__"],
-    ["ope", "grading"],
-    ["ui", "exercises", "paper", "reproduce"],
-    ["lessons"],
-    ["plots", "theory"],
-    ["solvers"],
-    ["results"],
-    ["tasks"],
-    ["features", "methods", "storage", "defaults"],
-    ["_util"],
+MANUAL = "".join(
+    page.read_text(encoding="utf-8")
+    for page in (ROOT / "docs").glob("*.md")
+    if page.name != "contributing.md"
+)
+IN_CODE_FONT = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", MANUAL))))
+PUBLIC_MODULES = [
+    "labkit",
+    *(
+        f"labkit.{name}"
+        for name in ("exercises", "methods", "plots", "theory", "ui", "ui.controls")
+    ),
 ]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-
-# A result's `plot()` and `lk.load` import upward, inside these functions.
-LAZY_UPWARD = {"plot": ("labkit.plots", "labkit.ope.plots"), "_build_result": ("labkit.",)}
 
 
-def module_name(path):
-    parts = path.relative_to(ROOT.parent).with_suffix("").parts
-    return ".".join(parts).removesuffix(".__init__")
+def private_names(source):
+    """Return the lab's names that this code imports or reaches through a module, if not public."""
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = {"lk": "labkit"}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("labkit"):
+            imported |= {each.name: f"{node.module}.{each.name}" for each in node.names}
+    used = set(imported.values()) - {"labkit"}
+    for node in nodes:
+        first, _, rest = (
+            ast.unparse(node).partition(".") if isinstance(node, ast.Attribute) else ("", "", "")
+        )
+        full_name = f"{imported.get(first)}.{rest}"
+        if full_name.rpartition(".")[0] in PUBLIC_MODULES:
+            used.add(full_name)
+
+    def is_public(full_name):
+        module, _, name = full_name.rpartition(".")
+        return module in PUBLIC_MODULES and name in importlib.import_module(module).__all__
+
+    return [name for name in used if not (name.startswith("labkit.course") or is_public(name))]
 
 
-MODULES = {module_name(path): path for path in ROOT.rglob("*.py")}
+def test_the_lessons_use_only_public_names():
+    assert private_names("import labkit as lk\nlk.plots.figures") == ["labkit.plots.figures"]
+    for path in (ROOT / "labkit" / "course").rglob("*.py"):
+        assert not private_names(path.read_bytes()), path
 
 
-class Import(NamedTuple):
-    module: str
-    function: str | None  # the function in which the import stands
-
-
-def imports_in(node, function=None):
-    """Yield the modules that a syntax tree imports, at the top or inside a function."""
-    if isinstance(node, ast.FunctionDef):
-        function = node.name
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            yield Import(alias.name, function)
-    if isinstance(node, ast.ImportFrom):
-        assert node.level == 0, "relative imports would pass unseen"
-        for alias in node.names:
-            submodule = f"{node.module}.{alias.name}"
-            yield Import(submodule if submodule in MODULES else node.module, function)
-    for child in ast.iter_child_nodes(node):
-        yield from imports_in(child, function)
-
-
-def dependencies(path):
-    """Return the package's modules that a file imports, except the permitted lazy imports."""
-    return {
-        module
-        for module, function in imports_in(ast.parse(path.read_bytes()))
-        if module in MODULES and not module.startswith(LAZY_UPWARD.get(function, ()))
-    }
-
-
-GRAPH = {module: dependencies(path) for module, path in MODULES.items()}
-
-
-def top_level_name(module):
-    parts = module.split(".")
-    return parts[1] if len(parts) > 1 else "__init__"
-
-
-@pytest.mark.quick
-def test_no_module_imports_from_a_layer_above_its_own():
-    assert {top_level_name(module) for module in MODULES} == set(DEPTH)
-    upward = [
-        (module, imported)
-        for module in GRAPH
-        for imported in GRAPH[module]
-        if DEPTH[top_level_name(imported)] < DEPTH[top_level_name(module)]
-    ]
-    assert not upward
-
-
-@pytest.mark.quick
-def test_imports_form_no_cycle():
-    order = list(graphlib.TopologicalSorter(GRAPH).static_order())
-    assert len(order) == len(MODULES)
+@pytest.mark.parametrize("module", PUBLIC_MODULES)
+def test_the_manual_shows_every_public_name(module):
+    public = importlib.import_module(module)
+    assert all(hasattr(public, name) for name in public.__all__)
+    assert not set(public.__all__) - IN_CODE_FONT
 
 
 def test_using_the_whole_lab_never_loads_the_log_evaluator(tmp_path):

@@ -12,7 +12,7 @@ from bs4 import BeautifulSoup, Comment
 from nbconvert import HTMLExporter
 
 from labkit._util import files
-from labkit_saving import PANEL_KEY
+from labkit._util.saved_panels import PANEL_KEY
 from tools import formulas, suggestions
 
 FORMULA = re.compile(r"(\$\$?)(.+?)\1", re.DOTALL)

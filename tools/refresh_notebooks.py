@@ -12,7 +12,7 @@ from PIL import Image
 
 from labkit._util import files
 from labkit._util.display import UNATTENDED_VARIABLE
-from labkit_saving import WIDGET_MIME_TYPE
+from labkit._util.saved_panels import WIDGET_MIME_TYPE
 
 
 def compress(png: str) -> str:

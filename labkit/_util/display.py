@@ -51,6 +51,11 @@ def collecting_warnings() -> Iterator[list[str]]:
         _collected_warnings.reset(token)
 
 
+def in_a_panel() -> bool:
+    """Return whether this thread is inside a panel's function."""
+    return _collected_warnings.get() is not None
+
+
 def warn(message: str) -> None:
     """Warn whoever called the public function that calls this: in a panel, or else as usual."""
     collected = _collected_warnings.get()
@@ -63,7 +68,7 @@ def warn(message: str) -> None:
 def remark(message: str) -> None:
     """Tell a person at a notebook what was assumed. A script's output is left alone."""
     ipython = sys.modules.get("IPython")
-    if ipython and ipython.get_ipython() and _collected_warnings.get() is None:
+    if ipython and ipython.get_ipython() and not in_a_panel():
         print(message)
 
 

@@ -7,7 +7,7 @@ process when two threads enter it, as two panels would.
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -120,16 +120,26 @@ def _result(future: Future[T]) -> T:
     return future.result()
 
 
-def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
-    """Run the jobs on all cores, and return their results in order.
+def results_of(
+    jobs: Sequence[Callable[[StopSignal], T]], n_threads: int
+) -> Generator[T, None, None]:
+    """Run the jobs on this many threads, and yield their results in order.
 
-    An error or an interrupt cancels the jobs that have not finished.
+    One thread means this one, where printing and debuggers work. An error or an interrupt cancels
+    the jobs that have not finished, and so does closing the generator.
     """
     stop = StopSignal(current_stop.get())
-    with serial_blas(), ThreadPoolExecutor(cores(), "labkit") as pool:
+    with serial_blas(), ThreadPoolExecutor(n_threads, "labkit") as pool:
         try:
-            futures = [pool.submit(job, stop) for job in jobs]
-            return [_result(future) for future in futures]
+            if n_threads == 1:
+                yield from (job(stop) for job in jobs)
+            else:
+                yield from map(_result, [pool.submit(job, stop) for job in jobs])
         finally:
             stop.request()
             pool.shutdown(cancel_futures=True)
+
+
+def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
+    """Return the `results_of` the jobs, with a thread for each core."""
+    return list(results_of(jobs, cores()))

@@ -11,15 +11,15 @@ from scipy import special
 from labkit._util import checks, memory
 from labkit._util.display import shorten, warn
 from labkit._util.progress import progress_bar
-from labkit.ope.conclusions import Conclusion
-from labkit.ope.datasets import ContinuousLog, LogDataset
 from labkit.ope.estimators import users_families
 from labkit.ope.evaluate import Options, evaluate_log
-from labkit.ope.families import root_of_excess
-from labkit.ope.interval import bootstrap_margins
 from labkit.ope.logs import read_log
+from labkit.ope.logs.datasets import ContinuousLog, LogDataset
 from labkit.ope.logs.transitions import Transitions
-from labkit.ope.report import Ranking
+from labkit.ope.report.conclusions import Conclusion
+from labkit.ope.report.families import root_of_excess
+from labkit.ope.report.interval import bootstrap_margins
+from labkit.ope.report.results import Ranking
 from labkit.ope.task import LoggedTask, make_dataset
 
 MAX_POLICIES = 1000  # a margin is kept for every pair of them

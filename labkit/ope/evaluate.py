@@ -9,17 +9,17 @@ import numpy as np
 
 from labkit._util import checks, memory
 from labkit._util.threads import serial_blas
-from labkit.ope import coverage
-from labkit.ope.conclusions import Conclusion, conclude
-from labkit.ope.datasets import LogDataset
 from labkit.ope.estimators import Family, users_families
-from labkit.ope.estimators.base import LoggedTransitions
+from labkit.ope.estimators.interface import LoggedTransitions
 from labkit.ope.estimators.shared_fit import SharedFit
-from labkit.ope.interval import possible_values
+from labkit.ope.logs.datasets import LogDataset
 from labkit.ope.logs.limits import FEWER_STEPS
+from labkit.ope.logs.log_and_policy import source_of
 from labkit.ope.logs.transitions import Reading
-from labkit.ope.report import FamilyFigure, Report
-from labkit.ope.source import reacher_source
+from labkit.ope.report import coverage
+from labkit.ope.report.conclusions import Conclusion, conclude
+from labkit.ope.report.interval import possible_values
+from labkit.ope.report.results import FamilyFigure, Report
 from labkit.results import RatioFunction
 from labkit.tasks.base import Task, check_task
 from labkit.tasks.dataset import DatasetTask
@@ -167,7 +167,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
     what = f"evaluating on {dataset.n_steps:,} steps"
     memory.check_available(what, BYTES_PER_ROW * dataset.n_rows, FEWER_STEPS)
     reading = dataset.reading if isinstance(dataset, LogDataset) else Reading()
-    source = dataset.source if isinstance(dataset, LogDataset) else reacher_source(dataset)
+    source = dataset.source if isinstance(dataset, LogDataset) else source_of(dataset)
     with serial_blas():
         fit = _shared_fit(task, options, progress)
         transitions = LoggedTransitions(source, fit, options.seed, progress)
@@ -233,9 +233,3 @@ def evaluate(
     if isinstance(task.dataset, LogDataset) and are_defaults:
         task.dataset.default_reports[task.gamma] = copy.deepcopy(report)
     return report
-
-
-def default_report(task: DatasetTask) -> Report:
-    """Return `evaluate(task)` for a user's log, without fitting again if it was already made."""
-    assert isinstance(task.dataset, LogDataset)
-    return task.dataset.default_reports.get(task.gamma) or evaluate(task)

@@ -1,7 +1,7 @@
 """`logged_task`: a user's log and policy as a task, with discrete or continuous rows."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,17 +11,18 @@ from labkit import defaults
 from labkit._util import checks, memory
 from labkit._util.display import warn
 from labkit._util.threads import serial_blas
-from labkit.ope.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset
-from labkit.ope.evaluate import default_report
+from labkit.ope.evaluate import evaluate
 from labkit.ope.logs import read_log
 from labkit.ope.logs.arrays import is_whole
 from labkit.ope.logs.checks import refuse
+from labkit.ope.logs.datasets import MAX_TABLE_SIZE, ContinuousLog, DiscreteLog, LogDataset
 from labkit.ope.logs.limits import FEWER_STEPS
+from labkit.ope.logs.log_and_policy import LogSource
+from labkit.ope.logs.policy.function import SHARED_DRAW_WARNING, PolicyFunction
+from labkit.ope.logs.policy.sampled_table import table_from_draws
+from labkit.ope.logs.policy.table import table_over_log
 from labkit.ope.logs.transitions import Reading, Transitions
-from labkit.ope.policy import SHARED_DRAW_WARNING, PolicyFunction
-from labkit.ope.policy_noise import table_from_draws
-from labkit.ope.policy_table import table_over_log
-from labkit.ope.source import LogSource
+from labkit.ope.report.results import Report
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
 from labkit.tasks.base import is_neural, read_only
@@ -192,9 +193,13 @@ class LoggedTask(DatasetTask):
     def at(self, gamma: float) -> "LoggedTask":
         return LoggedTask(self.dataset, gamma)
 
+    def report(self) -> Report:
+        """Return `evaluate(task)`, without fitting again if that has been done at this γ."""
+        return copy.deepcopy(self.dataset.default_reports.get(self.gamma)) or evaluate(self)
+
     def checked(self) -> "LoggedTask":
         """Return this task, with its runs judged by the value that `evaluate` gives at this γ."""
-        return LoggedTask(self.dataset, self.gamma, default_report(self).value)
+        return LoggedTask(self.dataset, self.gamma, self.report().value)
 
     @cached_property
     def _target_value(self) -> float:
@@ -223,12 +228,6 @@ class LoggedTask(DatasetTask):
         # A termination has a mass of up to 1/(1−γ), and at λ = 1 any useful rate would diverge.
         mean_squared_mass = self.mrp.sampling @ self.mrp.mass(self.gamma) ** 2
         return row._replace(lam=2.0 ** -round(np.log2(mean_squared_mass)))
-
-    def panel_frames(self, task_code: Any, settings: Mapping[str, Any]) -> Iterator[Any]:
-        """Return the frames of `lk.ui.panel`, which draws a log beside its checked estimate."""
-        from labkit.ope import panel  # imports matplotlib and ipywidgets
-
-        return panel.frames(self.checked(), default_report(self), task_code, settings)
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         return f"{self.name.capitalize()}, γ = {self.gamma:g}", {

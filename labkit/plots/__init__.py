@@ -1,6 +1,94 @@
-"""Figures, drawn with matplotlib.
+"""Charts as plain data, which matplotlib draws. docs/panels.md describes these names.
 
-`charts` describes a chart as plain data and draws it. `figures` and `sweeps` turn results into
-charts, and `users_axes` draws them on a user's own axes. The layers below import this package only
-when a result's `plot()` is called.
+`charts` describes a chart and draws it. `figures` and `sweeps` turn results into charts, and
+`users_axes` draws them on a user's own axes.
 """
+
+from labkit._util.display import Table, format_value
+from labkit.plots.charts import (
+    Axis,
+    Bars,
+    Cells,
+    Chart,
+    ColourPlot,
+    ColourScale,
+    Curve,
+    Mark,
+    Note,
+    Picture,
+    Style,
+    figure,
+    tick_label,
+)
+from labkit.plots.figures import (
+    BAND_QUANTILES,
+    CROSS,
+    GUIDE,
+    LIMIT,
+    LIMIT_LABEL,
+    NAIVE,
+    NAIVE_LABEL,
+    RATIO,
+    TRUE_BARS,
+    TRUTH,
+    divergence_marks,
+    error_chart,
+    final_ratios,
+    first_visible,
+    horizontal_line,
+    pair_axis,
+    ratio_chart,
+    seed_curves,
+    steps_axis,
+    thin_lines,
+    value_chart,
+    value_error_chart,
+    vertical_line,
+    weights_chart,
+)
+from labkit.plots.legends import label_of, legend_entries, style_of
+
+__all__ = [
+    "BAND_QUANTILES",
+    "CROSS",
+    "GUIDE",
+    "LIMIT",
+    "LIMIT_LABEL",
+    "NAIVE",
+    "NAIVE_LABEL",
+    "RATIO",
+    "TRUE_BARS",
+    "TRUTH",
+    "Axis",
+    "Bars",
+    "Cells",
+    "Chart",
+    "ColourPlot",
+    "ColourScale",
+    "Curve",
+    "Mark",
+    "Note",
+    "Picture",
+    "Style",
+    "Table",
+    "divergence_marks",
+    "error_chart",
+    "figure",
+    "final_ratios",
+    "first_visible",
+    "format_value",
+    "horizontal_line",
+    "label_of",
+    "legend_entries",
+    "pair_axis",
+    "ratio_chart",
+    "seed_curves",
+    "steps_axis",
+    "style_of",
+    "thin_lines",
+    "tick_label",
+    "value_chart",
+    "value_error_chart",
+    "vertical_line",
+    "weights_chart",
+]

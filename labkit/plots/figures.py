@@ -141,7 +141,9 @@ def seed_curves(
     seeds or, with `deviation`, one standard deviation on each side.
     """
     curves = []
-    for run, run_values, (label, style) in zip(runs, values, legends.entries(runs), strict=True):
+    for run, run_values, (label, style) in zip(
+        runs, values, legends.legend_entries(runs), strict=True
+    ):
         mean, band = _mean_and_band(run, run_values, deviation)
         counts = {"seeds": len(run.diverged), "diverged": int(run.diverged.sum())}
         curves.append(Curve(label, run.steps, mean, style.line(), band=band, data=counts))
@@ -178,7 +180,7 @@ def divergence_marks(runs: Sequence[Run], y: Axis) -> list[Mark]:
 
     marks: list[Mark] = []
     counts = []
-    for run, (label, style) in zip(runs, legends.entries(runs), strict=True):
+    for run, (label, style) in zip(runs, legends.legend_entries(runs), strict=True):
         if not run.diverged.any():
             continue
         steps = divergence_steps(run)
@@ -203,7 +205,7 @@ def final_ratio(run: Run) -> np.ndarray:
 
 def final_ratios(runs: Sequence[Run]) -> list[LabelledRatio]:
     """Return each run's final ratio, in the form that `ratio_chart` takes."""
-    labelled_runs = zip(runs, legends.entries(runs), strict=True)
+    labelled_runs = zip(runs, legends.legend_entries(runs), strict=True)
     return [(label, final_ratio(run), style) for run, (label, style) in labelled_runs]
 
 
@@ -269,7 +271,7 @@ def value_chart(truth: Truth, runs: Sequence[Run], limit: Limit | None, y: Axis)
     curves.append(horizontal_line(NAIVE_LABEL, x, truth.naive_value, NAIVE))
     if limit is not None:
         curves.append(horizontal_line(LIMIT_LABEL, x, limit.value, LIMIT))
-    for column, (label, style) in enumerate(legends.entries(runs)):
+    for column, (label, style) in enumerate(legends.legend_entries(runs)):
         run = runs[column]
         values = run.value[:, -1]
         positions = np.full(len(values), column)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
 from labkit._util.display import format_settings
+from labkit.method_registry import Method, find
 from labkit.plots.charts import LegendEntry, Style
 from labkit.results import Run, Sweep
 
@@ -33,8 +34,15 @@ VARIANT_MARKERS = ("d", "p", "h")
 _user_styles: dict[str, Style] = {}
 
 
-def style_of(method: str) -> Style:
-    """Return the style of the method with this name. A user's method gets one on first use."""
+def label_of(method: str | Method) -> str:
+    """Return what a method is called in a legend, such as "GenDICE"."""
+    return find(method).label
+
+
+def style_of(method: str | Method) -> Style:
+    """Return the style of a method, or of its name. A user's method gets one on first use."""
+    if isinstance(method, Method):
+        method = method.name
     if method in STYLES:
         return STYLES[method]
     if method not in _user_styles:
@@ -94,7 +102,7 @@ def labels(runs: Sequence[Run], ignoring: str = "") -> list[str]:
     return result
 
 
-def entries(runs: Sequence[Run]) -> list[LegendEntry]:
+def legend_entries(runs: Sequence[Run]) -> list[LegendEntry]:
     """Return a label and a style for each run, which no other of these runs has."""
     label_counts: Counter[str] = Counter()
     method_counts: Counter[str] = Counter()

@@ -12,7 +12,7 @@ from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value, users_label
 from labkit.defaults import RESERVED_NAMES
-from labkit.methods import METHODS, Method, MethodName
+from labkit.method_registry import METHODS, Method, MethodName
 from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Truth
 

@@ -11,7 +11,7 @@ import numpy as np
 from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value, function_name
-from labkit.methods import Method, users_name
+from labkit.method_registry import Method, users_name
 from labkit.results.run import CRITERIA, Run, runs_to_index
 from labkit.tasks.base import Truth
 

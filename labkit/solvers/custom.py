@@ -20,15 +20,8 @@ from labkit._util.display import remark, warn
 from labkit._util.outside_names import all_names, is_numeric, with_helpers
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.defaults import RESERVED_NAMES
-from labkit.methods import (
-    NONLINEARITIES,
-    Method,
-    Sample,
-    Slopes,
-    outside_of,
-    parameters_of,
-    users_name,
-)
+from labkit.method_registry import Method, outside_of, parameters_of, users_name
+from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.compiled.simd import VECTOR
 from labkit.solvers.settings import check_parameter
 

@@ -1,16 +1,15 @@
-"""Splitting runs into jobs that share samples, fit in memory and keep every core busy."""
+"""Runs as jobs that share samples and keep every core busy: `plan`, `run`, and then `gather`."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
+import joblib
 import numpy as np
 
 from labkit._util import memory
-from labkit._util.threads import StopSignal, cores, run_all, serial_blas, split_evenly
+from labkit._util.threads import StopSignal, cores, results_of, serial_blas, split_evenly
 from labkit.results import Curves, RatioFunction, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
@@ -35,6 +34,9 @@ class Solver(Protocol):
     ) -> list[Curves]:
         """Return each setting's curves over these seeds."""
 
+    def start(self, group: Sequence[Settings], seeds: Sequence[int]) -> Any:
+        """Return the same runs at step 0, to be advanced in stages."""
+
     def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
         """Return the ratio that the weights of some curves give."""
 
@@ -51,6 +53,10 @@ class Job:
     def __call__(self, stop: StopSignal) -> list[Curves]:
         with serial_blas():
             return self.solver.run(self.group, self.seeds, stop)
+
+    def start(self, stop: StopSignal) -> Any:
+        """Return these runs at step 0, as a learner with `advance_to` and `curves_until`."""
+        return self.solver.start(self.group, self.seeds)
 
 
 def check_result_size(requests: Sequence[Request], copies: int = 1) -> None:
@@ -123,6 +129,23 @@ def plan(requests: Sequence[Request]) -> list[Job]:
     return jobs
 
 
+def run(jobs: Sequence[Job], n_jobs: int | None = None) -> Generator[list[Curves], None, None]:
+    """Yield each job's result, in order. They run on threads, by default one for each core.
+
+    `n_jobs` is as in joblib. With it, they run on any other back end that joblib has been given.
+    """
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    if n_jobs is not None and not getattr(backend, "uses_threads", False):
+        # The "multiprocessing" back end gives all its results at the end.
+        return_as = "generator" if backend.supports_return_generator else "list"
+        calls = (joblib.delayed(Job.__call__)(job, StopSignal()) for job in jobs)
+        yield from joblib.Parallel(n_jobs, return_as=return_as)(calls)
+    elif all(job.group[0].solver == "plain" for job in jobs):
+        yield from results_of(jobs, n_threads=1)  # more cannot speed Python up
+    else:
+        yield from results_of(jobs, cores() if n_jobs is None else backend.effective_n_jobs(n_jobs))
+
+
 def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> Run:
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
     return Run(
@@ -135,72 +158,19 @@ def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> 
     )
 
 
-def gather(jobs: Sequence[Job], results: Sequence[list[Curves] | None]) -> list[Run]:
+def gather(jobs: Sequence[Job], results: Sequence[list[Curves]]) -> list[Run]:
     """Return the runs whose jobs all have a result, in the order of the requests.
 
-    It empties each result, so that a run's parts are freed as soon as they are joined.
+    There may be results for only the first jobs. Each is emptied, so that a run's parts are freed
+    as soon as they are joined.
     """
     requested: dict[int, tuple[Solver, Settings]] = {}
     parts: dict[int, list[Curves]] = {}
-    unfinished: set[int] = set()
-    for job, result in zip(jobs, results, strict=True):
-        if result is None:
-            unfinished.update(job.positions)
-            continue
+    unfinished = {position for job in jobs[len(results) :] for position in job.positions}
+    for job, result in zip(jobs, results, strict=False):
         for position, settings, curves in zip(job.positions, job.group, result, strict=True):
             requested[position] = (job.solver, settings)
             parts.setdefault(position, []).append(curves)
         result.clear()
     finished = sorted(parts.keys() - unfinished)
     return [_join_seeds(*requested[position], parts.pop(position)) for position in finished]
-
-
-def _streaming_jobs(task: Task, requests: Sequence[Settings]) -> list[Job]:
-    """Return a job for each group of settings that can be stepped together, and each few seeds."""
-    shared = requests[0]
-    solver: Any
-    if shared.recipe is None:
-        solver = CompiledSolver(task, shared.features)
-        seed_groups = split_evenly(shared.seeds, len(shared.seeds))
-    else:
-        from labkit.solvers.neural.solver import NeuralSolver  # imports torch
-
-        solver = NeuralSolver(task)
-        solver.check_memory_for_all_seeds(shared)
-        seed_groups = solver.seed_groups(shared)
-
-    groups: dict[Any, list[int]] = {}
-    for position, settings in enumerate(requests):
-        groups.setdefault(_group_key(settings), []).append(position)
-    jobs = []
-    for positions in groups.values():
-        group = tuple(requests[position] for position in positions)
-        jobs += [Job(solver, group, seeds, tuple(positions)) for seeds in seed_groups]
-    return jobs
-
-
-def stream(
-    task: Task, requests: Sequence[Settings], stages: int | None = None, min_interval: float = 0
-) -> Iterator[list[Run]]:
-    """Yield the runs so far, for a panel to draw. The last are those that `learn` gives.
-
-    The requests share their features, seeds and checkpoints. There are `stages` evenly spaced
-    results, or by default one for each checkpoint from step 0. One that would come within
-    `min_interval` seconds of the one before is left out, unless it is the last. Nothing runs while
-    the caller has a result, and `threads.current_stop` cancels the work.
-    """
-    jobs: list[Any] = _streaming_jobs(task, requests)
-    learners = run_all([lambda _, job=job: job.solver.start(job.group, job.seeds) for job in jobs])
-
-    points = requests[0].points
-    counts: Sequence[int] = range(1, points + 1)
-    if stages is not None:
-        counts = [1 + (points - 1) * stage // stages for stage in range(1, stages + 1)]
-    next_result_time = time.monotonic() + min_interval
-    for count in counts:
-        if count < points and time.monotonic() < next_result_time:
-            run_all([partial(learner.advance_to, count) for learner in learners])
-            if time.monotonic() < next_result_time:
-                continue
-        yield gather(jobs, run_all([partial(learner.curves_until, count) for learner in learners]))
-        next_result_time = time.monotonic() + min_interval

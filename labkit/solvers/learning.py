@@ -1,21 +1,25 @@
-"""`learn` makes one run over many seeds, and `sweep` makes many runs."""
+"""`learn` makes one run over many seeds, `sweep` a grid of runs, and `learn_all` any list."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import reprlib
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
-import joblib
 import numpy as np
 
 from labkit import defaults
 from labkit._util import checks
-from labkit._util.display import warn
+from labkit._util.display import in_a_panel, warn
 from labkit._util.progress import progress_bar
-from labkit._util.threads import StopSignal, current_stop, run_all, serial_blas
-from labkit.methods import Method, find_all
+from labkit._util.threads import run_all
+from labkit.method_registry import Method, find_all
 from labkit.results import Curves, Run, Sweep
-from labkit.solvers.jobs import Job, Request, check_result_size, gather, plan
+from labkit.solvers import jobs
+from labkit.solvers.jobs import Request
 from labkit.solvers.settings import MAX_SEEDS, applicable, check_names, check_solver, make_settings
 from labkit.tasks.base import Task, check_task
 
@@ -72,16 +76,67 @@ def learn(
     On a continuous log the result is unchecked. `lk.evaluate` gives a checked estimate.
     """
     given = {name: value for name, value in locals().items() if name in defaults.SETTING_NAMES}
-    settings = make_settings(check_task(task), method, given | parameters)
-    jobs = plan([(task, settings)])
-    if settings.solver == "plain":  # on this thread, where printing and debuggers work
-        results = [job(StopSignal(current_stop.get())) for job in jobs]
-    else:
-        results = run_all(jobs)
-    (run,) = gather(jobs, results)
+    (run,) = _learn_together([_request({"task": task, "method": method} | given | parameters)])
     for message in run.warnings:
         warn(message)
     return run
+
+
+def _request(arguments: Mapping[str, Any]) -> Request:
+    if not (isinstance(arguments, Mapping) and arguments.keys() >= {"task", "method"}):
+        raise TypeError(
+            "each of requests must be a dict of learn's arguments, with a task and a method, not "
+            f"{reprlib.repr(arguments)}"
+        )
+    given = dict(arguments)
+    task = check_task(given.pop("task"))
+    return task, make_settings(task, given.pop("method"), given)
+
+
+def _learn_together(requests: Sequence[Request]) -> Sweep:
+    planned = jobs.plan(requests)
+    return Sweep(tuple(jobs.gather(planned, list(jobs.run(planned)))))
+
+
+def settings_of(task: Task, method: str | Method, **settings: Any) -> dict[str, Any]:
+    """Return the `settings` that this call of `learn` would give its run, without any training."""
+    return make_settings(check_task(task), method, settings).arguments()
+
+
+def learn_all(requests: Iterable[Mapping[str, Any]]) -> Sweep:
+    """Return the run of `learn(**request)` for each request. Together they take less time."""
+    runs = _learn_together(list(map(_request, requests)))
+    for message in runs.warnings:
+        warn(message)
+    return runs
+
+
+def learn_in_stages(
+    requests: Iterable[Mapping[str, Any]], stages: Iterable[float], min_seconds: float = 0
+) -> Iterator[Sweep]:
+    """Yield the runs of `learn_all` as they stand at each stage, and then at their end.
+
+    A stage is a share of the steps, from 0 up to 1. One that comes within `min_seconds` of the
+    result before is left out. Nothing runs while the caller has a result.
+    """
+    shares = sorted({checks.number("each of stages", each, 0, 1) for each in [*stages, 1]})
+    planned = jobs.plan(list(map(_request, requests)))
+    learners = run_all([job.start for job in planned])
+    next_result_time = time.monotonic() + min_seconds
+    for share in shares:
+        counts = [1 + round(share * (job.group[0].points - 1)) for job in planned]
+        targets = list(zip(learners, counts, strict=True))
+        if share < 1 and time.monotonic() < next_result_time:
+            run_all([partial(learner.advance_to, count) for learner, count in targets])
+            if time.monotonic() < next_result_time:
+                continue
+        results = run_all([partial(learner.curves_until, count) for learner, count in targets])
+        runs = Sweep(tuple(jobs.gather(planned, results)))
+        if share == 1:
+            for message in runs.warnings:
+                warn(message)
+        yield runs
+        next_result_time = time.monotonic() + min_seconds
 
 
 def _is_features_argument(value: Any) -> bool:
@@ -126,48 +181,8 @@ def _grid(task: Any, method: Any, settings: dict[str, Any]) -> list[Request]:
             given = dict(zip(own_options, values, strict=True))
             requests.append((one_task, make_settings(one_task, one_method, given)))
             if len(requests) == 1:  # refuse now, and not after listing every setting's seeds
-                check_result_size(requests, copies=n_settings)
+                jobs.check_result_size(requests, copies=n_settings)
     return requests
-
-
-def run_requests(requests: Sequence[Request]) -> Sweep:
-    """Return a run for each request, made on this process's threads with no progress bar."""
-    jobs = plan(requests)
-    return Sweep(tuple(gather(jobs, run_all(jobs))))
-
-
-def silent_sweep(task: Any, method: Any, **settings: Any) -> Sweep:
-    """Return what `sweep` does, in the way of `run_requests`. Panels use this."""
-    return run_requests(_grid(task, method, settings))
-
-
-def _run_numbered(number: int, job: Job, stop: StopSignal) -> tuple[int, list[Curves]]:
-    return number, job(stop)
-
-
-def _run_with_joblib(jobs: Sequence[Job], n_jobs: int, progress: bool) -> list[list[Curves] | None]:
-    """Return each job's result, or None if an interrupt came first."""
-    results: list[list[Curves] | None] = [None] * len(jobs)
-    stop = StopSignal(current_stop.get())
-    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
-    is_all_python = all(job.group[0].solver == "plain" for job in jobs)
-    if is_all_python and getattr(backend, "uses_threads", False):
-        n_jobs = 1  # threads cannot speed Python up, and printing works only on this one
-    # The "multiprocessing" back end gives all its results at the end.
-    return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    parallel = joblib.Parallel(n_jobs, prefer="threads", return_as=return_as)
-    n_runs = [len(job.group) * len(job.seeds) for job in jobs]
-    with progress_bar(progress, total=sum(n_runs), unit="run") as bar, serial_blas():
-        try:
-            calls = (joblib.delayed(_run_numbered)(i, job, stop) for i, job in enumerate(jobs))
-            for number, curves in parallel(calls):
-                results[number] = curves
-                bar.update(n_runs[number])
-        except KeyboardInterrupt:
-            pass
-        finally:
-            stop.request()
-    return results
 
 
 def sweep(
@@ -186,9 +201,19 @@ def sweep(
     settings that finished. Inside `joblib.parallel_config(backend="dask")` the same call runs on a
     Dask cluster.
     """
-    jobs = plan(_grid(task, method, {"features": features, **settings}))
-    results = _run_with_joblib(jobs, n_jobs, progress)
-    grid = Sweep(tuple(gather(jobs, results)), complete=None not in results)
+    planned = jobs.plan(_grid(task, method, {"features": features, **settings}))
+    n_runs = [len(job.group) * len(job.seeds) for job in planned]
+    results: list[list[Curves]] = []
+    with progress_bar(progress, total=sum(n_runs), unit="run") as bar:
+        try:
+            with closing(jobs.run(planned, n_jobs)) as running:
+                for result in running:
+                    results.append(result)
+                    bar.update(n_runs[len(results) - 1])
+        except KeyboardInterrupt:
+            if in_a_panel():  # which would take these runs for all of them
+                raise
+    grid = Sweep(tuple(jobs.gather(planned, results)), complete=len(results) == len(planned))
     if not grid.complete:
         warn(f"interrupted: kept the {len(grid):,} settings that finished")
     for message in grid.warnings:

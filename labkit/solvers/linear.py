@@ -78,6 +78,10 @@ class LinearSolver(ABC):
         """Return each setting's curves over these seeds."""
         return self.measure(group, self.paths(group, seeds, stop), stop)
 
+    def start(self, group: Sequence[Settings], seeds: Sequence[int]) -> Any:
+        """Return the same runs at step 0, to be advanced in stages."""
+        raise ValueError('solver="plain" cannot learn in stages')
+
     @cached_property
     def sampler(self) -> Sampler:
         return make_sampler(self.task.mrp, self.task.gamma)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from labkit import defaults, methods
+from labkit import defaults, method_registry
 from labkit._util import checks, devices, memory
 from labkit.defaults import RESERVED_NAMES, SETTING_NAMES
-from labkit.methods import NONLINEARITIES, PAPER_METHODS, Method, MethodName
+from labkit.method_registry import PAPER_METHODS, Method, MethodName
+from labkit.methods import NONLINEARITIES
 from labkit.tasks.base import Task, is_neural
 
 MAX_SEEDS = 1_000_000
@@ -170,7 +171,7 @@ def _default_optimizer(recipe: str | None) -> str:
 def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
     """Return the checked settings. Any that is not given, or is None, takes its default."""
     solver = check_solver(given.get("solver"))
-    method = methods.find(method, uncompiled=solver == "plain")
+    method = method_registry.find(method, uncompiled=solver == "plain")
     check_names(given, [method])
     given = {name: value for name, value in given.items() if value is not None}
 

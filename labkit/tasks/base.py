@@ -191,6 +191,11 @@ class Task(Summarised, ABC):
         """The data's mean reward, which is the value that τ ≡ 1 gives."""
 
     @cached_property
+    def reward_std(self) -> float:
+        """The standard deviation of the data's rewards."""
+        return float(np.sqrt(self.mrp.sampling @ (self.mrp.rewards - self.naive_value) ** 2))
+
+    @cached_property
     def truth(self) -> Truth:
         return Truth(
             name=self.name,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from labkit._util import checks
-from labkit.features.basis import hat_functions
+from labkit.tasks.features.basis import hat_functions
 from labkit.tasks.finite import FiniteTask, finite_task
 
 N_STATES = 13

@@ -11,12 +11,12 @@ from scipy import sparse
 from labkit._util import checks
 from labkit._util.arrays import LazyMatrix
 from labkit._util.threads import serial_blas
-from labkit.features import generic
-from labkit.features.custom import custom_features
-from labkit.features.maps import FeatureMap, PairFunction, Pairs, check_pairs
-from labkit.features.scales import Scales
 from labkit.tasks.base import RowFunction, Task
 from labkit.tasks.feature_matrix import FeatureMatrix
+from labkit.tasks.features import generic
+from labkit.tasks.features.custom import custom_features
+from labkit.tasks.features.maps import FeatureMap, PairFunction, Pairs, check_pairs
+from labkit.tasks.features.scales import Scales
 from labkit.tasks.mrp import MarkovRewardProcess
 
 SAMPLE_SIZE = 25_000  # logged pairs are enough to measure scales and whitening on

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from labkit._util.arrays import chunks, dense
-from labkit.features.maps import FeatureMap
+from labkit.tasks.features.maps import FeatureMap
 from labkit.tasks.mrp import MarkovRewardProcess, after_termination
 
 

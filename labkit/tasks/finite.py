@@ -13,10 +13,10 @@ from scipy import sparse
 from labkit import defaults
 from labkit._util import checks, memory
 from labkit._util.display import warn
-from labkit.features.basis import one_hot_table
-from labkit.features.maps import check_pairs
 from labkit.tasks.base import RowFunction, Task, is_neural
 from labkit.tasks.feature_matrix import FeatureMatrix
+from labkit.tasks.features.basis import one_hot_table
+from labkit.tasks.features.maps import check_pairs
 from labkit.tasks.finite_dataset import FiniteDataset
 from labkit.tasks.mrp import TabularMRP, closed_classes, reachable, tabular_mrp
 

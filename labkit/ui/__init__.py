@@ -1,47 +1,40 @@
-"""Live panels. A panel's keyword arguments set its controls' first values."""
+"""Live panels. A panel's keyword arguments set its controls' first values.
 
-from labkit.ui.live_panels import live
-from labkit.ui.panels.boyan import boyan_panel
-from labkit.ui.panels.convergence import mean_path_panel, stability_panel
-from labkit.ui.panels.finite_data import data_panel
-from labkit.ui.panels.guarantees import gap_panel, ridge_panel, solutions_panel
-from labkit.ui.panels.own import panel
-from labkit.ui.panels.pitfalls import (
-    convexity_panel,
-    divergence_panel,
-    dualdice_panel,
-    escape_panel,
-    nonlinearity_panel,
-    one_state_panel,
-)
-from labkit.ui.panels.protocol import map_panel, scoreboard_panel
-from labkit.ui.panels.ratios import flow_panel, horizon_panel, reweighting_panel
-from labkit.ui.panels.reacher import neural_panel, reacher_panel
-from labkit.ui.panels.reacher_ratio import anatomy_panel, arm_panel
+`live` makes one, as docs/panels.md describes. The notebooks' own panels are found here too.
+"""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+from labkit.ui import controls
+from labkit.ui.decorator import live
+from labkit.ui.frames import Frame
+from labkit.ui.result_frames import final_errors, settings_by_series
+from labkit.ui.show_code import Call, call
+from labkit.ui.values import describe_values
 
 __all__ = [
-    "anatomy_panel",
-    "arm_panel",
-    "boyan_panel",
-    "convexity_panel",
-    "data_panel",
-    "divergence_panel",
-    "dualdice_panel",
-    "escape_panel",
-    "flow_panel",
-    "gap_panel",
-    "horizon_panel",
+    "Call",
+    "Frame",
+    "call",
+    "controls",
+    "describe_values",
+    "final_errors",
     "live",
-    "map_panel",
-    "mean_path_panel",
-    "neural_panel",
-    "nonlinearity_panel",
-    "one_state_panel",
-    "panel",
-    "reacher_panel",
-    "reweighting_panel",
-    "ridge_panel",
-    "scoreboard_panel",
-    "solutions_panel",
-    "stability_panel",
+    "settings_by_series",
 ]
+
+
+def _notebooks_panels() -> ModuleType:
+    return importlib.import_module("labkit.course.panels")  # late, as they import the names above
+
+
+def __getattr__(name: str) -> Any:
+    if name.endswith("panel") and name in _notebooks_panels().__all__:
+        return getattr(_notebooks_panels(), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_notebooks_panels().__all__})

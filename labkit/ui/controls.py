@@ -14,11 +14,33 @@ import ipywidgets as widgets
 import numpy as np
 import traitlets
 
-from labkit import methods
+from labkit import method_registry, methods
 from labkit._util import checks
-from labkit.methods import PAPER_METHODS
+from labkit.method_registry import PAPER_METHODS
 from labkit.ui.sliders import LinearSlider, ListSlider, LogSlider, WholeSlider
 from labkit.ui.values import is_same
+
+__all__ = [
+    "CRITERION",
+    "DECAY",
+    "FEATURES",
+    "GAMMA",
+    "LAMBDA",
+    "LEARNING_RATE",
+    "METHOD",
+    "NONLINEARITY",
+    "RIDGE",
+    "MethodCheckboxes",
+    "Player",
+    "int_slider",
+    "log_slider",
+    "menu",
+    "menu_of",
+    "selection_slider",
+    "slider",
+    "switch",
+    "whole_log_slider",
+]
 
 Control = Callable[[str, Any], Any]
 
@@ -188,10 +210,10 @@ class MethodCheckboxes(widgets.HBox):
     value = traitlets.Tuple()
 
     def __init__(self, name: str, value: Any) -> None:
-        selected = methods.find_all(value)
+        selected = method_registry.find_all(value)
         self._checkboxes = {}
-        for method in dict.fromkeys(methods.find_all(PAPER_METHODS) + selected):
-            key = method.name if method in methods.METHODS.values() else method
+        for method in dict.fromkeys(method_registry.find_all(PAPER_METHODS) + selected):
+            key = method.name if method in method_registry.METHODS.values() else method
             self._checkboxes[key] = widgets.Checkbox(
                 method in selected, description=method.label, indent=False, layout={"width": "auto"}
             )
@@ -221,5 +243,5 @@ RIDGE = selection_slider(
 )
 FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))
-METHOD = menu("method", {name: methods.METHODS[name].label for name in PAPER_METHODS})
+METHOD = menu("method", {name: method_registry.METHODS[name].label for name in PAPER_METHODS})
 CRITERION = menu("choose by", {"auc": "area under the curve", "final": "final error"})

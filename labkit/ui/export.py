@@ -1,5 +1,6 @@
 """Saving a panel: its figure as an image, or its data as a CSV file with a row for each point."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from labkit._util import checks, files
 from labkit.plots.charts import figure
 from labkit.ui import users_figures
-from labkit.ui.frames import ComputedFrame, Frame, with_pins
+from labkit.ui.frames import ComputedFrame, Frame
+from labkit.ui.pins import with_pins
 from labkit.ui.values import plain_value
 
 FILE_ENDINGS = (".svg", ".pdf", ".png", ".csv")
@@ -32,10 +34,17 @@ def save(
     ending = checks.choice("file ending", path.suffix, FILE_ENDINGS)
     with files.replacing(path) as temporary:
         if ending == ".csv":
+            users_figures.require_data(current.frame, "saved as CSV")
             _write_csv(temporary, current, pins, control_names)
         else:
             frame = with_pins(current, pins)
             _write_image(temporary, ending.removeprefix("."), frame, description, caption)
+
+
+def unused_path(name: str, ending: str) -> Path:
+    """Return a numbered path in the working folder, at which there is no file."""
+    paths = (Path(f"{name}-{number}.{ending}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def _write_image(

@@ -11,12 +11,12 @@ import ipywidgets as widgets
 import traitlets
 
 from labkit._util.display import warning_html
+from labkit._util.saved_panels import HOW_TO_REVIVE, PANEL_KEY, SAVED_NOTICE
 from labkit.plots.charts import png_metadata
 from labkit.ui import rendering
 from labkit.ui.frames import Frame
 from labkit.ui.scheduler import State
 from labkit.ui.sliders import Slider
-from labkit_saving import HOW_TO_REVIVE, PANEL_KEY, SAVED_NOTICE
 
 Action = Callable[[], str | None]  # what a button does. It may return a message for the user
 
@@ -114,7 +114,7 @@ class Viewer:
 
     def show_text(self, headline: str, frame: Frame) -> None:
         """Show this headline below the picture, with the frame's warnings and notes."""
-        markup = _status_html(headline, frame.warnings, frame.notes)
+        markup = _status_html(headline, frame.warnings or (), frame.notes)
         self._set_status(headline, markup, has_picture=True)
 
     def show_error(self, message: str) -> None:
@@ -136,25 +136,31 @@ class Viewer:
         else:
             self.activity.value = ""
 
-    def mime_bundle(self, headline: str, settings: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the data and metadata of an output that holds the picture and this headline."""
+    def mime_bundle(
+        self, headline: str, record: Mapping[str, str]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the data and metadata of an output that holds the picture and this headline.
+
+        `record` has the panel's "settings" and "arguments".
+        """
         data = {"text/plain": headline}
         if self.has_picture:
             data["image/png"] = base64.b64encode(self.picture.value).decode()
         metadata = png_metadata(f"{self.description} {headline}", self._width)
-        metadata[PANEL_KEY] = {"settings": settings, "finished": self.progress.value == 1}
+        metadata[PANEL_KEY] = {**record, "finished": self.progress.value == 1}
         return data, metadata
 
-    def static_outputs(self, frame: Frame, settings: str) -> list[dict[str, Any]]:
-        """Return notebook outputs that show this frame and these settings without a kernel."""
+    def static_outputs(self, frame: Frame, record: Mapping[str, str]) -> list[dict[str, Any]]:
+        """Return notebook outputs that show this frame and its settings without a kernel."""
         outputs = []
         if self.has_picture:
             headline = frame.final_headline
-            status = _status_html(headline, frame.warnings, frame.notes)
-            outputs.append(_notebook_output(*self.mime_bundle(headline, settings)))
+            status = _status_html(headline, frame.warnings or (), frame.notes)
+            outputs.append(_notebook_output(*self.mime_bundle(headline, record)))
         else:
             headline = self.headline
             status = _status_html(headline)
+        settings = record["settings"]
         notice = f"{SAVED_NOTICE} {HOW_TO_REVIVE}"
         footer = f"<p>{html.escape(settings)}<br><i>{notice}</i></p>"
         text = {

@@ -1,14 +1,13 @@
 """The panel mechanism: controls above a picture that always ends up matching them.
 
-To write a panel, decorate a function with `panel_of`, as `panels/boyan.py` does. Users have `live`,
-which does that for them. When a control moves, this happens:
+`decorator.live` makes a panel of a function. When a control moves, this happens:
 
 1. `scheduler` cancels any older work, and calls the function on a background thread.
-2. The function gets the values of the `controls`, and returns a `Frame` (see `frames`).
+2. The function gets the values of the `controls`. Its result becomes a `Frame` (see `frames`).
 3. `rendering` turns the frame's charts into a PNG, and the widgets in `layout` show it.
 
-`export` and `show_code` serve the Save and Show code buttons. `jupyter` handles interrupts, and
-`snapshots` the picture that a saved notebook keeps.
+`pins`, `export` and `show_code` serve the buttons. `jupyter` handles interrupts, and `snapshots`
+the picture that a saved notebook keeps.
 
 A *synchronous* panel takes the same steps, but on the thread that moved the control. Google Colab
 needs this, because it drops the widget updates that other threads send. So does a user's function
@@ -16,154 +15,29 @@ that draws with pyplot.
 """
 
 import functools
-import inspect
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, ParamSpec
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakSet
 
 import ipywidgets as widgets
 from IPython.display import display
 
-from labkit._util.display import shorten, unattended, warn
+from labkit._util.display import unattended
+from labkit._util.saved_panels import WIDGET_MIME_TYPE
 from labkit._util.tracebacks import describe_error
-from labkit.ui import export, frames, jupyter, ranges, show_code
-from labkit.ui.control_set import ControlSet, Presets
-from labkit.ui.controls import Control
-from labkit.ui.frames import MAX_PINS, ComputedFrame, Frame
+from labkit.ui import export, jupyter, users_figures
+from labkit.ui.control_set import ControlSet
+from labkit.ui.frames import ComputedFrame, Frame
 from labkit.ui.layout import Action, Toolbar, Viewer, arrange
+from labkit.ui.pins import Pins, with_pins
 from labkit.ui.scheduler import Scheduler, State
 from labkit.ui.snapshots import Snapshots
-from labkit.ui.values import describe_values, is_same
-from labkit_saving import WIDGET_MIME_TYPE
+from labkit.ui.values import caption, describe_values, fingerprint, is_same
 
-P = ParamSpec("P")
-
-MAX_SETTING_LENGTH = 150  # characters in a caption, where a long list would fill the page
-TOO_MANY_PINS = f"A panel keeps at most {MAX_PINS} pins, so the oldest was dropped."
-
-
-def panel_of(
-    *,
-    pins: bool = False,
-    streams: bool = False,
-    presets: Presets | None = None,
-    controls: Mapping[str, Control] | None = None,
-    **named_controls: Control,
-) -> Callable[[Callable[P, Frame | Iterable[Frame]]], Callable[P, "Panel"]]:
-    """Return a decorator that turns a function into a panel.
-
-    The function takes settings and returns a `Frame`, or yields several in turn. It runs on a
-    background thread, so it must not print or use pyplot. The first paragraph of its docstring
-    describes the picture for users who cannot see it.
-
-    - Each argument that the user can change gets its control by name, or in `controls`. If the
-      function takes `methods` and `**parameters`, those methods' parameters get controls too.
-    - `pins` adds a "Pin curves" button, and an argument `pinned` that lists settings to pin.
-    - `streams` is for long work. The panel opens on its first frame, and has a Stop button.
-    - `presets` maps the panel's values to defaults for some of its controls. They replace arguments
-      that are None, and the controls move to them again whenever they change.
-    """
-
-    def decorate(function: Callable[P, Frame | Iterable[Frame]]) -> Callable[P, "Panel"]:
-        @functools.wraps(function)
-        def open_panel(*args: P.args, **kwargs: P.kwargs) -> "Panel":
-            pinned: Any = kwargs.pop("pinned", ()) if pins else None
-            all_controls = {**(controls or {}), **named_controls}
-            arguments, parameters = _bind(function, args, kwargs)
-            if pins:
-                pinned = _checked_pins(pinned, function, all_controls, [*arguments, *parameters])
-            for name, choice in parameters.items():
-                arguments[name] = choice.value
-                if choice.control is not None:
-                    all_controls[name] = choice.control
-            control_set = ControlSet(all_controls, arguments, presets)
-            is_ours = str(function.__module__).startswith("labkit.")
-            opener = f"lk.ui.{function.__name__}" if is_ours else open_panel
-            return Panel(function, opener, control_set, pinned, streams)
-
-        return open_panel
-
-    return decorate
-
-
-def _bind(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, ranges.Choice]]:
-    """Return every argument of this call by name, and the controls of any methods' parameters."""
-    signature = inspect.signature(function)
-    names = _named_arguments(function)
-    bound = signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in names})
-    bound.apply_defaults()
-    arguments = {name: bound.arguments[name] for name in names}
-
-    parameters = {}
-    if _takes_parameters(function):
-        parameters = ranges.method_parameters(arguments["methods"], kwargs)
-    for name in parameters.keys() & names:
-        raise TypeError(f"{function.__name__} has its own {name}: rename your method's parameter")
-    known = [*names, *parameters]
-    _check_names(function, kwargs, known)
-    return arguments, parameters
-
-
-def _check_names(function: Callable[..., Any], names: Iterable[str], known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise TypeError(
-                f"{function.__name__} has no control {name!r}: it has {', '.join(known)}"
-            )
-
-
-def _checked_pins(
-    pinned: Any, function: Callable[..., Any], controls: Mapping[str, Control], known: list[str]
-) -> list[dict[str, Any]]:
-    """Return the settings in a `pinned` argument, each checked by building its control."""
-    pinned = [pinned] if isinstance(pinned, Mapping) else pinned or ()
-    pins = list(pinned) if isinstance(pinned, Iterable) else [pinned]
-    if len(pins) > MAX_PINS:
-        warn(TOO_MANY_PINS)
-    checked_pins = []
-    for pin in pins:
-        if not isinstance(pin, Mapping):
-            raise TypeError(f'pinned must be a list of dicts, such as [{{"gamma": 0.9}}]: {pin!r}')
-        # A panel's `values` have every argument, and also the parameters of unselected methods.
-        if not (_takes_parameters(function) and pin.keys() >= set(_named_arguments(function))):
-            _check_names(function, pin, list(dict.fromkeys(known + _argument_names(function, pin))))
-        checked = dict(pin)
-        for name in pin.keys() & controls.keys():
-            widget = controls[name](f"pinned {name}", pin[name])
-            checked[name] = widget.value
-            widget.close()
-        checked_pins.append(checked)
-    return checked_pins[-MAX_PINS:]
-
-
-def _takes_parameters(function: Callable[..., Any]) -> bool:
-    """Return whether the function has `**parameters`, for those of its `methods`."""
-    return inspect.getfullargspec(function).varkw is not None
-
-
-def _named_arguments(function: Callable[..., Any]) -> list[str]:
-    arguments = inspect.signature(function).parameters.values()
-    return [argument.name for argument in arguments if argument.kind != argument.VAR_KEYWORD]
-
-
-def _argument_names(function: Callable[..., Any], values: Mapping[str, Any]) -> list[str]:
-    """Return the names that the function takes, with the parameters of the selected methods."""
-    names = _named_arguments(function)
-    if _takes_parameters(function):
-        names += ranges.method_parameters(values.get("methods", ()), values)
-    return names
-
-
-def _first_paragraph(function: Callable[..., Any]) -> str:
-    """Return the first paragraph of the function's docstring, on one line."""
-    docstring = inspect.getdoc(function) or ""
-    paragraph = docstring.split("\n\n")[0]
-    return " ".join(paragraph.split())
+if TYPE_CHECKING:
+    from labkit.ui.decorator import LiveFunction
 
 
 class Panel(widgets.VBox):
@@ -175,30 +49,24 @@ class Panel(widgets.VBox):
     _current: ComputedFrame  # the same without pinned curves, and the values that gave it
 
     def __init__(
-        self,
-        function: Callable[..., Frame | Iterable[Frame]],
-        opener: str | Callable[..., "Panel"],  # what "Show code" calls to open it
-        control_set: ControlSet,
-        pinned: Sequence[Mapping[str, Any]] | None,  # None if the panel has no pins
-        streams: bool,
+        self, source: "LiveFunction", control_set: ControlSet, pinned: Sequence[Mapping[str, Any]]
     ) -> None:
-        self.function = function
-        self._opener = opener
+        self.function = source.function
+        self._source = source
         self._control_set = control_set
-        self._streams = streams
-        self._pinned_values = [dict(values) for values in pinned or ()]
-        self._pins: list[ComputedFrame] = []  # the pinned frames that are shown
+        self._streams = source.streams
+        self._pins = Pins(source.frames, [{**control_set.values, **pin} for pin in pinned])
         self._scheduler = Scheduler(
             self._show_frames, self._on_state, self._on_error, jupyter.needs_synchronous_panels()
         )
-        self._viewer = Viewer(_first_paragraph(function))
-        self._toolbar = Toolbar(self._actions(has_pins=pinned is not None), self._script)
+        self._viewer = Viewer(source.description)
+        self._toolbar = Toolbar(self._actions(), self._script)
         self._snapshots = Snapshots(self, self._scheduler.synchronous)
 
         self.controls = control_set.widgets
         self.picture = self._viewer.picture
         self.status = self._viewer.status
-        rows = arrange(self.controls.values(), self._toolbar, self._viewer, show_progress=streams)
+        rows = arrange(self.controls.values(), self._toolbar, self._viewer, self._streams)
         super().__init__(rows, _view_count=0)  # 0 asks the browser to count the panel's views
         self.add_class("lk-panel")
         self._start()
@@ -243,19 +111,17 @@ class Panel(widgets.VBox):
 
     def reset(self) -> None:
         """Put the controls back to their initial values, and clear the pins."""
-        self._pinned_values = []
+        self._pins.clear()
         self._control_set.reset()
 
     def pin(self) -> str | None:
         """Keep the current curves in the picture. Return a message if an older pin is dropped."""
         if not self._streams:
             self._require_picture()  # settings that fail would fail in every later picture too
-        pinned_values = [*self._pinned_values, self.values]
-        self._pinned_values = pinned_values[-MAX_PINS:]
+        users_figures.require_data(self._current.frame, "pinned")
+        message = self._pins.add(self.values)
         self._recompute()
-        if len(pinned_values) > MAX_PINS:
-            return TOO_MANY_PINS
-        return None
+        return message
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the figure (.svg, .pdf or .png), or its data and settings (.csv)."""
@@ -263,10 +129,10 @@ class Panel(widgets.VBox):
         export.save(
             Path(path).expanduser(),
             self._current,
-            self._pins,
+            self._pins.shown,
             control_names=self.controls,
             description=self._viewer.description,
-            caption=self._caption(),
+            caption=caption(self._current.values),
         )
 
     # Computing and showing frames
@@ -305,29 +171,20 @@ class Panel(widgets.VBox):
     def _show_frames(self) -> Iterator[None]:
         """Compute and show each frame for the current values, yielding after all but the last."""
         values = self.values
-        pins = [self._pinned_frame(pinned) for pinned in self._pinned_values]
-        for frame in frames.iterate(self.function(**values)):
+        pins = self._pins.compute()
+        for frame in self._source.frames(values):
             if frame.uses_pyplot:
                 self._scheduler.synchronous = True
             current = ComputedFrame(values, frame)
-            shown = frames.with_pins(current, pins)
+            shown = with_pins(current, pins)
             self._viewer.show_frame(shown)
             self.frame = shown
             self._current = current
-            self._pins = pins
+            self._pins.shown = pins
             self._toolbar.update_text()
             if frame.progress < 1:
                 self._snapshots.update()
                 yield
-
-    def _pinned_frame(self, pinned_values: Mapping[str, Any]) -> ComputedFrame:
-        """Return the last frame for these values. It is computed only if it is not shown yet."""
-        values = {**self._control_set.initial_values, **pinned_values}
-        for pin in self._pins:
-            if is_same(pin.values, values):
-                return pin
-        *_, last_frame = frames.iterate(self.function(**values))
-        return ComputedFrame(values, last_frame)
 
     def _on_state(self, state: State) -> None:
         is_stopped = state == "stopped"
@@ -355,10 +212,10 @@ class Panel(widgets.VBox):
 
     # The toolbar
 
-    def _actions(self, has_pins: bool) -> dict[str, Action]:
+    def _actions(self) -> dict[str, Action]:
         """Return what each button does, by its label."""
         actions: dict[str, Action] = {"Reset": self.reset}
-        if has_pins:
+        if self._source.has_pins:
             actions["Pin curves"] = self.pin
         actions["Stop"] = self.stop
         actions["Resume"] = self.resume
@@ -368,10 +225,7 @@ class Panel(widgets.VBox):
 
     def _save_to_new_file(self, ending: str) -> str:
         """Save under an unused name in the working folder, and return a message that gives it."""
-        for number in itertools.count(1):
-            path = Path(f"{self.function.__name__}-{number}.{ending}")
-            if not path.exists():
-                break
+        path = export.unused_path(self.function.__name__, ending)
         self.save(path)
         return f"Saved {path.resolve()}"
 
@@ -383,37 +237,23 @@ class Panel(widgets.VBox):
             raise ValueError(f"the current settings have no picture ({self._viewer.headline})")
 
     def _script(self) -> str:
-        def as_arguments(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {
-                name: values[name]
-                for name in _argument_names(self.function, values)
-                if name in values
-            }
-
-        arguments = as_arguments(self._current.values)
-        if self._pins:
-            arguments["pinned"] = [as_arguments(pin.values) for pin in self._pins]
-        panel_call = show_code.call(self._opener, **arguments)
-        return show_code.script(self.frame.code, panel_call)
+        return self._source.script(self._current, self._pins.shown)
 
     # Display in a notebook
 
-    def _describe_settings(self) -> str:
+    def _record(self) -> dict[str, str]:
+        """Return the controls' settings for a reader, and every argument for nbval."""
         values = self._current.values if self._viewer.has_picture else self.values
         settings = describe_values({name: values[name] for name in self.controls})
-        return f"Settings: {settings}."
-
-    def _caption(self) -> str:
-        """Return every setting of the picture, even one that has no control, such as its task."""
-        values = {name: value for name, value in self._current.values.items() if value is not None}
-        parts = [
-            shorten(describe_values({name: values[name]}), MAX_SETTING_LENGTH) for name in values
-        ]
-        return f"Settings: {', '.join(parts)}." if parts else ""
+        pinned = {"pinned": [pin.values for pin in self._pins.shown]} if self._pins.shown else {}
+        return {
+            "settings": f"Settings: {settings}.",
+            "arguments": fingerprint({**values, **pinned}),
+        }
 
     def static_outputs(self) -> list[dict[str, Any]]:
         """Return the outputs that take the panel's place in a saved notebook."""
-        return self._viewer.static_outputs(self.frame, self._describe_settings())
+        return self._viewer.static_outputs(self.frame, self._record())
 
     def __repr__(self) -> str:
         return self._viewer.headline
@@ -422,7 +262,7 @@ class Panel(widgets.VBox):
         """Return the widget, and also its picture and headline for readers who have no kernel."""
         if not self._streams:
             self.wait()
-        data, metadata = self._viewer.mime_bundle(repr(self), self._describe_settings())
+        data, metadata = self._viewer.mime_bundle(repr(self), self._record())
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         return {WIDGET_MIME_TYPE: view, **data}, metadata
 

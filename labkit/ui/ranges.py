@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit import methods
+from labkit import method_registry
 from labkit._util import checks
 from labkit._util.display import format_value
 from labkit.solvers.settings import check_parameter
@@ -120,8 +120,10 @@ def from_default(name: str, default: Any) -> Control | None:
 
 
 def from_range(name: str, given: Any, default: Any) -> Choice:
-    """Return the control that a keyword of `live` asks for, in the forms that `interact` takes."""
+    """Return the control that a keyword of `live` asks for. It takes `interact`'s forms too."""
     label = LABELS.get(name, name)
+    if callable(given):  # one of `controls`, or the user's own
+        return Choice(given, default)
     if isinstance(given, tuple):
         return _slider(name, label, given, default)
     if isinstance(given, list | range | np.ndarray | Mapping):
@@ -129,8 +131,8 @@ def from_range(name: str, given: Any, default: Any) -> Choice:
     control = from_default(name, given)
     if control is None:
         raise TypeError(
-            f"{name} must be a range such as (0.1, 2.0), a list, a dict, a number or a boolean, "
-            f"not {reprlib.repr(given)}"
+            f"{name} must be a range such as (0.1, 2.0), a list, a dict, a number, a boolean "
+            f"or one of lk.ui.controls, not {reprlib.repr(given)}"
         )
     return Choice(control, given)
 
@@ -138,7 +140,7 @@ def from_range(name: str, given: Any, default: Any) -> Choice:
 def method_parameters(chosen_methods: Any, given: Mapping[str, Any]) -> dict[str, Choice]:
     """Return a control for each parameter of these methods. `given` may hold their first values."""
     values: dict[str, Any] = {}
-    for method in methods.find_all(chosen_methods):
+    for method in method_registry.find_all(chosen_methods):
         for name, default in method.parameters.items():
             value = check_parameter(name, given.get(name, default))
             if values.setdefault(name, value) != value:

@@ -25,7 +25,7 @@ def final_errors(truth: Truth, runs: Sequence[Run], relative: bool = False) -> s
     """Return a headline with each run's final error, divided by the naive error if `relative`."""
     unit = truth.naive_error if relative else 1
     errors = []
-    for run, (label, _) in zip(runs, legends.entries(runs), strict=True):
+    for run, (label, _) in zip(runs, legends.legend_entries(runs), strict=True):
         mean_error = run.format_mean(run.ratio_error[:, -1] / unit, 2)
         errors.append(f"{label}{': ' if label != run.label else ' '}{mean_error}")
     discount = f"γ = {truth.gamma:g}. "
@@ -53,21 +53,16 @@ def _share_a_truth(truth: Truth, results: Iterable[Run | Limit]) -> bool:
 def settings_by_series(runs: Sequence[Run]) -> dict[str, Mapping[str, Any]]:
     """Return the rates, λ and parameters of each curve by its label. No control need show them."""
     settings: dict[str, Mapping[str, Any]] = {}
-    for run, (label, _) in zip(runs, legends.entries(runs), strict=True):
+    for run, (label, _) in zip(runs, legends.legend_entries(runs), strict=True):
         used = {name: run.settings[name] for name in ("lr", "critic_lr", "lam", *run.parameters)}
         settings[label] = used
         settings[figures.divergence_label(label)] = used
     return settings
 
 
-def warnings_of(runs: Sequence[Run]) -> list[str]:
-    """Return each of the runs' warnings once."""
-    return list(dict.fromkeys(warning for run in runs for warning in run.warnings))
-
-
 def _values_note(runs: Sequence[Run]) -> str:
     values = []
-    for run, (label, _) in zip(runs, legends.entries(runs), strict=True):
+    for run, (label, _) in zip(runs, legends.legend_entries(runs), strict=True):
         values.append(f"{label}: {run.format_mean(run.value[:, -1])}")
     true_values = {run.truth.value for run in runs}
     if len(true_values) == 1 and None not in true_values:
@@ -129,7 +124,12 @@ def _sweep_frame(sweep: Sweep) -> Frame:
     return Frame([chart], f"{headline}, at {setting}." if setting else f"{headline}.", notes)
 
 
-def _frame_without_warnings(result: Any, name: str) -> Frame:
+def frame_of(result: Any, name: str) -> Frame:
+    """Return the frame for a result of the function with this name."""
+    if isinstance(result, Frame):
+        if not result.charts or not all(isinstance(chart, Chart) for chart in result.charts):
+            raise TypeError(f"the Frame of {name} must have a list of one or more charts")
+        return result
     if isinstance(result, Axes):
         result = result.figure.figure  # its own figure may be a subfigure
     if isinstance(result, Figure):
@@ -142,7 +142,7 @@ def _frame_without_warnings(result: Any, name: str) -> Frame:
     limits = [item for item in items if isinstance(item, Limit)]
     if not items or len(runs) + len(limits) < len(items):
         raise TypeError(
-            f"{name} must return a run, a list of runs, a sweep or a matplotlib Figure, "
+            f"{name} must return a run, a list of runs, a sweep, a Frame or a Figure, "
             f"not {reprlib.repr(result)}"
         )
     if len(limits) > 1:
@@ -150,9 +150,3 @@ def _frame_without_warnings(result: Any, name: str) -> Frame:
     if not runs:
         return _limit_frame(limits[0])
     return _runs_frame(runs, limits[0] if limits else None)
-
-
-def frame_of(result: Any, name: str, warnings: Sequence[str]) -> Frame:
-    """Return the frame for a result of the function with this name, with each warning once."""
-    frame = _frame_without_warnings(result, name)
-    return replace(frame, warnings=list(dict.fromkeys(warnings)))

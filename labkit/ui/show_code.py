@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.methods import Method
+from labkit.method_registry import Method
 from labkit.results import Sweep
 from labkit.tasks.base import Task
 from labkit.ui import jupyter

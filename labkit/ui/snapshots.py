@@ -1,4 +1,4 @@
-"""Snapshots of panels, which `labkit_saving` puts in their place when a notebook is saved."""
+"""Snapshots of panels, which `teaching/saving.py` puts in their place when a notebook is saved."""
 
 import json
 import threading
@@ -13,7 +13,7 @@ from IPython.display import display
 from ipywidgets.widgets import widget as widget_module
 
 from labkit._util import files
-from labkit_saving import (
+from labkit._util.saved_panels import (
     PLACEHOLDER,
     SNAPSHOT_KEY,
     WIDGET_MIME_TYPE,
@@ -62,7 +62,7 @@ def _snapshot_of(widget: Any) -> Snapshot:
 
 
 class Snapshots:
-    """Keeps the snapshot of one panel up to date, by both routes that `labkit_saving` describes.
+    """Keeps the snapshot of one panel up to date, by both routes of `teaching/saving.py`.
 
     The panel's own output cannot hold it: updating that would rebuild a slider in mid-drag.
     """

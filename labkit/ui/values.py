@@ -6,10 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import format_exactly, format_settings, format_value, function_name
-from labkit.methods import METHODS, Method
+from labkit._util.display import (
+    format_exactly,
+    format_settings,
+    format_value,
+    function_name,
+    shorten,
+)
+from labkit.method_registry import METHODS, Method
 from labkit.results import Sweep
 from labkit.tasks.base import Task
+
+MAX_SETTING_LENGTH = 150  # characters in a caption, where a long list would fill the page
 
 
 def is_literal(value: Any) -> bool:
@@ -59,3 +67,31 @@ def describe_values(values: Mapping[str, Any]) -> str:
     for name, value in values.items():
         texts[name] = format_exactly(value) if isinstance(value, float) else plain_value(value)
     return format_settings(texts)
+
+
+def caption(values: Mapping[str, Any]) -> str:
+    """Return every setting of a picture, even one that has no control, such as its task."""
+    parts = [
+        shorten(describe_values({name: value}), MAX_SETTING_LENGTH)
+        for name, value in values.items()
+        if value is not None
+    ]
+    return f"Settings: {', '.join(parts)}." if parts else ""
+
+
+def fingerprint(value: Any) -> str:
+    """Return text that is the same on any machine, and changes with the value. nbval reads it."""
+    match value:
+        case Mapping():
+            return ", ".join(f"{name}={fingerprint(item)}" for name, item in value.items())
+        case tuple() | list():
+            return f"[{', '.join(map(fingerprint, value))}]"
+        case float():
+            return f"{value:.12g}"
+        case np.ndarray() if value.dtype.kind in "biuf":
+            weights = np.cos(np.arange(value.size))  # so that the order counts too
+            return f"{plain_value(value)} {format_value(float(weights @ value.ravel()), 4)}"
+        case Task():
+            figures = (value.gamma, value.naive_value, value.true_value)
+            return " ".join([value.name, *(format_value(each, 4) for each in figures)])
+    return str(plain_value(value))

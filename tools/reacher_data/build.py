@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from labkit._util import files
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
 from labkit.tasks.reacher.dataset import FILE_KIND, FILE_NAME, FORMAT_VERSION
 from labkit.tasks.reacher.networks import NOISES, Layers, pack, state_logits, unpack

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import reference
 from labkit.tasks.reacher.reference import BEHAVIOUR_NOISES, TARGET_NOISES, Noises
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON
 from labkit.tasks.reacher.arm import ACTION_SIZE
 from labkit.tasks.reacher.networks import LAGS, NOISES, Layers, state_inputs

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
 from labkit.tasks.reacher.networks import NOISES, PRECISIONS, Layers, logits_from, state_inputs
 from labkit.tasks.reacher.reference import step_shares

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from mujoco import MjData, MjModel, rollout
 
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import HORIZON, GaussianActor
 from labkit.tasks.reacher.arm import ACTION_SIZE, LINK_LENGTHS, STATE_SIZE
 

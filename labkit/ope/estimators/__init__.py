@@ -1,12 +1,12 @@
-"""The estimators of a policy's return on a log. base.py says what one takes and returns."""
+"""The estimators of a policy's return on a log. interface.py says how one is called."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from labkit._util.display import function_name
-from labkit.ope.estimators.base import Estimator
-from labkit.ope.estimators.dice import gradientdice
+from labkit.ope.estimators.closed_form import gradientdice
 from labkit.ope.estimators.fitted_q import fitted_q
+from labkit.ope.estimators.interface import Estimator
 from labkit.ope.estimators.rollouts import model_rollouts
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 
 from labkit import defaults
-from labkit.features.scales import encode_actions, mean_and_std
 from labkit.ope.estimators.dynamics_network import DynamicsNetwork, Examples, predict
-from labkit.ope.estimators.residuals import Residuals, nearest
+from labkit.ope.estimators.dynamics_noise import Residuals, nearest
 from labkit.ope.estimators.training import train_all
 from labkit.ope.logs.arrays import flatten_rows, is_whole
 from labkit.ope.logs.transitions import Transitions
+from labkit.tasks.features.scales import encode_actions, mean_and_std
 
 N_NETWORKS = 2  # the fewest that can disagree
 MAX_TRAINING_NUMBERS = 10_000_000  # of the states; a larger log is sampled, which limits the memory

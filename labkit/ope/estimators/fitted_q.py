@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.ope.estimators.base import Estimate, LoggedTransitions, from_value
+from labkit.ope.estimators.interface import Estimate, LoggedTransitions, from_value
 from labkit.ope.estimators.shared_fit import SharedFit
 
 

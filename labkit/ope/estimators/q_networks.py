@@ -17,13 +17,13 @@ from scipy import linalg
 from labkit import defaults
 from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal
-from labkit.features.maps import PairFunction, Pairs, whiten, whitening_matrix
-from labkit.features.scales import Scales, mean_and_std
 from labkit.ope.estimators.shared_fit import FittedNetworks, SharedFit, reward_offset
 from labkit.ope.estimators.training import train_all
 from labkit.solvers import sampling
 from labkit.solvers.neural.ensemble import SILU, Ensemble, InitialParameters, Networks
 from labkit.tasks.dataset import ContinuousDataset, DatasetTask
+from labkit.tasks.features.maps import PairFunction, Pairs, whiten, whitening_matrix
+from labkit.tasks.features.scales import Scales, mean_and_std
 
 ENSEMBLE_SIZE = 2  # networks on one thread. It is fixed, so results do not depend on the cores.
 INPUT_LIMIT = 4.0  # standard deviations; past this, an input grows only as its logarithm

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from labkit._util.threads import current_stop
-from labkit.ope.estimators.base import Estimate, LoggedTransitions
+from labkit.ope.estimators.interface import Estimate, LoggedTransitions
 from labkit.ope.estimators.unlogged_states import Visits, rollout_warnings
 from labkit.ope.logs.arrays import flatten_rows
-from labkit.ope.policy import PolicyFunction
-from labkit.ope.source import LogSource, PolicyError, sample_actions
+from labkit.ope.logs.log_and_policy import LogSource, PolicyError, sample_actions
+from labkit.ope.logs.policy.function import PolicyFunction
 from labkit.tasks.base import Task
 from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import distance
 
-from labkit.features.scales import mean_and_std
 from labkit.ope.logs.arrays import flatten_rows
 from labkit.ope.logs.transitions import Transitions
+from labkit.tasks.features.scales import mean_and_std
 
 # A simulated state is unlike the logged ones if it is further from them than nearly all of them are
 # from each other. For that the log is dealt into two halves, in blocks of consecutive steps.

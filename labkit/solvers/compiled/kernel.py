@@ -12,15 +12,16 @@ import hashlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, uint64
 from numba.extending import register_jitable
 
-from labkit import defaults, methods
+from labkit import defaults, method_registry, methods
 from labkit._util.compiling import inlined, njit_cached
-from labkit.methods import METHODS, NONLINEARITIES, PAPER_METHODS, Sample, Slopes
+from labkit.method_registry import METHODS, PAPER_METHODS
+from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.compiled import adam, products, simd
 from labkit.solvers.compiled.simd import load, load_tuple, select, store
 
@@ -30,7 +31,7 @@ PREFETCH_DISTANCE = 4  # samples; dense rows come from main memory, so they are 
 N_HYPERPARAMETERS = 6
 
 # numba notices edits to this file alone, so the files compiled into it join its cache key.
-_COMPILED_IN = (adam, defaults, methods, products, simd)
+_COMPILED_IN = (adam, defaults, method_registry, methods, products, simd)
 _SOURCE_HASH = hashlib.sha256(
     b"".join(Path(str(module.__file__)).read_bytes() for module in _COMPILED_IN)
 ).hexdigest()
@@ -40,6 +41,38 @@ _SOURCE_HASH = hashlib.sha256(
 _PAPER_METHODS = [METHODS[name] for name in PAPER_METHODS]
 _slopes_0, _slopes_1, _slopes_2 = (method.slopes for method in _PAPER_METHODS)
 _ratio_0, _ratio_1, _ratio_2 = (NONLINEARITIES[m.nonlinearity].apply for m in _PAPER_METHODS)
+
+
+class Data(NamedTuple):
+    """The task's rows."""
+
+    columns: np.ndarray  # of the features' entries, row after row. Empty if the rows are dense
+    entries: np.ndarray
+    mass: np.ndarray
+    rewards: np.ndarray
+    gamma: float
+
+
+class Steps(NamedTuple):
+    """The steps that one call takes."""
+
+    decays: np.ndarray  # the factor on the learning rates, at each step
+    average_weights: np.ndarray  # each step's weight in the running average
+    adam_corrections: np.ndarray  # from `adam.corrections`
+    checkpoints: np.ndarray  # counted from the first of these steps
+    n_recorded: int  # how many checkpoints lie before these steps
+
+
+class Runs(NamedTuple):
+    """The runs' settings and their state. Each array after `has_ridge` has a row for each seed."""
+
+    hyperparameters: np.ndarray
+    has_ridge: bool
+    thetas: np.ndarray  # the θ of all the seed's runs
+    averages: np.ndarray  # what is recorded: the running averages if projected, and else `thetas`
+    snapshots: np.ndarray  # where gradients are taken: θ as the batch began, or `thetas` itself
+    adam_states: np.ndarray  # what `adam.initial_states` describes
+    paths: np.ndarray  # the result, [seeds, runs, checkpoints, 2k + 1]
 
 
 @inlined
@@ -128,25 +161,12 @@ def make_kernel(
     outputs_of = products.dense_outputs if is_dense else products.sparse_outputs
     take_step = products.dense_step if is_dense else products.sparse_step
 
-    def kernel(
-        data: Any,  # the features' flat columns and entries, then each row's mass and reward
-        gamma: float,
-        samples_by_seed: Any,  # for each seed, [steps × batch size, 3]
-        decays: Any,  # the factor on the learning rates, at each step
-        average_weights: Any,  # each step's weight in the running average
-        checkpoints: Any,  # counted from the first of these steps
-        n_recorded: int,  # how many checkpoints lie before these steps
-        hyperparameters: Any,
-        has_ridge: bool,
-        thetas: Any,  # for each seed, the θ of all its runs
-        averages: Any,  # what is recorded: the running averages if projected, and else `thetas`
-        snapshots: Any,  # where gradients are taken: θ as the batch began, or `thetas` itself
-        adam_states: Any,  # for each seed, what `adam.initial_states` describes
-        adam_corrections: Any,  # from `adam.corrections`
-        paths: Any,  # the result, [seeds, runs, checkpoints, 2k + 1]
-    ) -> None:
+    def kernel(data: Data, steps: Steps, runs: Runs, samples_by_seed: Any) -> None:
+        """Take the steps. Each seed's samples are [steps × batch size, 3]."""
         _ = source_hash
-        columns, entries, mass, rewards = data
+        columns, entries, mass, rewards, gamma = data
+        decays, average_weights, adam_corrections, checkpoints, n_recorded = steps
+        hyperparameters, has_ridge, thetas, averages, snapshots, adam_states, paths = runs
         width = uint64(len(entries) // len(mass) if fixed_width is None else fixed_width)
         features = (columns, entries, width)
         n_runs = 1 if single else len(hyperparameters) // per_run

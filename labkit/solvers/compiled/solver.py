@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from labkit._util.threads import StopSignal
-from labkit.methods import NONLINEARITIES, PAPER_METHODS
+from labkit.method_registry import PAPER_METHODS
+from labkit.methods import NONLINEARITIES
 from labkit.results import Curves
 from labkit.solvers.compiled import adam, kernel
 from labkit.solvers.compiled.simd import LANES, aligned
@@ -76,9 +77,11 @@ class CompiledSolver(LinearSolver):
         self.fixed_width = width if width <= max_fixed_width else None
 
     @cached_property
-    def kernel_data(self) -> tuple[np.ndarray, ...]:
+    def kernel_data(self) -> kernel.Data:
         mrp = self.task.mrp
-        return self._columns.ravel(), self._entries.ravel(), mrp.mass(self.task.gamma), mrp.rewards
+        gamma = self.task.gamma
+        columns = self._columns.ravel()
+        return kernel.Data(columns, self._entries.ravel(), mrp.mass(gamma), mrp.rewards, gamma)
 
     def draw_cached(self, rng_state: np.ndarray, count: int) -> np.ndarray:
         """Do what `Sampler.draw` does, and remember the samples."""
@@ -225,7 +228,9 @@ class CompiledLearner:
         adam_corrections = np.empty((0, 2))  # not read without Adam
         if self._uses_adam:
             adam_corrections = adam.corrections(self.step + np.arange(n_steps))
-        n_recorded = np.searchsorted(self.checkpoints, self.step, side="right")
+        checkpoints = self.checkpoints - self.step
+        n_recorded = int(np.sum(checkpoints <= 0))
+        steps = kernel.Steps(decays, average_weights, adam_corrections, checkpoints, n_recorded)
         has_ridge = any(settings.ridge for settings in self.group)
 
         for first_seed in range(0, len(self._rng_states), self._seeds_per_call):
@@ -234,24 +239,17 @@ class CompiledLearner:
             samples = [self._samples(rng_state, n_steps) for rng_state in self._rng_states[seeds]]
             # The kernel is compiled for a tuple of one length.
             samples += [samples[0]] * (SEEDS_PER_CALL - len(samples))
+            runs = kernel.Runs(
+                hyperparameters=self._hyperparameters,
+                has_ridge=has_ridge,
+                thetas=self._thetas[seeds],
+                averages=self._averages[seeds],
+                snapshots=self._snapshots[seeds],
+                adam_states=self._adam_states[seeds],
+                paths=self._paths[seeds],
+            )
             try:
-                self._kernel(
-                    self.solver.kernel_data,
-                    self.solver.task.gamma,
-                    tuple(samples),
-                    decays,
-                    average_weights,
-                    self.checkpoints - self.step,
-                    n_recorded,
-                    self._hyperparameters,
-                    has_ridge,
-                    self._thetas[seeds],
-                    self._averages[seeds],
-                    self._snapshots[seeds],
-                    self._adam_states[seeds],
-                    adam_corrections,
-                    self._paths[seeds],
-                )
+                self._kernel(self.solver.kernel_data, steps, runs, tuple(samples))
             except Exception as error:  # compiled code leaves no traceback
                 error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
                 raise

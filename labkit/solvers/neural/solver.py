@@ -115,7 +115,7 @@ class NeuralSolver:
         groups_per_core = math.ceil(len(settings.seeds) / MAX_SEEDS_TOGETHER / cores())
         return split_evenly(settings.seeds, groups_per_core * cores())
 
-    def check_memory_for_all_seeds(self, settings: Settings) -> None:
+    def _check_memory_for_all_seeds(self, settings: Settings) -> None:
         """Refuse settings whose seeds could not all be in training at once."""
         n_parameters = NETWORK_WIDTH * (self.inputs(settings).shape[1] + NETWORK_WIDTH + 4)
         n_results = settings.points + 2 * len(self.task.evaluation_rows)
@@ -125,15 +125,17 @@ class NeuralSolver:
         memory.check("training every seed at once", n_bytes, "Ask for fewer seeds.")
 
     def start(self, group: Sequence[Settings], seeds: Sequence[int]) -> "RatioEnsemble":
-        """Return these seeds at step 0."""
+        """Return these seeds at step 0. The run's other seeds will be in memory beside them."""
         (settings,) = group
+        self._check_memory_for_all_seeds(settings)
         return RatioEnsemble(self, settings, seeds)
 
     def run(
         self, group: Sequence[Settings], seeds: Sequence[int], stop: StopSignal
     ) -> list[Curves]:
         """Return the setting's curves over these seeds."""
-        return self.start(group, seeds).curves_until(group[0].points, stop)
+        (settings,) = group
+        return RatioEnsemble(self, settings, seeds).curves_until(settings.points, stop)
 
     def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
         """Return the ratio that each seed's network gives."""

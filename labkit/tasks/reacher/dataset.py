@@ -9,12 +9,12 @@ from scipy import sparse
 
 from labkit._util import checks, files
 from labkit._util.threads import serial_blas
-from labkit.features import basis
-from labkit.features.generic import fourier_features
-from labkit.features.maps import FeatureMap, Pairs, check_pairs
-from labkit.features.scales import Scales
-from labkit.features.tailored import inverse_model_features, network_inputs, tailored_features
 from labkit.tasks.dataset import FIRST_ACTION_DRAWS, ContinuousDataset, LoggedSteps
+from labkit.tasks.features import basis
+from labkit.tasks.features.generic import fourier_features
+from labkit.tasks.features.maps import FeatureMap, Pairs, check_pairs
+from labkit.tasks.features.scales import Scales
+from labkit.tasks.features.tailored import inverse_model_features, network_inputs, tailored_features
 from labkit.tasks.reacher.arm import ACTION_SIZE, HORIZON, STATE_SIZE
 from labkit.tasks.reacher.networks import GaussianActor, past_residuals, unpack
 from labkit.tasks.reacher.reference import Noises, ratio

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from labkit._util.arrays import ROWS_PER_JOB
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher import arm
 
 NOISES = (0.05, 0.1, 0.2)  # the standard deviations of the three policies' action noise
@@ -83,9 +83,10 @@ class GaussianActor:
     def __call__(
         self, observations: ArrayLike, rng: np.random.Generator | None = None
     ) -> np.ndarray:
-        """Return sampled actions, which are not clipped."""
+        """Return sampled actions, which are not clipped. By default, `np.random` draws them."""
         mean = self.mean(observations)
-        return mean + self.std * np.random.default_rng(rng).standard_normal(mean.shape)
+        generator: Any = np.random if rng is None else np.random.default_rng(rng)
+        return mean + self.std * generator.standard_normal(mean.shape)
 
 
 def state_inputs(pairs: Pairs) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.features.maps import Pairs
+from labkit.tasks.features.maps import Pairs
 from labkit.tasks.reacher.arm import HORIZON
 from labkit.tasks.reacher.networks import NOISES
 

@@ -11,7 +11,8 @@ from labkit._util.threads import serial_blas
 from labkit.tasks.base import RowFunction, read_only
 from labkit.tasks.dataset import DatasetTask
 from labkit.tasks.feature_matrix import FeatureMatrix
-from labkit.tasks.reacher import reference
+from labkit.tasks.features.maps import Pairs
+from labkit.tasks.reacher import arm, reference
 from labkit.tasks.reacher.dataset import ReacherDataset, checked_pairs, load_dataset
 from labkit.tasks.reacher.networks import NOISES, state_logits, unpack
 
@@ -24,7 +25,7 @@ DEFAULTS_ROW_BY_FEATURES = {
 FARTHEST_POLICIES = reference.Noises(target=0.05, behaviours=(0.2,))
 
 
-def usual_settings(features: Any) -> defaults.Defaults:
+def _usual_settings(features: Any) -> defaults.Defaults:
     """Return the row of labkit/defaults.py for these features, with the default policies."""
     if callable(features):
         return defaults.LEARN["continuous log, or a feature function"]
@@ -35,6 +36,7 @@ class Reacher(DatasetTask):
     """What `reacher` returns. Its `true_ratio` is an estimate: see data/README.md."""
 
     dataset: ReacherDataset
+    true_ratio: np.ndarray
     true_value: float
 
     def __init__(self, dataset: ReacherDataset, gamma: float) -> None:
@@ -75,8 +77,15 @@ class Reacher(DatasetTask):
         """A copy of the log, as `logged_task` takes it with `horizon=50`."""
         return self.dataset.episodes()
 
+    @property
+    def evaluation_pairs(self) -> Pairs:
+        """The held-out rows' `observations`, `actions` and `steps`, and the policy's `means`."""
+        return self.dataset.pairs(self.evaluation_rows)
+
+    joints = staticmethod(arm.joints)
+
     def default_settings(self, features: Any) -> defaults.Defaults:
-        row = usual_settings(features)
+        row = _usual_settings(features)
         if self.dataset.noises != FARTHEST_POLICIES or features == "neural":
             return row
         # The ratio is several times higher there, and the other methods' steps grow with it.

@@ -1,0 +1,1 @@
+"""Notebook 05: Reproducing the paper."""

@@ -1,0 +1,1 @@
+"""Notebook 08: Your own problem."""

@@ -1,0 +1,1 @@
+"""Notebook 09: Can you trust it?"""

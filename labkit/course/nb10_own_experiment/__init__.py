@@ -1,0 +1,1 @@
+"""Notebook 10: Your own experiment."""

@@ -1,0 +1,1 @@
+"""Checking answers, marking notebooks, saving panels as pictures, and the plugin for nbval."""

@@ -1,0 +1,1 @@
+"""How an exercise is defined, and how an answer is checked."""

@@ -1,1 +1,0 @@
-"""A short file for each group of panels. lk.ui lists them."""

@@ -1,0 +1,108 @@
+"""The stored notebooks. nbval runs the notebooks themselves."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from labkit._util import files
+from tools import suggestions
+from tools.suggestions import is_panel
+
+FOLDER = files.bundled("notebooks")
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+MAX_NOTEBOOK_BYTES = 600_000  # small enough to open quickly, and to keep in git
+LINK_TARGET = re.compile(r"\]\((.+?)\)")
+CAPTION = re.compile(r"\*\w.{30,}\*")  # a sentence in italics
+# Settings in bold that the panel's own picture already shows, by notebook.
+AS_OPENED = {
+    ("00", "γ = 0.8."),
+    ("00", "Back at γ = 0.8,"),
+    ("02", "γ = 0.9."),
+    ("03", "Any scale."),
+}
+
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def picture_descriptions(cell):
+    """Return the alternative text of each picture in the cell's outputs."""
+    outputs = cell.get("outputs", ())
+    pictures = [output for output in outputs if "image/png" in output.get("data", {})]
+    return [picture.metadata["image/png"]["alt"] for picture in pictures]
+
+
+@each_notebook
+def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert path.stat().st_size < MAX_NOTEBOOK_BYTES
+    assert "widgets" not in notebook.metadata
+    for index, cell in enumerate(notebook.cells):
+        if cell.cell_type == "markdown":
+            for link in LINK_TARGET.findall(cell.source):
+                assert (FOLDER / link).exists(), link
+            continue
+        assert cell.execution_count
+        assert not cell.metadata
+        assert "NBVAL" not in cell.source
+        assert all(output.get("name") != "stderr" for output in cell.outputs)
+        if is_panel(cell):
+            assert set(cell.outputs[-1].data) == {"image/png", "text/plain"}
+        for description in picture_descriptions(cell):
+            assert description
+            # JupyterLab does not show that description, so the next cell begins with a caption.
+            assert CAPTION.match(notebook.cells[index + 1].source)
+
+
+def test_a_flipped_sign_fails_nbval(tmp_path):
+    repository = FOLDER.parent
+    for folder in ("labkit", "data"):
+        shutil.copytree(repository / folder, tmp_path / folder)
+    notebook = shutil.copy(NOTEBOOKS[0], tmp_path)
+
+    methods_file = tmp_path / "labkit" / "methods.py"
+    source = methods_file.read_bytes()
+    assert b"f=-s.ratio - s.f," in source
+    methods_file.write_bytes(source.replace(b"f=-s.ratio - s.f,", b"f=s.ratio - s.f,"))
+
+    command = [sys.executable, "-m", "pytest", "-x", "--nbval", notebook]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+    assert result.returncode == 1
+    assert b"Cell outputs differ" in result.stdout
+
+
+def test_a_suggestions_arguments_replace_those_of_its_panel():
+    call = suggestions.with_arguments("lk.ui.panel(task, gamma=0.5, lam=2)", "gamma=1, lr=2**-3")
+    assert call == "lk.ui.panel(task, gamma=1, lam=2, lr=2 ** (-3))"
+
+
+@each_notebook
+def test_a_setting_in_bold_after_a_panel_asks_for_its_picture(path):
+    cells = nbformat.read(path, as_version=4).cells
+    for cell, next_cell in itertools.pairwise(cells):
+        if is_panel(cell):
+            first_section = next_cell.source.split("\n## ")[0]
+            for setting, line in re.findall(r"^- \*\*(.+?)\*\*(.*)", first_section, re.M):
+                if "default settings" not in setting and (path.name[:2], setting) not in AS_OPENED:
+                    assert suggestions.SHOW.search(line), setting
+
+
+@each_notebook
+def test_a_suggestion_holds_after_the_one_before_or_says_to_reset(path):
+    for cell in nbformat.read(path, as_version=4).cells:
+        if re.search(r"Press \W*Reset\W* before", cell.source):
+            continue
+        moved = set()
+        for line in cell.source.splitlines():
+            if "Reset" in line:
+                moved = set()
+            for arguments in suggestions.SHOW.findall(line):
+                named = set(re.findall(r"(\w+)=", arguments))
+                assert moved <= named, line
+                moved = named

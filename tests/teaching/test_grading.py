@@ -1,0 +1,158 @@
+"""`labkit grade`, with real kernels."""
+
+import csv
+
+import pytest
+
+from labkit.__main__ import main
+from labkit.teaching.grading import submissions
+from tests.support.jupyterlab import write_notebook
+
+TIMEOUT = 15  # seconds; a cell that imports the lab must finish in it on a busy machine
+FIRST_CELL = "import labkit as lk\nimport course"
+COURSE = """import labkit as lk
+lk.exercises.define("q1", answer=1, hints={2: "=1+1 is too much"})
+lk.exercises.define("q2", solution=abs, inputs=lambda rng: (rng.normal(),))
+"""
+RIGHT_Q1 = 'lk.exercises.check("q1", 1)'
+RIGHT_Q2 = 'lk.exercises.check("q2", abs)'
+IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass"
+NOTEBOOKS = {
+    "right": [RIGHT_Q1, f"feedback = {RIGHT_Q2}"],
+    "=wrong": ['lk.exercises.check("q1", 2)', 'lk.exercises.check("q2", ...)'],
+    "second try": ['lk.exercises.check("q1", 2)', 'lk.exercises.check("Q1", 1)', f"# {RIGHT_Q2}"],
+    "raises": ["answer = 1 / 0", 'lk.exercises.check("q1", answer)', RIGHT_Q2],
+    "syntax": [f"def f(:\n{RIGHT_Q1}", "input()", RIGHT_Q2],
+    "loops": ['def f(x):\n    while True: print(x)\nlk.exercises.check("q2", f)', RIGHT_Q1],
+    "deaf": [IGNORE_INTERRUPTS, RIGHT_Q1],
+    "dies": ['import os\nlk.exercises.check("q2", lambda x: os._exit(1))', "exit()", RIGHT_Q1],
+    "writes": ['open("course.py", "w").close()\nopen("new.txt", "w").close()', RIGHT_Q1],
+    "pretends": ['print("✓ Right.")'],
+    "Zoë/work": ['lk.exercises.check("q1", int(open("data/answer.txt").read()))'],
+}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def grade(folder, csv_path, *options):
+    main(["grade", str(folder), "--csv", str(csv_path), *options])
+    with csv_path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    """The rows for all of `NOTEBOOKS`, and the folder's contents before and after."""
+    folder = tmp_path_factory.mktemp("submissions")
+    (folder / "Zoë" / "data").mkdir(parents=True)
+    (folder / "Zoë" / "data" / "answer.txt").write_text("1")
+    (folder / "Zoë" / "course.py").write_text(COURSE.replace("answer=1", "answer=7"))
+    (folder / ".ipynb_checkpoints").mkdir()
+    (folder / ".ipynb_checkpoints" / "right-checkpoint.ipynb").touch()
+    (folder / "course.py").write_text(COURSE)
+    for name, cells in NOTEBOOKS.items():
+        write_notebook(folder / f"{name}.ipynb", FIRST_CELL, *cells)
+    (folder / "cut.ipynb").write_bytes((folder / "right.ipynb").read_bytes()[:100])
+    (folder / "list.ipynb").write_text("[]")
+
+    before = contents(folder)
+    csv_path = tmp_path_factory.mktemp("marks") / "marks.csv"
+    rows = grade(folder, csv_path, "--timeout", str(TIMEOUT), "--jobs", "3")
+    return rows, before, contents(folder)
+
+
+def marks_of(graded, name):
+    return {row["exercise"].lower(): row for row in graded[0] if row["notebook"] == f"{name}.ipynb"}
+
+
+@pytest.mark.parametrize(
+    ("name", "statuses"),
+    [
+        ("right", {"q1": "right", "q2": "right"}),
+        ("'=wrong", {"q1": "wrong", "q2": "unfinished"}),
+        ("second try", {"q1": "right", "q2": "unfinished"}),
+        ("raises", {"q1": "error", "q2": "right"}),
+        ("syntax", {"q1": "error", "q2": "right"}),
+        ("loops", {"q1": "right", "q2": "error"}),
+        ("deaf", {"q1": "right"}),
+        ("dies", {"q1": "right", "q2": "error"}),
+        ("writes", {"q1": "right"}),
+        ("pretends", {"": "unfinished"}),
+        ("Zoë/work", {"q1": "right"}),
+        ("cut", {"": "error"}),
+        ("list", {"": "error"}),
+        (".ipynb_checkpoints/right-checkpoint", {}),
+    ],
+)
+def test_the_statuses(graded, name, statuses):
+    marks = marks_of(graded, name)
+    assert {exercise: row["status"] for exercise, row in marks.items()} == statuses
+
+
+@pytest.mark.parametrize(
+    ("name", "exercise", "message"),
+    [
+        ("'=wrong", "q1", "'=1+1 is too much"),
+        ("raises", "q1", "Cell 3 raised NameError"),
+        ("raises", "q1", "Cell 2 raised ZeroDivisionError"),
+        ("loops", "q2", f"time limit of {TIMEOUT} s"),
+        ("dies", "q2", "ended the kernel"),
+        ("cut", "", "damaged"),
+    ],
+)
+def test_the_messages(graded, name, exercise, message):
+    assert message in marks_of(graded, name)[exercise]["message"]
+
+
+def test_the_columns_and_the_submissions_are_as_promised(graded):
+    rows, before, after = graded
+    assert list(rows[0]) == ["notebook", "exercise", "status", "message"]
+    assert after == before
+
+
+def test_a_named_exercise_is_marked_even_if_its_cell_was_deleted(tmp_path):
+    (tmp_path / "course.py").write_text(COURSE)
+    write_notebook(tmp_path / "a.ipynb", FIRST_CELL, RIGHT_Q1, 'lk.exercises.check("1a", "falls")')
+    rows = grade(tmp_path, tmp_path / "marks.csv", "--exercises", "q2", "q1")
+    marks = [(row["exercise"], row["status"]) for row in rows]
+    assert marks == [("q2", "unfinished"), ("q1", "right")]
+
+
+def test_install_lines_are_not_run(tmp_path):
+    code = "if colab:\n    !pip -q install x\n%pip install y\npip = installed"
+    other_forms = "! {sys.executable} -m pip uninstall x \\\n    y\nx = 'pip install x'"
+    write_notebook(tmp_path / "a.ipynb.txt", code, other_forms)
+    (submission,) = submissions.find(tmp_path)
+    assert submission.code_cells() == {
+        1: "if colab:\n    pass\npass\npip = installed",
+        2: "pass\nx = 'pip install x'",
+    }
+
+
+def test_too_much_data_beside_a_notebook_gets_a_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(submissions, "MAX_COPIED_BYTES", 10)
+    (tmp_path / "data.bin").write_bytes(bytes(11))
+    write_notebook(tmp_path / "a.ipynb", "1")
+    (row,) = grade(tmp_path, tmp_path / "marks.csv")
+    assert row["status"] == "error"
+    assert "could not be copied" in row["message"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "csv_name", "cause"),
+    [
+        ("absent", "marks.csv", "absent"),
+        ("empty", "marks.csv", "no notebooks"),
+        (".", "absent/marks.csv", "does not exist"),
+        (".", "a.ipynb", "must end in .csv"),
+    ],
+)
+def test_a_bad_path_is_refused_before_any_notebook_runs(folder, csv_name, cause, tmp_path):
+    (tmp_path / "empty").mkdir()
+    write_notebook(tmp_path / "a.ipynb", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    before = contents(tmp_path)
+    with pytest.raises(SystemExit, match=cause):
+        grade(tmp_path / folder, tmp_path / csv_name)
+    assert contents(tmp_path) == before
