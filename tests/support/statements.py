@@ -68,7 +68,7 @@ def run_notebook(number):
 
 
 def variables_of(number):
-    """Return a notebook's variables. They are there already in nbval's kernel: see shared_runs.py."""
+    """Return a notebook's variables. nbval's kernel has them already: see shared_runs.py."""
     shell = get_ipython()
     is_in_its_kernel = hasattr(shell, "kernel")
     return SimpleNamespace(**shell.user_ns) if is_in_its_kernel else run_notebook(number)
