@@ -13,8 +13,10 @@ FOR_DEVELOPERS := .venv/installed
 endif
 PYTHON := $(BIN)/python
 PIP_INSTALL := $(PYTHON) -m pip install --constraint constraints.txt
-# A notebook's cells must stay in one process, so each file goes whole to one core.
-PYTEST := $(PYTHON) -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
+# A notebook's cells must stay in one process, so each file goes whole to one core. The two
+# variables put idle threads to sleep, which would otherwise spin on the other process's core.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE \
+  $(PYTHON) -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
 .PHONY: lab install quick test system lint notebooks site bench data reproduce
 

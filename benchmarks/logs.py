@@ -176,7 +176,7 @@ def time_dynamics_model() -> tuple[float, float, float]:
     importlib.import_module("torch")  # so that this is not timed
     with_fit = processor_seconds()
     with_neither = processor_seconds()  # the task keeps its model and its rollouts
-    source.rollouts.clear()
+    source.task_cache.clear()
     with_rollouts = processor_seconds()
     return with_fit - with_rollouts, with_rollouts - with_neither, with_neither
 

@@ -14,7 +14,7 @@ from scipy import linalg
 
 from labkit._util import checks, memory
 from labkit._util.compiling import njit_cached
-from labkit._util.threads import cores, results_of, split_evenly
+from labkit._util.threads import cores, run_all, split_evenly
 from labkit.method_registry import Method
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.settings import make_settings, rate_decay
@@ -143,5 +143,5 @@ def sampled_paths(
 
     seed_groups = split_evenly(checked.seeds, cores())
     jobs = [partial(solver.paths, [checked], seeds, **options) for seeds in seed_groups]
-    paths = np.concatenate(list(results_of(jobs, len(jobs))))
+    paths = np.concatenate(run_all(jobs))
     return paths[:, 0]  # the solver has an axis for settings, and there is only one

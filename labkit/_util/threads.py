@@ -8,10 +8,11 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import joblib
@@ -114,16 +115,16 @@ def serial_blas() -> Iterator[None]:
         _update_shared_limit()
 
 
-def _result(future: Future[T]) -> T:
-    while not future.done():
-        wait([future], timeout=POLL_SECONDS)
-    return future.result()
+def _next_finished(finished: SimpleQueue[T]) -> T:
+    while True:
+        with suppress(Empty):
+            return finished.get(timeout=POLL_SECONDS)
 
 
 def results_of(
     jobs: Sequence[Callable[[StopSignal], T]], n_threads: int
-) -> Generator[T, None, None]:
-    """Run the jobs on this many threads, and yield their results in order.
+) -> Generator[tuple[int, T], None, None]:
+    """Run the jobs on this many threads, and yield each one's index and result as it finishes.
 
     One thread means this one, where printing and debuggers work. An error or an interrupt cancels
     the jobs that have not finished, and so does closing the generator.
@@ -132,14 +133,21 @@ def results_of(
     with serial_blas(), ThreadPoolExecutor(n_threads, "labkit") as pool:
         try:
             if n_threads == 1:
-                yield from (job(stop) for job in jobs)
-            else:
-                yield from map(_result, [pool.submit(job, stop) for job in jobs])
+                yield from enumerate(job(stop) for job in jobs)
+                return
+            index_of = {pool.submit(job, stop): index for index, job in enumerate(jobs)}
+            finished: SimpleQueue[Future[T]] = SimpleQueue()
+            for future in index_of:
+                future.add_done_callback(finished.put)
+            for _ in jobs:
+                future = _next_finished(finished)
+                yield index_of[future], future.result()
         finally:
             stop.request()
             pool.shutdown(cancel_futures=True)
 
 
 def run_all(jobs: Sequence[Callable[[StopSignal], T]]) -> list[T]:
-    """Return the `results_of` the jobs, with a thread for each core."""
-    return list(results_of(jobs, cores()))
+    """Run the jobs on all cores, and return their results in order."""
+    results = dict(results_of(jobs, 1 if len(jobs) == 1 else cores()))
+    return [results[index] for index in range(len(jobs))]

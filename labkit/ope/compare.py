@@ -80,14 +80,14 @@ def _tasks(
     transitions: Transitions, policies: Mapping[Any, Any], gamma: float
 ) -> dict[Any, LoggedTask]:
     """Return every policy's task. They are all made first, so a bad one fails before any fit."""
-    models: dict[Any, Any] = {}  # a dynamics model depends on the log alone, so it is fitted once
+    log_cache: dict[Any, Any] = {}  # so that a dynamics model is fitted once
     tasks: dict[Any, LoggedTask] = {}
     for name, policy in policies.items():
         with _naming(name):
             dataset = make_dataset(transitions, policy, gamma)
         if not tasks:
             _check_memory(dataset, len(policies))
-        dataset.source.models = models
+        dataset.source.log_cache = log_cache
         tasks[name] = LoggedTask(dataset, gamma)
     return tasks
 

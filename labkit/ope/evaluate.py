@@ -171,7 +171,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
     with serial_blas():
         fit = _shared_fit(task, options, progress)
         transitions = LoggedTransitions(source, fit, options.seed, progress)
-        conclusion = conclude(transitions, options.families, options.level)
+        conclusion = conclude(transitions, source.policy, options.families, options.level)
         ratio = transitions.ratio
     sample_size_warnings = coverage.sample_size_warnings(task, ratio)
     report = Report(

@@ -1,7 +1,7 @@
 """Runs as jobs that share samples and keep every core busy: `plan`, `run`, and then `gather`."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -129,16 +129,22 @@ def plan(requests: Sequence[Request]) -> list[Job]:
     return jobs
 
 
-def run(jobs: Sequence[Job], n_jobs: int | None = None) -> Generator[list[Curves], None, None]:
-    """Yield each job's result, in order. They run on threads, by default one for each core.
+def _run_numbered(index: int, job: Job) -> tuple[int, list[Curves]]:
+    return index, job(StopSignal())
+
+
+def run(
+    jobs: Sequence[Job], n_jobs: int | None = None
+) -> Generator[tuple[int, list[Curves]], None, None]:
+    """Yield each job's index and result as it finishes, by default on a thread for each core.
 
     `n_jobs` is as in joblib. With it, they run on any other back end that joblib has been given.
     """
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
     if n_jobs is not None and not getattr(backend, "uses_threads", False):
         # The "multiprocessing" back end gives all its results at the end.
-        return_as = "generator" if backend.supports_return_generator else "list"
-        calls = (joblib.delayed(Job.__call__)(job, StopSignal()) for job in jobs)
+        return_as = "generator_unordered" if backend.supports_return_generator else "list"
+        calls = (joblib.delayed(_run_numbered)(index, job) for index, job in enumerate(jobs))
         yield from joblib.Parallel(n_jobs, return_as=return_as)(calls)
     elif all(job.group[0].solver == "plain" for job in jobs):
         yield from results_of(jobs, n_threads=1)  # more cannot speed Python up
@@ -158,16 +164,20 @@ def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> 
     )
 
 
-def gather(jobs: Sequence[Job], results: Sequence[list[Curves]]) -> list[Run]:
+def gather(jobs: Sequence[Job], results: Mapping[int, list[Curves]]) -> list[Run]:
     """Return the runs whose jobs all have a result, in the order of the requests.
 
-    There may be results for only the first jobs. Each is emptied, so that a run's parts are freed
-    as soon as they are joined.
+    `results` holds them by the job's index. Each is emptied, so that a run's parts are freed as
+    soon as they are joined.
     """
     requested: dict[int, tuple[Solver, Settings]] = {}
     parts: dict[int, list[Curves]] = {}
-    unfinished = {position for job in jobs[len(results) :] for position in job.positions}
-    for job, result in zip(jobs, results, strict=False):
+    unfinished: set[int] = set()
+    for index, job in enumerate(jobs):
+        result = results.get(index)
+        if result is None:
+            unfinished.update(job.positions)
+            continue
         for position, settings, curves in zip(job.positions, job.group, result, strict=True):
             requested[position] = (job.solver, settings)
             parts.setdefault(position, []).append(curves)

@@ -95,7 +95,7 @@ def _request(arguments: Mapping[str, Any]) -> Request:
 
 def _learn_together(requests: Sequence[Request]) -> Sweep:
     planned = jobs.plan(requests)
-    return Sweep(tuple(jobs.gather(planned, list(jobs.run(planned)))))
+    return Sweep(tuple(jobs.gather(planned, dict(jobs.run(planned)))))
 
 
 def settings_of(task: Task, method: str | Method, **settings: Any) -> dict[str, Any]:
@@ -116,9 +116,11 @@ def learn_in_stages(
 ) -> Iterator[Sweep]:
     """Yield the runs of `learn_all` as they stand at each stage, and then at their end.
 
-    A stage is a share of the steps, from 0 up to 1. One that comes within `min_seconds` of the
-    result before is left out. Nothing runs while the caller has a result.
+    A stage is a share of the steps, from 0 up to 1. One that comes within `min_seconds` of
+    the start, or of the result before, is left out. Nothing runs while the caller has one.
     """
+    if not np.iterable(stages):
+        raise TypeError(f"stages must be a list of shares, such as [0, 0.5], not {stages!r}")
     shares = sorted({checks.number("each of stages", each, 0, 1) for each in [*stages, 1]})
     planned = jobs.plan(list(map(_request, requests)))
     learners = run_all([job.start for job in planned])
@@ -131,7 +133,7 @@ def learn_in_stages(
             if time.monotonic() < next_result_time:
                 continue
         results = run_all([partial(learner.curves_until, count) for learner, count in targets])
-        runs = Sweep(tuple(jobs.gather(planned, results)))
+        runs = Sweep(tuple(jobs.gather(planned, dict(enumerate(results)))))
         if share == 1:
             for message in runs.warnings:
                 warn(message)
@@ -203,13 +205,13 @@ def sweep(
     """
     planned = jobs.plan(_grid(task, method, {"features": features, **settings}))
     n_runs = [len(job.group) * len(job.seeds) for job in planned]
-    results: list[list[Curves]] = []
+    results: dict[int, list[Curves]] = {}
     with progress_bar(progress, total=sum(n_runs), unit="run") as bar:
         try:
             with closing(jobs.run(planned, n_jobs)) as running:
-                for result in running:
-                    results.append(result)
-                    bar.update(n_runs[len(results) - 1])
+                for index, result in running:
+                    results[index] = result
+                    bar.update(n_runs[index])
         except KeyboardInterrupt:
             if in_a_panel():  # which would take these runs for all of them
                 raise

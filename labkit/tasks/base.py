@@ -79,8 +79,8 @@ class Task(Summarised, ABC):
     gamma: float
     horizon: int | None = None
     mrp: MarkovRewardProcess
-    evaluation_rows: np.ndarray  # the rows of `mrp` on which a ratio is reported
-    evaluation_weights: np.ndarray  # their weights in the ratio error; they sum to 1
+    _evaluation_rows: np.ndarray
+    evaluation_weights: np.ndarray  # the evaluation rows' weights in the ratio error; they sum to 1
     true_ratio: np.ndarray | None
     true_value: float | None
     checked_value: float | None = None
@@ -89,9 +89,14 @@ class Task(Summarised, ABC):
     action_names: Sequence[str] = ()  # of a finite task, if pictures should group pairs by action
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self):
+        if name in vars(self) or isinstance(getattr(type(self), name, None), cached_property):
             raise AttributeError(f"a task's {name} cannot be changed: make another task")
         super().__setattr__(name, value)
+
+    @property
+    def evaluation_rows(self) -> np.ndarray:
+        """The rows of `mrp` on which a ratio is reported. torch would warn of a read-only index."""
+        return self._evaluation_rows.copy()
 
     @property
     def warnings(self) -> Sequence[str]:

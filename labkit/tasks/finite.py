@@ -152,7 +152,7 @@ class FiniteTask(Task):
                 array.flags.writeable = False  # an edit would not change the true ratio with it
 
     @property
-    def evaluation_rows(self) -> np.ndarray:  # type: ignore[override]
+    def evaluation_rows(self) -> np.ndarray:
         return np.arange(self.policy.size)
 
     @property

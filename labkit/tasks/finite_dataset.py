@@ -14,7 +14,7 @@ from scipy import sparse
 
 from labkit._util import checks
 from labkit._util.display import format_value
-from labkit.tasks.base import Task, Truth, read_only
+from labkit.tasks.base import Task, Truth
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.mrp import TabularMRP, tabular_mrp
 
@@ -56,7 +56,7 @@ class FiniteDataset(Task):
         self.gamma = source.gamma
         self.true_ratio = source.true_ratio
         self.true_value = source.true_value
-        self.evaluation_rows = read_only(source.evaluation_rows)
+        self._evaluation_rows = source.evaluation_rows
         self.evaluation_weights = source.evaluation_weights
         self.feature_names = source.feature_names
         self.action_names = source.action_names

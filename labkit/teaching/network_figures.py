@@ -12,15 +12,15 @@ INTERVAL = re.compile(f"({NUMBER}) to ({NUMBER})")
 
 # A figure may move by this share of its size, and by half the width of the widest interval.
 TOLERANCE = 0.1  # for a combined estimate
-WIDE_TOLERANCE = 0.5  # for what one kind of network gives alone
+WIDE_TOLERANCE = 0.5  # for an interval's ends, and for what one kind of network gives alone
 FIGURES = {
     rf"{NUMBER}(?= \(weight|, by autograd)": WIDE_TOLERANCE,
     # A report's return and its naive return, which is rounded to suit the interval.
     rf"(?:(?<=return\|)|(?<=per step\|)|(?<=reweighting\|)){NUMBER}(?=\n)": TOLERANCE,
     # A ranking's returns and leads, and then the two ends of every interval.
     rf"{NUMBER}(?=(?:\|| \(){NUMBER} to )": TOLERANCE,
-    rf"{NUMBER}(?= to {NUMBER})": TOLERANCE,
-    rf"(?<=N to ){NUMBER}": TOLERANCE,
+    rf"{NUMBER}(?= to {NUMBER})": WIDE_TOLERANCE,
+    rf"(?<=N to ){NUMBER}": WIDE_TOLERANCE,
 }
 
 # Each of these is replaced first, in this order. They vary too much to be compared.

@@ -14,7 +14,7 @@ from labkit.ui.result_frames import final_errors, settings_by_series
 from labkit.ui.show_code import Call, call
 from labkit.ui.values import describe_values
 
-__all__ = [
+_OWN_NAMES = [
     "Call",
     "Frame",
     "call",
@@ -30,11 +30,13 @@ def _notebooks_panels() -> ModuleType:
     return importlib.import_module("labkit.course.panels")  # late, as they import the names above
 
 
+def __dir__() -> list[str]:
+    return sorted([*_OWN_NAMES, *_notebooks_panels().__all__])
+
+
 def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
     if name.endswith("panel") and name in _notebooks_panels().__all__:
         return getattr(_notebooks_panels(), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*__all__, *_notebooks_panels().__all__})

@@ -19,15 +19,13 @@ _END = object()
 
 
 class LiveFunction:
-    """A function that `live` has decorated. Calling it opens a panel."""
-
-    __name__: str
+    """A function that `live` has decorated, as a `Panel` uses it. Users get its `opener`."""
 
     def __init__(self, function: Any, /, **given: Any) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"live takes a function, and its ranges by name, not {function!r}")
-        functools.update_wrapper(self, function)
         self.function = function
+        self.name = function.__name__
         self._yields = inspect.isgeneratorfunction(function)
 
         def option(name: str, default: Any) -> Any:
@@ -40,17 +38,21 @@ class LiveFunction:
         self._arguments = Arguments(function, given)
 
         # The docstring's first paragraph describes the picture, for users who cannot see it.
-        docstring = inspect.getdoc(function) or f"A picture of what {self.__name__} returns."
+        docstring = inspect.getdoc(function) or f"A picture of what {self.name} returns."
         self.description = " ".join(docstring.split("\n\n")[0].split())
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Panel:
+        @functools.wraps(function)
+        def opener(*args: Any, **kwargs: Any) -> Panel:
+            return self._open(args, kwargs)
+
+        opener.function = function  # type: ignore[attr-defined]
+        self.opener = opener
+
+    def _open(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Panel:
         pinned = kwargs.pop("pinned", ()) if self.has_pins else ()
         values, controls = self._arguments.bind(args, kwargs)
         pins = self._arguments.checked_pins(pinned, values, controls)
         return Panel(self, ControlSet(controls, values, self._presets), pins)
-
-    def __repr__(self) -> str:
-        return f"<call {self.__name__}() to open this panel>"
 
     def _results(self, arguments: Mapping[str, Any]) -> Iterator[Any]:
         if self._yields:
@@ -61,7 +63,7 @@ class LiveFunction:
     def frames(self, values: Mapping[str, Any]) -> Iterator[Frame]:
         """Yield a frame for each result of the function. The last has the progress 1."""
         arguments = self._arguments.used(values)
-        code = Call("function", keywords=arguments, owner=self)
+        code = Call("function", keywords=arguments, owner=self.opener)
         results = self._results(arguments)
         frame = None
         while True:
@@ -69,7 +71,7 @@ class LiveFunction:
                 result = next(results, _END)
             if result is _END:
                 break
-            frame = frame_of(result, self.__name__)
+            frame = frame_of(result, self.name)
             if frame.warnings is None:
                 frame = replace(frame, warnings=list(dict.fromkeys(warnings)))
             if not isinstance(result, Frame):
@@ -77,7 +79,7 @@ class LiveFunction:
             if self._yields:
                 yield frame
         if frame is None:
-            raise ValueError(f"{self.__name__} yielded nothing to draw")
+            raise ValueError(f"{self.name} yielded nothing to draw")
         if not self._yields or frame.progress < 1:
             yield replace(frame, progress=1)
 
@@ -87,7 +89,7 @@ class LiveFunction:
         if pins:
             arguments["pinned"] = [self._arguments.used(pin.values) for pin in pins]
         is_in_lk_ui = str(self.function.__module__).startswith("labkit.")
-        opener = f"lk.ui.{self.__name__}" if is_in_lk_ui else self
+        opener = f"lk.ui.{self.name}" if is_in_lk_ui else self.opener
         return show_code.script(current.frame.code, show_code.call(opener, **arguments))
 
 
@@ -116,5 +118,8 @@ def live(function: Callable[..., Any] | None = None, /, **given: Any) -> Any:
     - `presets` is a function from the panel's values to defaults for some of its controls. They
       replace arguments that are None, and the controls move to them again whenever they change.
     """
-    decorate = functools.partial(LiveFunction, **given)
+
+    def decorate(function: Any) -> Any:
+        return LiveFunction(function, **given).opener
+
     return decorate if function is None else decorate(function)

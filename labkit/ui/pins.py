@@ -64,6 +64,8 @@ def with_pins(current: ComputedFrame, pins: Sequence[ComputedFrame]) -> Frame:
 
     pinned_frames = [pin.frame for pin in pins]
     if frame.figure is not None:
+        if pins:
+            require_data(frame, "drawn with pins")
         curves = [_pins_of_chart(i, pinned_frames, labels) for i in range(len(frame.charts))]
         return replace(frame, pinned_curves=curves, notes=notes)
 

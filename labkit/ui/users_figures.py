@@ -39,19 +39,31 @@ def _is_plain_axis(axis: matplotlib.axis.Axis) -> bool:
     return not axis.have_units() and isinstance(formatter, ScalarFormatter | LogFormatter)
 
 
+def _is_data(line: Any) -> bool:
+    return line.get_transform() is line.axes.transData
+
+
+def _has_label(line: Line2D) -> bool:
+    return not str(line.get_label()).startswith("_")  # matplotlib makes those up
+
+
 def _holds_only_lines(axes: Axes) -> bool:
-    others = [*axes.collections, *axes.containers, *axes.images, *axes.patches, *axes.child_axes]
+    others: list[Any] = [
+        *axes.collections,
+        *axes.containers,
+        *axes.images,
+        *axes.patches,
+        *axes.child_axes,
+    ]
+    # A line in other coordinates, such as `axhline`'s, is only a guide, unless it has a name.
+    others += [line for line in axes.lines if not _is_data(line) and _has_label(line)]
     has_plain_axes = _is_plain_axis(axes.xaxis) and _is_plain_axis(axes.yaxis)
     return axes.name == "rectilinear" and has_plain_axes and not others
 
 
 def _curves(axes: Axes) -> Iterator[Curve]:
-    # A line in other coordinates, such as `axhline`'s, is a guide and not data.
-    lines = [line for line in axes.lines if line.get_transform() is axes.transData]
-    for number, line in enumerate(lines, start=1):
-        label = str(line.get_label())
-        if label.startswith("_"):  # matplotlib made it up
-            label = f"line {number}"
+    for number, line in enumerate(filter(_is_data, axes.lines), start=1):
+        label = str(line.get_label()) if _has_label(line) else f"line {number}"
         x, y = np.array(line.get_xydata()).T
         linestyle = "" if line.get_linestyle() == "None" else line.get_linestyle()
         style = Style(to_hex(line.get_color()), linestyle)

@@ -1,7 +1,9 @@
 """Comparing and describing the values of a panel's arguments, which can be any objects."""
 
 import numbers
+import zlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,7 +82,10 @@ def caption(values: Mapping[str, Any]) -> str:
 
 
 def fingerprint(value: Any) -> str:
-    """Return text that is the same on any machine, and changes with the value. nbval reads it."""
+    """Return text that is the same on any machine, and changes with the value. nbval reads it.
+
+    Any other object, such as a function, counts by its name.
+    """
     match value:
         case Mapping():
             return ", ".join(f"{name}={fingerprint(item)}" for name, item in value.items())
@@ -88,9 +93,18 @@ def fingerprint(value: Any) -> str:
             return f"[{', '.join(map(fingerprint, value))}]"
         case float():
             return f"{value:.12g}"
+        case set() | frozenset():
+            return str(sorted(map(fingerprint, value)))
+        case range():
+            return repr(value)
         case np.ndarray() if value.dtype.kind in "biuf":
-            weights = np.cos(np.arange(value.size))  # so that the order counts too
-            return f"{plain_value(value)} {format_value(float(weights @ value.ravel()), 4)}"
+            scale = float(abs(value[np.isfinite(value)].astype(float)).max(initial=0)) or 1
+            digits = np.round(value / scale, 6) + 0  # adding 0 turns −0 into 0
+            return f"{plain_value(value)} {scale:.6g} {zlib.crc32(str(digits.tolist()).encode())}"
+        case partial():
+            return fingerprint([value.func, value.args, value.keywords])
+        case Sweep():
+            return f"{plain_value(value)} {zlib.crc32(fingerprint(value.described()).encode())}"
         case Task():
             figures = (value.gamma, value.naive_value, value.true_value)
             return " ".join([value.name, *(format_value(each, 4) for each in figures)])

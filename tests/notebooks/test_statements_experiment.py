@@ -65,6 +65,7 @@ def test_the_exported_pdf_has_truetype_fonts(notebook):
     says("chooses TrueType fonts", b"/FontFile2" in pdf and b"/Type3" not in pdf)
 
 
+@pytest.mark.parametrize("notebook", [0], indirect=True)
 def test_the_last_tables_calls_run(notebook):
     variables = vars(notebook) | {"task": notebook.chain}
     variables["grid"] = lk.sweep(notebook.chain, "gradientdice", steps=10)

@@ -9,7 +9,7 @@ from pytest import approx
 import labkit as lk
 from labkit.course.nb04_convergence.guarantee_panels import MULTIPLES
 from labkit.course.nb05_reproducing import paper
-from labkit.course.nb05_reproducing.panels import cached_protocol
+from labkit.course.nb05_reproducing.paper import cached_protocol
 from labkit.method_registry import PAPER_METHODS
 from tests.support import reference
 from tests.support.statements import cells, figures, quoting, series

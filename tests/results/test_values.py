@@ -172,8 +172,9 @@ def test_ratio_at_repeats_itself_even_if_the_policy_has_its_own_generator():
 )
 def test_a_tasks_arrays_are_read_only(kind, attribute):
     task = TASKS[kind]()
-    array = getattr(task, attribute)
     with pytest.raises(AttributeError, match="cannot be changed"):
+        task.naive_error = 1
+    array = getattr(task, attribute)
+    with pytest.raises(AttributeError):
         setattr(task, attribute, array[:3])
-    with pytest.raises(ValueError, match="read-only"):
-        array[0] = 0
+    assert not (array.flags.writeable and np.shares_memory(array, getattr(task, attribute)))

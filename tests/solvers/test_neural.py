@@ -203,7 +203,7 @@ def test_networks_learn_on_reacher(method):
 
 def test_the_reference_never_enters_training():
     falsified = lk.reacher()
-    falsified.true_ratio = np.zeros_like(falsified.true_ratio)
+    vars(falsified)["true_ratio"] = np.zeros_like(falsified.true_ratio)
     falsified.true_value = 1.0
     short = {"steps": 20, "seeds": 1, "points": 2}
     usual_run = lk.learn(lk.reacher(), "gendice", "neural", **short)

@@ -1,6 +1,7 @@
 """`sweep`, and the other ways of making many runs. Each must give exactly `learn`'s numbers."""
 
 import pickle
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,7 +17,7 @@ from labkit._util import progress
 from labkit._util.threads import serial_blas
 from labkit.course import comparison
 from labkit.method_registry import PAPER_METHODS
-from labkit.solvers import sampling
+from labkit.solvers import jobs, sampling
 from labkit.solvers.compiled import solver
 from tests.support.helpers import same_curves
 from tests.support.reference import random_mdp
@@ -54,6 +55,22 @@ def paper_methods(task, features=None, **settings):
     return comparison.scaled_requests(
         task, comparison.PAPER_METHODS, settings | {"features": features}
     )
+
+
+def test_an_interrupt_keeps_the_settings_that_finished_behind_a_slow_one(monkeypatch):
+    run_job = jobs.Job.__call__
+
+    def interrupt_the_first_at_last(job, stop):
+        if job.positions == (0,):
+            time.sleep(1)
+            raise KeyboardInterrupt
+        return run_job(job, stop)
+
+    lk.learn(CHAIN, "gradientdice", steps=1, seeds=1)  # so that nothing waits for the compiler
+    monkeypatch.setattr(jobs.Job, "__call__", interrupt_the_first_at_last)
+    with pytest.warns(UserWarning, match="kept the 2 settings"):
+        grid = lk.sweep(CHAIN, "gradientdice", steps=[50, 100, 200], seeds=1, n_jobs=2)
+    assert [run.settings["steps"] for run in grid] == [100, 200]
 
 
 def test_learn_all_gives_learns_runs_in_the_order_of_its_requests():

@@ -107,6 +107,10 @@ def test_the_episodes_are_a_copy_of_a_log_that_logged_task_takes():
     assert lk.solve(logged).value == pytest.approx(task.true_value, rel=0.08)
 
 
+def root_mean_square(values):
+    return np.sqrt(np.mean(np.square(values, dtype=float)))
+
+
 def test_the_rows_are_those_that_logged_task_builds_from_the_episodes():
     task = lk.reacher(0.9)
     logged = lk.logged_task(task.episodes, task.policy, task.gamma, horizon=HORIZON)
@@ -119,9 +123,13 @@ def test_the_rows_are_those_that_logged_task_builds_from_the_episodes():
     expected_pairs = logged.dataset.pairs(rows)
     for name in ("observations", "steps", "from_policy"):
         assert np.array_equal(getattr(pairs, name), getattr(expected_pairs, name)), name
-    for name in ("actions", "means"):  # a float32 network's rounding depends on its batch
-        actual = getattr(pairs, name)
-        np.testing.assert_allclose(actual, getattr(expected_pairs, name), rtol=0, atol=1e-5)
+    # Each draws the policy's actions itself, and `logged_task` estimates their means from 16 draws.
+    is_logged = ~pairs.from_policy
+    assert np.array_equal(pairs.actions[is_logged], expected_pairs.actions[is_logged])
+    std = task.policy.std
+    for actions in (pairs.actions, expected_pairs.actions):
+        assert root_mean_square((actions - pairs.means)[~is_logged]) == pytest.approx(std, rel=0.01)
+    assert root_mean_square(expected_pairs.means - pairs.means) == pytest.approx(std / 4, rel=0.01)
 
     for name, expected in logged.dataset.steps._asdict().items():
         assert np.array_equal(getattr(task.dataset.steps, name), expected), name

@@ -4,6 +4,7 @@ Most tests edit an output that a notebook stores, and ask whether nbval would se
 """
 
 import re
+from functools import partial
 
 import nbformat
 import numpy as np
@@ -61,22 +62,29 @@ def change_is_seen(text, before, factor):
     ("before", "small", "large"),
     [
         (f"expected return{GAP}", 1.05, 1.3),
-        (f"95% interval{GAP}", 1.05, 1.3),
-        (rf"95% interval{GAP}\S+ to ", 0.95, 0.7),
+        (f"95% interval{GAP}", 1.3, 2),
+        (rf"95% interval{GAP}\S+ to ", 0.7, 0.2),
         (f"no reweighting{GAP}", 1.001, 1.3),
         (f"by dynamics model{GAP}", 1.3, 2),
-        (f"by fitted Q{GAP}", 0.7, -1),
+        (f"by fitted Q{GAP}", 0.7, 0.2),
     ],
 )
 def test_a_reports_returns_may_move_a_little_and_no_more(report, before, small, large):
     assert not change_is_seen(stored_text(report), before, small)
-    assert change_is_seen(stored_text(report), before, large)
+    has_wide_interval = report == WILD_REPORT
+    assert change_is_seen(stored_text(report), before, -1 if has_wide_interval else large)
+
+
+def test_one_logs_reports_from_two_processors_agree():
+    template = "expected return  {}\n95% interval  {} to {}\nfitted with  {} learned features"
+    one, other = template.format(-138, -157, -120, 140), template.format(-154, -246, -62, 151)
+    assert not is_seen(one, other) and not is_seen(other, one)
 
 
 @pytest.mark.parametrize("before", [rf"ε = 0\.4{GAP}", " to ", rf"  0{GAP}(?=\d\d)"])
 def test_so_may_a_rankings_returns_intervals_and_leads(before):
     assert not change_is_seen(stored_text(RANKING), before, 1.05)
-    assert change_is_seen(stored_text(RANKING), before, 1.5)
+    assert change_is_seen(stored_text(RANKING), before, 2)
 
 
 def test_so_may_the_training_loops_error_but_not_its_verdict():
@@ -153,6 +161,9 @@ def constant_panel(gamma=0.5, anything=None):
         ({"anything": "a"}, {"anything": "b"}),
         ({"anything": {"k": [1, 2]}}, {"anything": {"k": [1, 3]}}),
         ({"anything": np.array([0, 1])}, {"anything": np.array([1, 0])}),
+        ({"anything": np.array([1000, 1, np.nan])}, {"anything": np.array([1000, 1.2, np.nan])}),
+        ({"anything": range(3)}, {"anything": range(9)}),
+        ({"anything": partial(max, {1})}, {"anything": partial(max, {2})}),
         ({"anything": lk.boyan_chain(0.2)}, {"anything": lk.boyan_chain(0.3)}),
         ({"pinned": [{"gamma": 0.2}]}, {"pinned": [{"gamma": 0.3}]}),
     ],

@@ -1,5 +1,7 @@
 """A user's own panel, made with `lk.ui.live`. test_browser.py tries one in JupyterLab."""
 
+import pickle
+import pydoc
 import threading
 
 import ipywidgets as widgets
@@ -106,6 +108,7 @@ def test_a_figures_data_is_in_its_headline_and_its_csv(tmp_path):
     [
         lambda axes: axes.fill_between([0, 1], [0, 0], [1, 2]),
         lambda axes: axes.errorbar([0, 1], [1, 2], yerr=0.5),
+        lambda axes: axes.axhline(2, label="truth"),
         lambda axes: axes.bar([0, 1], [1, 2]),
         lambda axes: axes.scatter([0, 1], [1, 2], c=[3, 4]),
         lambda axes: axes.imshow(np.eye(2), extent=(0, 5, 0, 5)),
@@ -144,6 +147,33 @@ def test_a_frame_of_charts_exports_its_bands_and_names_and_shows_the_labs_warnin
     assert (list(rows.low), list(rows.high), list(rows.who)) == ([0, 1], [2, 3], ["a", "b"])
     panel.controls["n"].value = 20
     assert "<b>Warning.</b> The data lacks" in panel.wait().status.value
+
+
+def test_pins_are_never_left_out_in_silence():
+    @lk.ui.live(with_band=False)
+    def panel_function(with_band):
+        axes = Figure().subplots()
+        axes.plot([0, 1])
+        if with_band:
+            axes.fill_between([0, 1], [1, 2])
+        return axes
+
+    panel = panel_function()
+    panel.pin()
+    panel.controls["with_band"].value = True
+    assert "cannot be drawn with pins" in repr(panel.wait())
+
+
+def test_a_panel_is_opened_by_an_ordinary_function():
+    class Lesson:
+        @lk.ui.live
+        def panel(self, gamma=0.25):
+            return lk.solve(lk.boyan_chain(gamma))
+
+    assert repr(Lesson().panel()).startswith("γ = 0.25.")
+    assert "rounds: int = 2" in pydoc.render_doc(lk.ui.flow_panel)
+    assert pickle.loads(pickle.dumps(lk.ui.flow_panel)) is lk.ui.flow_panel
+    assert {"live", "panel", "flow_panel"} <= set(lk.ui.__all__)
 
 
 def test_an_argument_may_have_the_name_of_an_option():

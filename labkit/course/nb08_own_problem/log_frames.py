@@ -1,5 +1,7 @@
 """What `lk.ui.panel` draws for a user's log: the methods' returns beside the checked estimate."""
 
+from __future__ import annotations  # or naming `lk.Report` would load the evaluator
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -12,21 +12,20 @@ from labkit.methods import Sample, gradientdice_slopes
 from labkit.ope.estimators.interface import Estimate, LoggedTransitions, from_value
 from labkit.ope.estimators.shared_fit import LAMBDA, SharedFit
 from labkit.solvers.exact import limit_weights
+from labkit.solvers.tabular import TableSolution
 from labkit.tasks.feature_matrix import Moments
 
 
-def _tabular_estimate(fit: SharedFit) -> Estimate:
+def _tabular_estimate(fit: SharedFit, solution: TableSolution) -> Estimate:
     """With a table, a step's influence is its temporal-difference error, weighted by τ."""
-    matrix = fit.matrix
-    mrp = matrix.mrp
-    gamma = fit.task.gamma
-    solution = fit.table_solution
-    value = float(matrix.reward_vector @ solution.ratio)
-    ratio = matrix.X @ solution.ratio
-    q_values = matrix.X @ solution.q_values
+    mrp = fit.process
+    gamma = fit.gamma
+    ratio = fit.predict(solution.ratio)
+    q_values = fit.predict(solution.q_values)
+    value = float((mrp.sampling * mrp.rewards) @ ratio)
     td_error = mrp.rewards - value * mrp.mass(gamma) + gamma * mrp.successors @ q_values - q_values
     influence = fit.episode_influence(ratio * td_error, solution.start_share * q_values)
-    return from_value(fit.task, value, influence)
+    return from_value(fit, value, influence)
 
 
 def _linear_estimate(fit: SharedFit) -> Estimate:
@@ -34,8 +33,8 @@ def _linear_estimate(fit: SharedFit) -> Estimate:
 
     The value then moves by adjoint · u, where the adjoint solves one system in Gᵀ for all steps.
     """
-    mrp = fit.matrix.mrp
-    gamma = fit.task.gamma
+    mrp = fit.process
+    gamma = fit.gamma
     moments = fit.moments
     w = fit.weights
     k = len(w)
@@ -47,7 +46,7 @@ def _linear_estimate(fit: SharedFit) -> Estimate:
 
     # One pass over the data gives all four linear models on every row.
     all_weights = np.column_stack([w, kappa, adjoint[:k], adjoint[k:-1]])
-    outputs = fit.matrix.predict(np.arange(len(mrp.start)), all_weights)
+    outputs = fit.predict(all_weights)
     ratio, f, adjoint_f, adjoint_ratio = outputs.T
     restart, mass = mrp.restart_and_mass(gamma)
 
@@ -65,21 +64,20 @@ def _linear_estimate(fit: SharedFit) -> Estimate:
     first_terms -= (restart_weights @ adjoint_ratio) * f
 
     value = float(fit.offset + moments.reward @ w)
-    return from_value(fit.task, value, fit.episode_influence(step_terms, first_terms))
+    return from_value(fit, value, fit.episode_influence(step_terms, first_terms))
 
 
 def closed_form(fit: SharedFit) -> Estimate:
     """Return the estimate of GradientDICE's limit, on all the features."""
-    return _tabular_estimate(fit) if fit.matrix.is_table else _linear_estimate(fit)
+    solution = fit.table_solution
+    return _linear_estimate(fit) if solution is None else _tabular_estimate(fit, solution)
 
 
 def _closed_form_by_network(fit: SharedFit) -> dict[str, Estimate]:
     """Return the estimate of GradientDICE's limit on each Q network's features alone."""
-    if fit.networks is None:
-        return {}
-    joined = fit.moments
     estimates = {}
-    for number, basis in enumerate(fit.networks.subspaces, start=1):
+    for number, basis in enumerate(fit.subspaces, start=1):
+        joined = fit.moments
         moments = Moments(
             A=basis.T @ joined.A @ basis,
             C=basis.T @ joined.C @ basis,
@@ -88,7 +86,7 @@ def _closed_form_by_network(fit: SharedFit) -> dict[str, Estimate]:
             reward=joined.reward @ basis,
         )
         value = fit.offset + moments.reward @ limit_weights(moments, LAMBDA, fit.ridge)
-        estimates[f"closed form, network {number}"] = from_value(fit.task, value)
+        estimates[f"closed form, network {number}"] = from_value(fit, value)
     return estimates
 
 

@@ -11,9 +11,9 @@ from scipy import special
 from labkit import defaults
 from labkit.ope.estimators.dynamics_network import DynamicsNetwork, Examples, predict
 from labkit.ope.estimators.dynamics_noise import Residuals, nearest
+from labkit.ope.estimators.interface import LoggedTransitions
 from labkit.ope.estimators.training import train_all
 from labkit.ope.logs.arrays import flatten_rows, is_whole
-from labkit.ope.logs.transitions import Transitions
 from labkit.tasks.features.scales import encode_actions, mean_and_std
 
 N_NETWORKS = 2  # the fewest that can disagree
@@ -50,22 +50,28 @@ class Step(NamedTuple):
     is_clipped: np.ndarray  # [n]: whether the state had to be moved back into the logged range
 
 
+def _describe_states(transitions: LoggedTransitions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each entry's lowest and highest logged value, and whether it is always whole."""
+    lows, highs, are_whole = [], [], []
+    for name in ("observations", "next_observations", "first_observations"):
+        states = flatten_rows(getattr(transitions, name))
+        lows.append(states.min(axis=0))
+        highs.append(states.max(axis=0))
+        are_whole.append([is_whole(column) for column in states.T])
+    return np.min(lows, axis=0), np.max(highs, axis=0), np.all(are_whole, axis=0)
+
+
 class DynamicsModel:
     """Networks from (s, a) to the change of state, the reward and the chance of termination."""
 
-    def __init__(
-        self, transitions: Transitions, action_ids: np.ndarray | None, seed: int, progress: bool
-    ) -> None:
-        self._action_ids = action_ids
+    def __init__(self, transitions: LoggedTransitions) -> None:
+        self._action_ids = transitions.action_ids
         self._horizon = transitions.horizon
-        all_states = flatten_rows(transitions.observations)
-        self._lowest = all_states.min(axis=0)
-        self._highest = all_states.max(axis=0)
-        self._is_whole = np.array([is_whole(column) for column in all_states.T])
+        self._lowest, self._highest, self._is_whole = _describe_states(transitions)
 
-        rng = np.random.default_rng([seed, 1])  # the Q networks use the plain seed
-        n_rows = MAX_TRAINING_NUMBERS // all_states.shape[1]
-        examples = self._examples(transitions, rng.permutation(len(transitions.t))[:n_rows])
+        rng = np.random.default_rng([transitions.seed, 1])  # the Q networks use the plain seed
+        n_rows = MAX_TRAINING_NUMBERS // len(self._lowest)
+        examples = self._examples(transitions, rng.permutation(len(transitions.step))[:n_rows])
         n_held_out = min(round(HELD_OUT_SHARE * len(examples.rewards)), MAX_HELD_OUT_ROWS)
         held_out = examples.take(slice(n_held_out))
         training = examples.take(slice(n_held_out, None))
@@ -76,7 +82,7 @@ class DynamicsModel:
         networks = [
             DynamicsNetwork(training, held_out, n_steps, each) for each in rng.spawn(N_NETWORKS)
         ]
-        train_all(networks, n_steps, "fitting a dynamics model", progress)
+        train_all(networks, n_steps, "fitting a dynamics model", transitions.progress)
         self._networks = [network.best_layers for network in networks]
         self.random_share = self._random_share(held_out.take(held_out.continues > 0))
         sample = examples.take(np.flatnonzero(examples.continues)[:MAX_RESIDUALS])
@@ -86,14 +92,14 @@ class DynamicsModel:
         steps = [t] if self._horizon else []
         return np.column_stack([states, *steps, encode_actions(actions, self._action_ids)])
 
-    def _examples(self, transitions: Transitions, rows: np.ndarray) -> Examples:
+    def _examples(self, transitions: LoggedTransitions, rows: np.ndarray) -> Examples:
         """Measure the scales on these rows, and return them standardised."""
-        all_states = flatten_rows(transitions.observations)
-        states = all_states[transitions.observation_index[rows]].astype(float)
-        continues = transitions.next_index[rows] >= 0
-        terminates = ~continues & (transitions.t[rows] + 1 != transitions.horizon)
-        inputs = self._raw_inputs(states, transitions.t[rows], transitions.actions[rows])
-        changes = all_states[transitions.next_index[rows]] - states
+        states = flatten_rows(transitions.observations[rows]).astype(float)
+        t = transitions.step[rows]
+        continues = ~transitions.terminals[rows]
+        terminates = ~continues & (t + 1 != transitions.horizon)
+        inputs = self._raw_inputs(states, t, transitions.action_rows[rows])
+        changes = flatten_rows(transitions.next_observations[rows]) - states
 
         # A network would underestimate a rare reward at the end, so that is paid separately.
         rewards = transitions.rewards[rows]

@@ -17,7 +17,7 @@ from scipy import linalg
 from labkit import defaults
 from labkit._util.devices import serial_torch
 from labkit._util.threads import StopSignal
-from labkit.ope.estimators.shared_fit import FittedNetworks, SharedFit, reward_offset
+from labkit.ope.estimators.shared_fit import SharedFit, reward_offset
 from labkit.ope.estimators.training import train_all
 from labkit.solvers import sampling
 from labkit.solvers.neural.ensemble import SILU, Ensemble, InitialParameters, Networks
@@ -218,4 +218,4 @@ def fit(task: DatasetTask, ridge: float | None, seed: int, progress: bool) -> Sh
 
     if ridge is None:
         ridge = defaults.Q_NETWORKS.ridge / _q_horizon(task) ** 2
-    return SharedFit(task, matrix, ridge, FittedNetworks(q_values, subspaces))
+    return SharedFit(task, matrix, ridge, tuple(q_values), subspaces)

@@ -5,14 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from labkit._util.threads import current_stop
 from labkit.ope.estimators.interface import Estimate, LoggedTransitions
 from labkit.ope.estimators.unlogged_states import Visits, rollout_warnings
 from labkit.ope.logs.arrays import flatten_rows
-from labkit.ope.logs.log_and_policy import LogSource, PolicyError, sample_actions
-from labkit.ope.logs.policy.function import PolicyFunction
-from labkit.tasks.base import Task
-from labkit.tasks.dataset import ContinuousDataset, DatasetTask
 
 if TYPE_CHECKING:
     from labkit.ope.estimators.dynamics import DynamicsModel
@@ -108,42 +103,39 @@ class Paths:
         self.lengths += lengths
 
 
-def _n_steps_that_matter(task: Task) -> float:
+def _n_steps_that_matter(gamma: float, horizon: int | None) -> float:
     """Return the steps that hold all but the last of the discounted weight. They may be endless."""
-    if task.gamma == 0:
+    if gamma == 0:
         return 1
-    discounted = math.inf if task.gamma == 1 else math.log(TAIL_WEIGHT, task.gamma) // 1 + 1
-    return min(task.horizon or math.inf, discounted)
+    discounted = math.inf if gamma == 1 else math.log(TAIL_WEIGHT, gamma) // 1 + 1
+    return min(horizon or math.inf, discounted)
+
+
+class _NotSettled(Exception):
+    """The simulated reward was still changing at the last step that is allowed."""
 
 
 def _simulate(
-    task: Task,
-    source: LogSource,
-    policy: PolicyFunction,
+    transitions: LoggedTransitions,
+    policy: Any,
     model: "DynamicsModel",
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Paths, Visits]:
     """Follow the policy from each of `starts` in each variant. A variant's paths are adjacent."""
-    transitions = source.transitions
-    observations = transitions.observations
-    first_states = flatten_rows(observations[transitions.first_index[starts]])
+    first_states = flatten_rows(transitions.first_observations[starts])
     states = np.tile(first_states, (len(VARIANTS), 1)).astype(float)
     variants = [variant for variant in VARIANTS.values() for _ in starts]
     mixtures = np.array([variant.mixture for variant in variants], dtype=np.float32).T
     has_all_noise = np.array([[variant.all_residuals_are_random] for variant in variants])
     noise_shares = np.where(has_all_noise, 1, model.random_share)
 
-    n_steps = _n_steps_that_matter(task)
-    paths = Paths(len(states), task.gamma, int(min(n_steps, MIN_STEPS_TO_SETTLE)))
+    n_steps = _n_steps_that_matter(transitions.gamma, transitions.horizon)
+    paths = Paths(len(states), transitions.gamma, int(min(n_steps, MIN_STEPS_TO_SETTLE)))
     visits = []
-    stop = current_stop.get()
     while paths.n_steps < paths.last_step and paths.weights.any():
-        if stop is not None:
-            stop.check()
         rows = paths.running
-        seen = states[rows].astype(observations.dtype).reshape(-1, *observations.shape[1:])
-        actions = sample_actions(policy, seen, rng)
+        actions = policy(states[rows], rng)
         step = model.step(
             states[rows], paths.n_steps, actions, mixtures[:, rows], noise_shares[rows], rng
         )
@@ -157,73 +149,67 @@ def _simulate(
         much_remains = paths.weights.mean() > TAIL_WEIGHT
         if is_cut_short and much_remains and not paths.has_settled(transitions.rewards.std()):
             if paths.last_step == MAX_STEPS:
-                raise PolicyError(f"its mean reward had not settled after {MAX_STEPS:,} steps.")
+                raise _NotSettled
             paths.last_step = int(min(n_steps, 2 * paths.last_step))
-    paths.add_remaining_steps(task.horizon or math.inf)
+    paths.add_remaining_steps(transitions.horizon or math.inf)
     return paths, Visits(*map(np.concatenate, zip(*visits, strict=True)))
 
 
 def _estimate(
-    task: DatasetTask, starts: np.ndarray, returns: np.ndarray, lengths: np.ndarray
+    transitions: LoggedTransitions, starts: np.ndarray, returns: np.ndarray, lengths: np.ndarray
 ) -> Estimate:
     """Return some paths' mean return. A path's deviation counts for its first state."""
     # The average reward is an episode's mean return divided by its mean length.
-    shares = lengths if task.is_average_reward else np.ones_like(lengths)
+    is_average_reward = transitions.gamma == 1 and transitions.horizon is None
+    shares = lengths if is_average_reward else np.ones_like(lengths)
     mean = returns.sum() / shares.sum()
-    n_first_states = task.dataset.first_pairs.shape[0]
+    n_first_states = len(transitions.first_observations)
     influence = np.bincount(starts, returns - mean * shares, n_first_states) / shares.sum()
-    if task.dataset.steps.has_separate_starts:
-        influence = np.concatenate([np.zeros(task.dataset.steps.n_episodes), influence])
+    if transitions.has_separate_starts:
+        influence = np.concatenate([np.zeros(transitions.n_episodes), influence])
     return Estimate(float(mean), influence=influence)
 
 
-def _can_be_modelled(dataset: ContinuousDataset, source: LogSource) -> bool:
+def _can_be_modelled(transitions: LoggedTransitions) -> bool:
     """Return whether the states are amounts, whose changes a network can learn from this log."""
-    transitions = source.transitions
-    if dataset.states is not None or transitions.layout.has_words:
+    if not transitions.has_continuous_states:
         return False
-    is_too_wide = transitions.observations[0].size > MAX_STATE_SIZE
-    n_needed = max(MIN_CONTINUING_STEPS, MIN_CONTINUING_SHARE * len(transitions.t))
-    return not is_too_wide and int(np.sum(transitions.next_index >= 0)) >= n_needed
+    continues = ~transitions.terminals
+    is_too_wide = transitions.first_observations[0].size > MAX_STATE_SIZE
+    n_needed = max(MIN_CONTINUING_STEPS, MIN_CONTINUING_SHARE * len(continues))
+    return not is_too_wide and int(continues.sum()) >= n_needed
 
 
 def _fitted_model(transitions: LoggedTransitions) -> "DynamicsModel":
     from labkit.ope.estimators.dynamics import DynamicsModel  # imports torch
 
-    source = transitions.source
-    action_ids = transitions.fit.task.dataset.action_ids
-    key = (transitions.seed, action_ids is None)
-    if key not in source.models:
-        source.models[key] = DynamicsModel(
-            source.transitions, action_ids, transitions.seed, transitions.progress
-        )
-    return source.models[key]
+    key = (__name__, transitions.seed, transitions.action_ids is None)
+    if key not in transitions.log_cache:
+        transitions.log_cache[key] = DynamicsModel(transitions)
+    return transitions.log_cache[key]
 
 
-def _roll_out(
-    transitions: LoggedTransitions, policy: PolicyFunction
-) -> tuple[dict[str, Estimate], list[str]]:
+def _roll_out(transitions: LoggedTransitions) -> tuple[dict[str, Estimate], list[str]]:
     """Return each variant's estimate, and any warnings."""
-    task = transitions.fit.task
-    source = transitions.source
+    policy = transitions.simulated_policy()
     model = _fitted_model(transitions)
     rng = np.random.default_rng([transitions.seed, 2])
     all_starts = []
     rounds: list[Paths] = []
     while len(rounds) < MAX_ROUNDS and sum(paths.work for paths in rounds) < STEP_BUDGET:
-        starts = rng.permutation(len(source.transitions.first_index))[:MAX_PATHS]
+        starts = rng.permutation(len(transitions.first_observations))[:MAX_PATHS]
         starts = np.tile(starts, math.ceil(MIN_PATHS / len(starts)))
-        paths, visits = _simulate(task, source, policy, model, starts, rng)
+        paths, visits = _simulate(transitions, policy, model, starts, rng)
         all_starts.append(starts)
         rounds.append(paths)
 
     returns = np.hstack([paths.returns.reshape(len(VARIANTS), -1) for paths in rounds])
     lengths = np.hstack([paths.lengths.reshape(len(VARIANTS), -1) for paths in rounds])
     estimates = {
-        name: _estimate(task, np.concatenate(all_starts), returns[row], lengths[row])
+        name: _estimate(transitions, np.concatenate(all_starts), returns[row], lengths[row])
         for row, name in enumerate(VARIANTS)
     }
-    return estimates, rollout_warnings(source.transitions, visits)  # one round's visits are enough
+    return estimates, rollout_warnings(transitions.observations, visits)  # one round's are enough
 
 
 def model_rollouts(transitions: LoggedTransitions, policy: Any) -> dict[str, Estimate] | None:
@@ -231,25 +217,20 @@ def model_rollouts(transitions: LoggedTransitions, policy: Any) -> dict[str, Est
 
     It goes with learned features. On a table, a model of counts would repeat the closed form.
     """
-    dataset = transitions.fit.task.dataset
-    if transitions.fit.networks is None or not isinstance(dataset, ContinuousDataset):
-        return None
-    source = transitions.source
-    if not _can_be_modelled(dataset, source):
+    if not (transitions.fit.q_values and _can_be_modelled(transitions)):
         return None
 
     # A policy may have random numbers of its own, so a second simulation would give other results.
-    key = (transitions.seed, transitions.gamma)
-    if key not in source.rollouts:
+    key = (__name__, transitions.seed, transitions.gamma)
+    if key not in transitions.task_cache:
         try:
-            function = source.restarted_policy()
-            source.check_policy_is_unchanged(function, dataset)
-            source.rollouts.setdefault(key, _roll_out(transitions, function))
-        except PolicyError as error:
+            transitions.task_cache.setdefault(key, _roll_out(transitions))
+        except _NotSettled:
             transitions.warnings.append(
-                f"The dynamics model could not check this estimate: {error}"
+                "The dynamics model could not check this estimate: its mean reward had not settled "
+                f"after {MAX_STEPS:,} steps."
             )
             return None
-    estimates, warnings = source.rollouts[key]
-    transitions.warnings += warnings
+    estimates, warnings = transitions.task_cache[key]
+    transitions.warnings.extend(warnings)
     return estimates

@@ -1,15 +1,19 @@
-"""The features, the density ratio and the Q networks that two families of estimators share."""
+"""The features, the density ratio and the Q networks that estimators share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from labkit.solvers.exact import limit_weights
 from labkit.solvers.tabular import TableSolution, solve_table
+from labkit.tasks.base import read_only
 from labkit.tasks.dataset import DatasetTask
 from labkit.tasks.feature_matrix import FeatureMatrix, Moments
+from labkit.tasks.mrp import MarkovRewardProcess
 
 LAMBDA = 1.0  # the closed form's penalty on the mean of τ
 
@@ -25,21 +29,47 @@ def reward_offset(task: DatasetTask) -> float:
     return 0.0
 
 
-class FittedNetworks(NamedTuple):
-    """Q networks that were fitted to the rewards minus `reward_offset`."""
-
-    q_values: np.ndarray  # [networks, rows]
-    subspaces: list[np.ndarray]  # a basis of each network's own features, within the joined ones
+def _protected(array: Any) -> Any:
+    """Return a dense or sparse array through which the task's own cannot be edited."""
+    return array.copy() if sparse.issparse(array) else read_only(array.view())
 
 
 @dataclass(frozen=True, eq=False)
 class SharedFit:
-    """A task, and the fitted parts that its estimators share."""
+    """The fitted parts that estimators share. docs/estimates.md lists those that they may use.
 
-    task: DatasetTask  # `task.mrp` has the rewards, the successors and the first pairs
+    It sees the log as *rows*: first the `n_steps` logged pairs, and then those that the policy
+    chooses at the next states and at the first ones.
+    """
+
+    task: DatasetTask
     matrix: FeatureMatrix  # the features of every row
     ridge: float
-    networks: FittedNetworks | None = None  # None unless the features are learned
+    q_values: Sequence[np.ndarray] = ()  # each Q network's on every row, without the `offset`
+    subspaces: Sequence[np.ndarray] = ()  # a basis of each one's features, within the joined ones
+
+    @property
+    def gamma(self) -> float:
+        return self.task.gamma
+
+    @property
+    def effective_horizon(self) -> float:
+        return self.task.effective_horizon
+
+    @property
+    def n_steps(self) -> int:
+        return self.task.dataset.n_steps
+
+    @cached_property
+    def process(self) -> MarkovRewardProcess:
+        """The rows' `rewards`, `successors`, `start` and `sampling`."""
+        shared = self.matrix.mrp
+        names = [each.name for each in fields(MarkovRewardProcess)]
+        return MarkovRewardProcess(*(_protected(getattr(shared, name)) for name in names))
+
+    def predict(self, weights: np.ndarray) -> np.ndarray:
+        """Return the features times these weights, on every row."""
+        return self.matrix.predict(np.arange(len(self.matrix.mrp.start)), weights)
 
     @cached_property
     def offset(self) -> float:
@@ -48,25 +78,25 @@ class SharedFit:
     @cached_property
     def moments(self) -> Moments:
         """The features' moments. The offset is left out of the rewards, so no ridge shrinks it."""
-        moments = self.matrix.moments(self.task.gamma)
+        moments = Moments(*map(np.array, self.matrix.moments(self.gamma)))
         return moments._replace(reward=moments.reward - self.offset * moments.v)
 
     @cached_property
-    def table_solution(self) -> TableSolution:
+    def table_solution(self) -> TableSolution | None:
         """GradientDICE's limit, and the action values, if the features are a table."""
-        return solve_table(self.matrix, self.task.gamma)
+        return solve_table(self.matrix, self.gamma) if self.matrix.is_table else None
 
     @cached_property
     def weights(self) -> np.ndarray:
         """The weights w of GradientDICE's limit."""
-        if self.matrix.is_table:
-            return self.table_solution.ratio
-        return limit_weights(self.moments, LAMBDA, self.ridge)
+        if self.table_solution is not None:
+            return read_only(self.table_solution.ratio)
+        return read_only(limit_weights(self.moments, LAMBDA, self.ridge))
 
     @cached_property
     def ratio(self) -> np.ndarray:
         """That limit's τ on each logged step."""
-        return self.matrix.predict(np.arange(self.task.dataset.n_steps), self.weights)
+        return read_only(self.matrix.predict(np.arange(self.n_steps), self.weights))
 
     def episode_influence(self, step_terms: np.ndarray, first_terms: np.ndarray) -> np.ndarray:
         """Return each episode's influence on an estimate that is a sum of two means.

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.spatial import distance
 
 from labkit.ope.logs.arrays import flatten_rows
-from labkit.ope.logs.transitions import Transitions
 from labkit.tasks.features.scales import mean_and_std
 
 # A simulated state is unlike the logged ones if it is further from them than nearly all of them are
@@ -25,13 +24,13 @@ class Visits(NamedTuple):
     is_clipped: np.ndarray  # whether the next step went beyond the logged range
 
 
-def rollout_warnings(transitions: Transitions, visits: Visits) -> list[str]:
+def rollout_warnings(observations: np.ndarray, visits: Visits) -> list[str]:
     """Return a warning if the model's episodes spend much time in states unlike the logged ones."""
-    index = transitions.observation_index
-    block = np.arange(len(index)) * N_BLOCKS // len(index)
+    index = np.arange(len(observations))
+    block = index * N_BLOCKS // len(index)
     rng = np.random.default_rng(0)
     halves = [rng.permutation(index[block % 2 == half])[:N_COMPARED_STATES] for half in (0, 1)]
-    reference, others = (flatten_rows(transitions.observations[rows]) for rows in halves)
+    reference, others = (flatten_rows(observations[rows]) for rows in halves)
     mean, std = mean_and_std(reference)
 
     def distances(states: np.ndarray) -> np.ndarray:

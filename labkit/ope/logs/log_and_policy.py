@@ -47,8 +47,8 @@ class LogSource:
     transitions: Transitions
     policy: Any  # the user's own table or function. A function is lost in pickling
     function: PolicyFunction | None = None  # the same, checked, if the log is continuous
-    models: dict[Any, Any] = field(default_factory=dict)  # all policies on one log can share this
-    rollouts: dict[Any, Any] = field(default_factory=dict)
+    log_cache: dict[Any, Any] = field(default_factory=dict)  # one for all policies on a log
+    task_cache: dict[Any, Any] = field(default_factory=dict)
     _mean_actions: MeanActions | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

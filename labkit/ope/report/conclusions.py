@@ -4,7 +4,7 @@ docs/estimates.md has the reasoning, under "The interval".
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -113,7 +113,7 @@ def _note(fit: SharedFit, opinions: Sequence[Opinion], lacks_pairs: bool, is_noi
         sentences = [FAMILIES_NOTE]
     else:
         sentences = [MISSING_PAIRS_NOTE if lacks_pairs else SAMPLING_NOTE]
-    if fit.networks is not None:
+    if fit.q_values:
         has_model = any(opinion.family.name == MODEL_NAME for opinion in opinions)
         sentences.append(SHARED_NOTE if has_model else NO_MODEL_NOTE)
     if is_noisy:
@@ -123,11 +123,12 @@ def _note(fit: SharedFit, opinions: Sequence[Opinion], lacks_pairs: bool, is_noi
     return " ".join(sentences)
 
 
-def conclude(transitions: LoggedTransitions, extra: Sequence[Family], level: float) -> Conclusion:
+def conclude(
+    transitions: LoggedTransitions, policy: Any, extra: Sequence[Family], level: float
+) -> Conclusion:
     """Ask our families and the user's `extra` ones, and set them against each other."""
     fit = transitions.fit
     task = fit.task
-    policy = transitions.source.policy
     answers = [families.ask(family, transitions, policy) for family in (*FAMILIES, *extra)]
     opinions = [answer for answer in answers if answer is not None]
     size = _return_size(fit, opinions)
@@ -149,7 +150,7 @@ def conclude(transitions: LoggedTransitions, extra: Sequence[Family], level: flo
 
     warnings = [*gaps.warnings, *transitions.warnings]
     warnings += _disagreement_warnings(opinions, consensus, size)
-    has_fixed_features = fit.networks is None and not fit.matrix.is_table
+    has_fixed_features = not fit.q_values and not fit.matrix.is_table
     if has_fixed_features and consensus.weights[0] > MAX_UNCHECKED_WEIGHT:
         warnings.append(UNCHECKED_WARNING)
     note = _note(fit, opinions, gaps.lacks_pairs, is_noisy=policy_error > 0)

@@ -14,6 +14,7 @@ from scipy import special
 from labkit._util import checks
 from labkit.ope.estimators import Family
 from labkit.ope.estimators.interface import Estimate, LoggedTransitions
+from labkit.ope.logs.log_and_policy import PolicyError
 from labkit.ope.logs.policy.global_generators import SeededStream
 from labkit.tasks.dataset import DatasetTask
 
@@ -80,6 +81,9 @@ def ask(family: Family, transitions: LoggedTransitions, policy: Any) -> Opinion 
         # Ours use no global generator, so other threads need not wait for them.
         with nullcontext() if family.is_benchmarked else SeededStream().installed():
             result = family.estimator(transitions, policy)
+    except PolicyError as error:
+        transitions.warnings.append(f"The {family.name} could not check this estimate: {error}")
+        return None
     except Exception as error:
         error.add_note(f"This happened in the estimator {family.name!r}.")
         raise

@@ -45,7 +45,7 @@ class Reacher(DatasetTask):
         choices = [f"{name} = {value}" for name, value in dataset.choices.items()]
         self.name = ", ".join(["Reacher", *choices])
         self.policy = dataset.policy
-        self.evaluation_rows = read_only(dataset.held_out_rows)
+        self._evaluation_rows = dataset.held_out_rows
         weights = arrays["held_out_weights"].astype(float)
         self.evaluation_weights = read_only(weights / weights.sum())
         factors = reference.discount_factors(arrays["held_out_steps"], self.gamma)

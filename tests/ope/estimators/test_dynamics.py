@@ -64,7 +64,7 @@ def test_the_model_tells_the_worlds_randomness_from_its_own_error(noise):
     # With noise, a rollout that left it out would find a quarter of the return.
     task = lk.logged_task(walk(noise), mostly_right, 0.9)
     assert by_model(task) == approx(walk_rewards(noise, 300) @ 0.9 ** np.arange(300), rel=0.1)
-    (model,) = task.dataset.source.models.values()
+    (model,) = task.dataset.source.log_cache.values()
     assert (model.random_share[0] > 0.9) == (noise > 0)
 
 
@@ -90,6 +90,8 @@ def slowly_filling(rate):
 
 
 def test_the_long_run_is_simulated_until_the_reward_settles(monkeypatch):
+    monkeypatch.setattr(rollouts, "MIN_PATHS", 40)  # these paths hardly differ
+    monkeypatch.setattr(rollouts, "MAX_ROUNDS", 1)
     task = slowly_filling(rate=0.0015)  # after 1,000 steps x is only 0.78
     assert by_model(task) == approx(1, abs=0.06)
 
@@ -131,8 +133,9 @@ def test_a_policy_that_leaves_the_logged_states_is_warned_of(monkeypatch):
 
 def test_a_path_that_leaves_the_logged_range_is_put_on_a_logged_state(monkeypatch):
     set_training_steps(monkeypatch, 100)
-    transitions = lk.logged_task(LOG, feedback_policy(), 0.9).dataset.source.transitions
-    model = dynamics.DynamicsModel(transitions, None, seed=0, progress=False)
+    task = lk.logged_task(LOG, feedback_policy(), 0.9)
+    lk.evaluate(task)
+    (model,) = task.dataset.source.log_cache.values()
     far_away = np.array([[1e3], [-1e3]])
     mixtures = np.full((2, 2), 0.5)
     step = model.step(far_away, 0, far_away, mixtures, np.ones((2, 1)), np.random.default_rng(0))

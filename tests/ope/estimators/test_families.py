@@ -1,11 +1,16 @@
 """Estimators as functions, and how `evaluate` sets their families against each other."""
 
+import re
+
 import numpy as np
 import pytest
 from pytest import approx
 
 import labkit as lk
 from benchmarks import worlds
+from labkit.ope.estimators import FAMILIES
+from tests.support.helpers import set_training_steps
+from tests.support.installing import ROOT
 from tests.support.log_builders import BEHAVIOUR, TARGET, WORLD, feedback_policy, flat
 
 EPISODES = WORLD.log(BEHAVIOUR, 400, 40, seed=0)
@@ -146,3 +151,42 @@ def test_bad_estimators(estimators, message):
 def test_a_finite_task_takes_no_estimators():
     with pytest.raises(TypeError, match="takes no estimators"):
         lk.evaluate(lk.boyan_chain(), estimators=planted(0))
+
+
+class OnlyWhatTheManualShows:
+    """A view of an object, with only the attributes that the manual gives a user's estimator."""
+
+    text = (ROOT / "docs" / "estimates.md").read_text(encoding="utf-8")
+    section = text.split("## Your own estimator")[1].split("\n## ")[0]
+    names = frozenset(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", section))))
+
+    def __init__(self, target):
+        self.target = target
+
+    def __getattr__(self, name):
+        assert name in self.names, name
+        value = getattr(self.target, name)
+        return OnlyWhatTheManualShows(value) if name == "fit" else value
+
+
+@pytest.mark.parametrize("is_continuous", [True, False])
+def test_a_user_could_have_written_each_of_our_estimators(is_continuous, monkeypatch):
+    def as_a_users(family):
+        def estimator(transitions, policy):
+            transitions.log_cache.clear()
+            transitions.task_cache.clear()
+            return family.estimator(OnlyWhatTheManualShows(transitions), policy)
+
+        return estimator
+
+    set_training_steps(monkeypatch, 20)
+    if is_continuous:
+        log = worlds.drifting(100, 20, size=1, gain=0.5, noise=0.8)
+        task = lk.logged_task(log, lambda states: -states + np.random.rand(*states.shape), 0.9)  # noqa: NPY002
+    else:
+        task = lk.logged_task(WORLD.log(BEHAVIOUR, 100, 40, 0), TARGET, 0.9)
+    copies = {f"copy of {family.name}": as_a_users(family) for family in FAMILIES}
+    figures = lk.evaluate(task, estimators=copies).families
+    assert len(figures) == (6 if is_continuous else 2)
+    for name in figures.keys() - copies:
+        assert figures[f"copy of {name}"].expected_return == figures[name].expected_return

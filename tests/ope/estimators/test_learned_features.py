@@ -22,6 +22,7 @@ from tests.support.log_builders import (
     feedback_policy,
     terminating_episodes,
 )
+from tests.support.panel_helpers import wait_until
 
 N_EPISODES = 400
 EPISODE_LENGTH = 20
@@ -249,8 +250,8 @@ def test_an_interrupt_stops_the_fit(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         evaluate_log()
     signal.signal(signal.SIGINT, previous_handler)
+    wait_until(lambda: not labkit_threads())  # one that was just starting ends by itself
     assert interrupted[0].step <= 300
-    assert not labkit_threads()
 
 
 def test_without_torch_there_is_no_default_estimate():
