@@ -6,20 +6,8 @@ from typing import Any
 
 import labkit as lk
 from labkit import plots
-from labkit.plots import (
-    Axis,
-    Chart,
-    Curve,
-    Mark,
-    format_value,
-)
-from labkit.ui import (
-    Call,
-    Frame,
-    call,
-    final_errors,
-    settings_by_series,
-)
+from labkit.plots import Axis, Chart, Curve, Mark, format_value
+from labkit.ui import Call, Frame, call, final_errors, settings_by_series
 
 PAPER_METHODS = ("gradientdice", "gendice", "dualdice")
 STAGES = (1 / 3, 2 / 3)  # shares of the steps. A picture may follow each
@@ -53,11 +41,10 @@ Settings = Mapping[str, Any]
 def limit_and_notes(task: lk.Task, settings: Settings) -> tuple[lk.Limit | None, list[str]]:
     """Return GradientDICE's limit and no notes, or else None and a note that says why."""
     try:
-        return lk.solve(
-            task, settings["features"], lam=settings["lam"], ridge=settings["ridge"]
-        ), []
+        limit = lk.solve(task, settings["features"], lam=settings["lam"], ridge=settings["ridge"])
     except lk.NoUniqueLimit:
         return None, [NO_LIMIT_NOTE]
+    return limit, []
 
 
 def learn_calls(task_code: Call, methods: Methods, runs: Sequence[lk.Run]) -> list[Call]:

@@ -131,14 +131,6 @@ class Task(Summarised, ABC):
     def network_inputs_function(self, raw: bool) -> RowFunction:
         """Return what gives a network's input for a user's pairs."""
 
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The default features and the settings that go with them, as arguments for `learn`."""
-        features = self.feature_names[0]
-        row = self.default_settings(features)
-        names = ("lr", "lam", "ridge", "steps", "batch_size", "seeds")
-        return {"features": features} | {name: getattr(row, name) for name in names}
-
     def check_features(self, features: Any, allow_neural: bool = False) -> Any:
         """Return a call's `features` argument, checked. None means the default."""
         if features is None:

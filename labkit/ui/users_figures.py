@@ -18,15 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, ScalarFormatter
 
 from labkit._util.display import format_value
-from labkit.plots.charts import (
-    DPI,
-    LEGEND_KEY_WIDTH,
-    Axis,
-    Chart,
-    Curve,
-    Style,
-    truetype_fonts,
-)
+from labkit.plots.charts import DPI, LEGEND_KEY_WIDTH, Axis, Chart, Curve, Style, truetype_fonts
 from labkit.plots.text import CAPTION_SIZE, wrap_to_width
 from labkit.ui.frames import Frame
 

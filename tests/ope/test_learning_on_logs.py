@@ -79,7 +79,7 @@ def test_the_scores_rank_runs_as_the_truth_does(name):
     if name.endswith("checked"):
         task = task.checked()
 
-    rates = task.defaults["lr"] * 4.0 ** np.arange(-4, 2)
+    rates = lk.settings_of(task, "gradientdice")["lr"] * 4.0 ** np.arange(-4, 2)
     grid = lk.sweep(task, PAPER_METHODS, lr=rates, seeds=2, progress=False)
     stable_runs = [run for run in grid if not run.diverged.any()]
     true_errors = {run: abs(run.value - true_value).mean() for run in stable_runs}

@@ -33,7 +33,7 @@ def test_shapes_and_what_the_curves_mean():
 @on_the_chain_and_reacher
 def test_a_tasks_defaults_are_arguments_of_learn(make_task):
     task = make_task()
-    explicit = lk.learn(task, "gradientdice", **task.defaults)
+    explicit = lk.learn(task, **lk.settings_of(task, "gradientdice"))
     assert np.array_equal(explicit.ratio_error, lk.learn(task, "gradientdice").ratio_error)
 
 

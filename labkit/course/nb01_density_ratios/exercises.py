@@ -5,9 +5,7 @@ from functools import partial
 import numpy as np
 
 from labkit.course.answers import START_WEIGHT_HINT
-from labkit.exercises import (
-    define,
-)
+from labkit.exercises import define
 
 # 1a. How the ratio at state 12 changes with γ
 

@@ -6,19 +6,8 @@ import numpy as np
 
 import labkit as lk
 from labkit import plots
-from labkit.plots import (
-    Axis,
-    Bars,
-    Chart,
-    Curve,
-    Style,
-    format_value,
-)
-from labkit.ui import (
-    Frame,
-    controls,
-    live,
-)
+from labkit.plots import Axis, Bars, Chart, Curve, Style, format_value
+from labkit.ui import Frame, controls, live
 
 P_SHORT = controls.slider("π(short step)", 0, 1, 0.05)
 PROBABILITY_AXIS = Axis("probability", 0, 0.3)

@@ -7,12 +7,7 @@ import numpy as np
 
 import labkit as lk
 from labkit.course.answers import SEEDS, exact_slider_rate
-from labkit.exercises import (
-    MalformedAnswer,
-    as_function,
-    as_vector,
-    define,
-)
+from labkit.exercises import MalformedAnswer, as_function, as_vector, define
 from labkit.methods import Sample, gradientdice_slopes
 
 # 2a. The best method at γ = 0.1

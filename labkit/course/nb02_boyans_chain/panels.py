@@ -11,17 +11,8 @@ from typing import Any
 import labkit as lk
 from labkit import plots
 from labkit.course import comparison
-from labkit.plots import (
-    format_value,
-)
-from labkit.ui import (
-    Frame,
-    call,
-    controls,
-    final_errors,
-    live,
-    settings_by_series,
-)
+from labkit.plots import format_value
+from labkit.ui import Frame, call, controls, final_errors, live, settings_by_series
 
 STEPS = 30_000
 # "Best rate for each" tries the learning rates 1/4, 1/8, …, 1/512. It does not tune on the seeds

@@ -17,12 +17,7 @@ from labkit.plots import (
     Style,
     format_value,
 )
-from labkit.ui import (
-    Frame,
-    controls,
-    final_errors,
-    live,
-)
+from labkit.ui import Frame, controls, final_errors, live
 
 # The two distributions that the divergence panel compares.
 P = np.array([0.3, 0.3, 0.2, 0.2])

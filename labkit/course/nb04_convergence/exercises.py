@@ -7,10 +7,7 @@ import numpy as np
 
 import labkit as lk
 from labkit.course.answers import SEEDS, START_WEIGHT_HINT, exact_slider_rate
-from labkit.exercises import (
-    as_number,
-    define,
-)
+from labkit.exercises import as_number, define
 
 # 4a. The limit with a ridge penalty and λ = 0
 

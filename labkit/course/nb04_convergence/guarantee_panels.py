@@ -8,19 +8,8 @@ import numpy as np
 import labkit as lk
 from labkit import plots, theory
 from labkit.course.nb04_convergence import analysis
-from labkit.plots import (
-    Axis,
-    Chart,
-    Curve,
-    Style,
-    format_value,
-    tick_label,
-)
-from labkit.ui import (
-    Frame,
-    controls,
-    live,
-)
+from labkit.plots import Axis, Chart, Curve, Style, format_value, tick_label
+from labkit.ui import Frame, controls, live
 
 GRADIENTDICE_STYLE = plots.style_of("gradientdice")
 FLOW_TERM_STYLE = Style("#882255", "--")

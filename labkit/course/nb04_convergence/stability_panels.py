@@ -8,18 +8,8 @@ from scipy import linalg
 import labkit as lk
 from labkit import plots, theory
 from labkit.course.nb04_convergence import analysis
-from labkit.plots import (
-    Axis,
-    Chart,
-    Curve,
-    Style,
-    format_value,
-)
-from labkit.ui import (
-    Frame,
-    controls,
-    live,
-)
+from labkit.plots import Axis, Chart, Curve, Style, format_value
+from labkit.ui import Frame, controls, live
 
 FEATURES_MENU = controls.menu(
     "features", {"tabular": "tabular", "linear": "linear", "repeated": "linear, one repeated"}

@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import labkit as lk
-from labkit.plots import (
-    format_value,
-)
+from labkit.plots import format_value
 
 # The number of bootstrap resamples: 50 of them lie beyond each end of the confidence interval.
 N_RESAMPLES = 2000

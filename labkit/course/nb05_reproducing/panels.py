@@ -10,21 +10,8 @@ import labkit as lk
 from labkit import plots
 from labkit.course.nb05_reproducing import paper
 from labkit.course.nb05_reproducing.claims import MIN_WINNING_FACTOR, ScoreboardRow
-from labkit.plots import (
-    Axis,
-    Cells,
-    Chart,
-    ColourPlot,
-    ColourScale,
-    Curve,
-    Mark,
-)
-from labkit.ui import (
-    Frame,
-    call,
-    controls,
-    live,
-)
+from labkit.plots import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
+from labkit.ui import Frame, call, controls, live
 
 # The heat map trains every combination of these powers of two, with this many seeds.
 RATE_EXPONENTS = range(-12, 0)

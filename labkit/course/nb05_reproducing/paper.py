@@ -18,10 +18,7 @@ from labkit import plots
 from labkit.course.comparison import PAPER_METHODS, Methods
 from labkit.course.nb05_reproducing import claims
 from labkit.course.nb05_reproducing.claims import Claim, ScoreboardRow
-from labkit.plots import (
-    Picture,
-    Table,
-)
+from labkit.plots import Picture, Table
 
 # The paper's grid.
 GAMMAS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)

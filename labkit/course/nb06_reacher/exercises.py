@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 import labkit as lk
-from labkit.exercises import (
-    Feedback,
-    as_function,
-    as_number,
-    define,
-    right,
-)
+from labkit.exercises import Feedback, as_function, as_number, define, right
 
 # 6a. The weight of the first ten steps
 

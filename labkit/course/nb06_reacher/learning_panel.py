@@ -1,7 +1,7 @@
 """The panel of notebooks 00 and 06, in which three methods learn Reacher's ratio."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import labkit as lk
@@ -29,15 +29,20 @@ def features_menu(name: str, value: Any) -> Any:
     return controls.menu("features", FEATURE_LABELS)(name, value)
 
 
-@lru_cache(maxsize=8)  # a panel asks whenever a control moves
-def _defaults_for(features: Any) -> dict[str, float]:
-    """Return the learning rate and the ridge penalty that go with these features."""
-    settings = lk.settings_of(lk.reacher(), "gradientdice", features=features)
+@cache
+def _smallest_task() -> lk.Task:
+    """Return a task with the usual default settings. It is kept, as each move of a control asks."""
+    return lk.reacher(n_episodes=2)
+
+
+def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
+    """Return the learning rate and the ridge penalty that go with the chosen features."""
+    settings = lk.settings_of(_smallest_task(), "gradientdice", features=values["features"])
     return {"lr": settings["lr"], "ridge": settings["ridge"]}
 
 
 @live(
-    presets=lambda values: _defaults_for(values["features"]),
+    presets=_defaults_for_features,
     streams=False,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,

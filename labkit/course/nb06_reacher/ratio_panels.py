@@ -12,20 +12,8 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course.nb06_reacher.learning_panel import features_menu
-from labkit.plots import (
-    Axis,
-    Chart,
-    ColourPlot,
-    ColourScale,
-    Curve,
-    Mark,
-    Style,
-)
-from labkit.ui import (
-    Frame,
-    controls,
-    live,
-)
+from labkit.plots import Axis, Chart, ColourPlot, ColourScale, Curve, Mark, Style
+from labkit.ui import Frame, controls, live
 
 HORIZON = 50  # steps in an episode
 GOAL = slice(4, 6)  # the columns of an observation that hold its x and y

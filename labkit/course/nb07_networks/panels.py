@@ -9,13 +9,7 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course import comparison
-from labkit.ui import (
-    Frame,
-    call,
-    controls,
-    describe_values,
-    live,
-)
+from labkit.ui import Frame, call, controls, describe_values, live
 
 SEEDS = 2  # few, so that a new picture comes quickly
 NETWORK_CHECKPOINTS = 41  # a new picture about once a second

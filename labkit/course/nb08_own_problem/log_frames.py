@@ -11,11 +11,7 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course import comparison
-from labkit.plots import (
-    Axis,
-    Chart,
-    Curve,
-)
+from labkit.plots import Axis, Chart, Curve
 from labkit.ui import Call, Frame
 
 CHECKED_LABEL = "checked estimate"

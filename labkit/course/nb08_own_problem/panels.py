@@ -7,15 +7,8 @@ import labkit as lk
 from labkit import plots
 from labkit.course import comparison
 from labkit.course.nb08_own_problem import log_frames
-from labkit.plots import (
-    Axis,
-)
-from labkit.ui import (
-    Call,
-    Frame,
-    controls,
-    live,
-)
+from labkit.plots import Axis
+from labkit.ui import Call, Frame, controls, live
 
 MAX_SEEDS = 5  # keeps the panel quick
 

@@ -9,21 +9,8 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course import comparison
-from labkit.plots import (
-    Axis,
-    Chart,
-    Curve,
-    Mark,
-    format_value,
-)
-from labkit.ui import (
-    Call,
-    Frame,
-    call,
-    controls,
-    live,
-    settings_by_series,
-)
+from labkit.plots import Axis, Chart, Curve, Mark, format_value
+from labkit.ui import Call, Frame, call, controls, live, settings_by_series
 
 N_STATES = 13
 N_ACTIONS = 2

@@ -7,12 +7,7 @@ import numpy as np
 from labkit.ope.logs import arrays, limits
 from labkit.ope.logs.containers import Fields, NpzArray, count_numbers, is_dict_like
 from labkit.ope.logs.observations import Parts, parts_of
-from labkit.ope.logs.roles import (
-    END_FLAG_ROLES,
-    FLAG_ROLES,
-    ID_ROLES,
-    Roles,
-)
+from labkit.ope.logs.roles import END_FLAG_ROLES, FLAG_ROLES, ID_ROLES, Roles
 
 MAX_UNUSED_NUMBERS = limits.MAX_NUMBERS // 10  # a larger unused column is not loaded
 

@@ -12,13 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from labkit import storage
-from labkit._util.display import (
-    ROUNDING_ERROR,
-    Summarised,
-    Table,
-    format_value,
-    warning_html,
-)
+from labkit._util.display import ROUNDING_ERROR, Summarised, Table, format_value, warning_html
 from labkit.ope.logs.transitions import Reading
 from labkit.results import RatioFunction
 from labkit.tasks.dataset import NEGLIGIBLE
