@@ -42,7 +42,7 @@ install: $(FOR_DEVELOPERS)
 
 # Google Colab's packages, and then the lab as a student there installs it. See tests/system/test_colab.py.
 .venv/colab/installed: pyproject.toml tests/system/colab-versions.txt
-	$(PYTHON) -m venv --clear .venv/colab
+	$(firstword $(wildcard .venv/bin/python) $(PYTHON3)) -m venv --clear .venv/colab
 	.venv/colab/bin/pip install --requirement tests/system/colab-versions.txt
 	.venv/colab/bin/pip install --editable .
 	touch $@

@@ -203,8 +203,7 @@ def test_networks_learn_on_reacher(method):
 
 def test_the_reference_never_enters_training():
     falsified = lk.reacher()
-    vars(falsified)["true_ratio"] = np.zeros_like(falsified.true_ratio)
-    falsified.true_value = 1.0
+    vars(falsified).update(true_ratio=np.zeros_like(falsified.true_ratio), true_value=1.0)
     short = {"steps": 20, "seeds": 1, "points": 2}
     usual_run = lk.learn(lk.reacher(), "gendice", "neural", **short)
     falsified_run = lk.learn(falsified, "gendice", "neural", **short)

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 
 from labkit import defaults
+from labkit.ope.estimators import rollouts
 
 CURVE_NAMES = ("ratio_error", "value", "ratio", "critic", "eta")
 BRIEF_STEPS = 600  # a sixth of the Q networks' usual steps, and enough for the tests' small systems
@@ -29,6 +30,9 @@ def set_training_steps(monkeypatch, steps):
     monkeypatch.setattr(defaults, "Q_NETWORKS", defaults.Q_NETWORKS._replace(steps=steps))
     model = defaults.DYNAMICS_MODEL._replace(max_steps=steps // 2 + 1)
     monkeypatch.setattr(defaults, "DYNAMICS_MODEL", model)
+    if steps < BRIEF_STEPS:  # so rough a model is not worth many paths
+        monkeypatch.setattr(rollouts, "MIN_PATHS", 50)
+        monkeypatch.setattr(rollouts, "MAX_ROUNDS", 1)
 
 
 def run_python(code, **environment):

@@ -35,8 +35,9 @@ def slow(gamma=0.5):
         time.sleep(0.1)
     yield replace(frame, headline=f"{gamma} trained")
 slow()"""
+SECOND_WAY = "fallback to fetching individual model state"  # as Notebook 6 logs it
 
-pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make test` builds this environment")
+pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make system` builds this environment")
 expect.set_options(timeout=120_000)
 
 
@@ -75,9 +76,11 @@ def open_panel(tmp_path_factory):
         def run_cell(source):
             name = f"{secrets.token_hex(4)}.ipynb"
             write_notebook(folder / name, LIKE_COLAB, source)
-            page.goto(f"{url}notebooks/{name}?token={token}")
-            page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager")
-            page.wait_for_function("Jupyter.notebook.kernel.info_reply.status")
+            # Notebook 6 first asks the kernel for its widgets, in two ways. It then draws every
+            # output again, which can remove a widget that has only just appeared.
+            with page.expect_console_message(lambda message: SECOND_WAY in message.text):
+                page.goto(f"{url}notebooks/{name}?token={token}")
+            page.evaluate("new Promise(done => Jupyter.notebook.kernel.kernel_info(() => done()))")
             page.evaluate("Jupyter.notebook.execute_all_cells()")
             return page.locator(".lk-panel")
 

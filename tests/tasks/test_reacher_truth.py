@@ -23,13 +23,10 @@ CHOICES = [(target, behaviour) for target in (0.05, 0.1) for behaviour in (0.1, 
 
 @pytest.fixture(scope="module")
 def new_episodes():
-    """New Gymnasium episodes of each policy, by its noise."""
+    """New episodes of each policy, by its noise. test_reacher_data.py checks their simulator."""
     policy = lk.reacher().policy
     rng = np.random.default_rng(2024)
-    return {
-        noise: rollouts.roll_out_in_gymnasium(replace(policy, std=noise), EPISODES, rng)
-        for noise in NOISES
-    }
+    return {noise: rollouts.roll_out(replace(policy, std=noise), EPISODES, rng) for noise in NOISES}
 
 
 def ratios_on(episodes, ratio_at):
