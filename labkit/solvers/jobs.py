@@ -91,15 +91,16 @@ def _linear_jobs(
     """Return the jobs for the requests at these positions, which can be stepped together."""
     _, shared = requests[positions[0]]
     bytes_per_run = solver.bytes_per_run(shared)
-    memory.check("measuring one run", bytes_per_run, "Ask for fewer points.")
+    bytes_to_measure = solver.bytes_to_measure(shared)
+    memory.check("measuring one run", bytes_per_run + bytes_to_measure, "Ask for fewer points.")
     max_runs = max(1, JOB_MEMORY // bytes_per_run)
     n_groups = math.ceil(len(positions) / min(max_runs, MAX_GROUP_SIZE))
     jobs = []
     for group_positions in split_evenly(positions, n_groups):
         group = tuple(requests[position][1] for position in group_positions)
         work = len(shared.seeds) * shared.steps * sum(map(solver.work_per_step, group))
-        n_runs = len(shared.seeds) * len(group)
-        n_jobs = math.ceil(max(cores(), work / JOB_WORK, n_runs / max_runs))
+        n_bytes = len(shared.seeds) * (len(group) * bytes_per_run + bytes_to_measure)
+        n_jobs = math.ceil(max(cores(), work / JOB_WORK, n_bytes / JOB_MEMORY))
         for seeds in split_evenly(shared.seeds, n_jobs):
             jobs.append(Job(solver, group, seeds, group_positions))
     return jobs

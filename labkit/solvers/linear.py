@@ -117,9 +117,12 @@ class LinearSolver(ABC):
         return work
 
     def bytes_per_run(self, settings: Settings) -> int:
-        """Return the memory that one run takes while it is measured."""
-        per_checkpoint = 2 * self.matrix.n_features + 4 * len(self.task.evaluation_rows)
-        return 8 * settings.points * per_checkpoint
+        """Return the memory that one run's θ takes, at all its checkpoints."""
+        return 8 * settings.points * 2 * self.matrix.n_features
+
+    def bytes_to_measure(self, settings: Settings) -> int:
+        """Return the memory that one seed takes while it is measured, one setting at a time."""
+        return 8 * settings.points * 4 * len(self.task.evaluation_rows)
 
     def measure(
         self, group: Sequence[Settings], paths: np.ndarray, stop: StopSignal, first: int = 0

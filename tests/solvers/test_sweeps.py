@@ -19,6 +19,7 @@ from labkit.course import comparison
 from labkit.method_registry import PAPER_METHODS
 from labkit.solvers import jobs, sampling
 from labkit.solvers.compiled import solver
+from labkit.solvers.settings import make_settings
 from tests.support.helpers import same_curves
 from tests.support.reference import random_mdp
 
@@ -71,6 +72,14 @@ def test_an_interrupt_keeps_the_settings_that_finished_behind_a_slow_one(monkeyp
     with pytest.warns(UserWarning, match="kept the 2 settings"):
         grid = lk.sweep(CHAIN, "gradientdice", steps=[50, 100, 200], seeds=1, n_jobs=2)
     assert [run.settings["steps"] for run in grid] == [100, 200]
+
+
+def test_the_three_methods_share_their_samples_on_reacher():
+    task = lk.reacher()
+    requests = [
+        (task, make_settings(task, name, {"seeds": 2})) for name in comparison.PAPER_METHODS
+    ]
+    assert [len(job.group) for job in jobs.plan(requests)] == [3, 3]
 
 
 def test_learn_all_gives_learns_runs_in_the_order_of_its_requests():
