@@ -98,22 +98,37 @@ def _paper_method_slopes(method: Any, sample: Sample) -> Slopes:
     )
 
 
-@register_jitable(fastmath={"reassoc", "contract"})  # lets LLVM vectorise the sums
-def _project_and_average(theta: Any, average: Any, radius: float, average_weight: float) -> None:
-    """Limit the length of w and of (κ, η), then move the running average towards θ."""
+@register_jitable(fastmath={"reassoc", "contract"})  # lets LLVM vectorise the sum
+def _may_be_longer(theta: Any, radius: float) -> bool:
+    """Return False only if θ is surely shorter. Each kernel may round this sum in its own way."""
+    total = 0.0
+    for j in range(len(theta)):
+        total += theta[j] ** 2
+    return total > 0.99 * radius**2
+
+
+@register_jitable
+def _project(theta: Any, radius: float) -> None:
+    """Limit the length of w, and that of (κ, η)."""
     k = uint64(len(theta) // 2)
     critic_squared = theta[k + k] ** 2
     ratio_squared = 0.0
     for j in range(k):
         critic_squared += theta[j] ** 2
         ratio_squared += theta[k + j] ** 2
-    if max(critic_squared, ratio_squared) > radius**2:
-        critic_factor = radius / max(np.sqrt(critic_squared), radius)
-        ratio_factor = radius / max(np.sqrt(ratio_squared), radius)
-        for j in range(k):
-            theta[j] *= critic_factor
-            theta[k + j] *= ratio_factor
-        theta[k + k] *= critic_factor
+    critic_factor = radius / max(np.sqrt(critic_squared), radius)
+    ratio_factor = radius / max(np.sqrt(ratio_squared), radius)
+    for j in range(k):
+        theta[j] *= critic_factor
+        theta[k + j] *= ratio_factor
+    theta[k + k] *= critic_factor
+
+
+@register_jitable
+def _project_and_average(theta: Any, average: Any, radius: float, average_weight: float) -> None:
+    """Project θ, and then move the running average towards it."""
+    if _may_be_longer(theta, radius):
+        _project(theta, radius)
     for j in range(len(theta)):
         average[j] += average_weight * (theta[j] - average[j])
 
