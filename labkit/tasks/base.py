@@ -40,7 +40,7 @@ class Truth:
 
     def __post_init__(self) -> None:
         if self.ratio is not None:
-            self.ratio.flags.writeable = False  # all of a task's results share it
+            read_only(self.ratio)  # all of a task's results share it
 
     @property
     def is_unchecked(self) -> bool:

@@ -13,7 +13,7 @@ from scipy import sparse
 from labkit import defaults
 from labkit._util import checks, memory
 from labkit._util.display import warn
-from labkit.tasks.base import RowFunction, Task, is_neural
+from labkit.tasks.base import RowFunction, Task, is_neural, read_only
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.features.basis import one_hot_table
 from labkit.tasks.features.maps import check_pairs
@@ -149,7 +149,7 @@ class FiniteTask(Task):
     def __post_init__(self) -> None:
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
-                array.flags.writeable = False  # an edit would not change the true ratio with it
+                read_only(array)  # an edit would not change the true ratio with it
 
     @property
     def evaluation_rows(self) -> np.ndarray:

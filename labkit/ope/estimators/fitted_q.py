@@ -10,6 +10,8 @@ from labkit.ope.estimators.shared_fit import SharedFit
 
 def _direct(fit: SharedFit) -> dict[str, Estimate]:
     """Return each network's mean action value at the first pairs."""
+    if fit.is_average_reward:  # action values do not give that
+        return {}
     estimates = {}
     for number, q_values in enumerate(fit.q_values, start=1):
         value = fit.offset + fit.process.start @ q_values / fit.effective_horizon
@@ -17,7 +19,7 @@ def _direct(fit: SharedFit) -> dict[str, Estimate]:
     return estimates
 
 
-def _doubly_robust(fit: SharedFit, is_average_reward: bool) -> dict[str, Estimate]:
+def _doubly_robust(fit: SharedFit) -> dict[str, Estimate]:
     """Return fitted Q plus its temporal-difference errors, averaged under the density ratio."""
     mrp = fit.process
     logged = slice(fit.n_steps)
@@ -31,7 +33,7 @@ def _doubly_robust(fit: SharedFit, is_average_reward: bool) -> dict[str, Estimat
     for number, q_values in enumerate(fit.q_values, start=1):
         q_first = mrp.start @ q_values
         q_next = mrp.successors @ q_values
-        if is_average_reward:  # the first pairs count only where an episode restarts
+        if fit.is_average_reward:  # the first pairs count only where an episode restarts
             q_next += restart * q_first
             start_share = ratio @ restart[logged] / len(ratio)
             direct_estimate = 0.0
@@ -52,6 +54,4 @@ def fitted_q(transitions: LoggedTransitions, policy: Any) -> dict[str, Estimate]
     fit = transitions.fit
     if not fit.q_values:
         return {}
-    is_average_reward = transitions.gamma == 1 and transitions.horizon is None
-    direct = {} if is_average_reward else _direct(fit)  # action values do not give that reward
-    return direct | _doubly_robust(fit, is_average_reward)
+    return _direct(fit) | _doubly_robust(fit)

@@ -160,8 +160,7 @@ def _estimate(
 ) -> Estimate:
     """Return some paths' mean return. A path's deviation counts for its first state."""
     # The average reward is an episode's mean return divided by its mean length.
-    is_average_reward = transitions.gamma == 1 and transitions.horizon is None
-    shares = lengths if is_average_reward else np.ones_like(lengths)
+    shares = lengths if transitions.fit.is_average_reward else np.ones_like(lengths)
     mean = returns.sum() / shares.sum()
     n_first_states = len(transitions.first_observations)
     influence = np.bincount(starts, returns - mean * shares, n_first_states) / shares.sum()

@@ -57,6 +57,10 @@ class SharedFit:
         return self.task.effective_horizon
 
     @property
+    def is_average_reward(self) -> bool:
+        return self.task.is_average_reward
+
+    @property
     def n_steps(self) -> int:
         return self.task.dataset.n_steps
 

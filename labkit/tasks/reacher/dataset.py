@@ -9,6 +9,7 @@ from scipy import sparse
 
 from labkit._util import checks, files
 from labkit._util.threads import serial_blas
+from labkit.tasks.base import read_only
 from labkit.tasks.dataset import FIRST_ACTION_DRAWS, ContinuousDataset, LoggedSteps
 from labkit.tasks.features import basis
 from labkit.tasks.features.generic import fourier_features
@@ -38,7 +39,7 @@ def load_arrays() -> dict[str, np.ndarray]:
     if "noise" not in arrays:
         raise ValueError(f"{path} has format version 1: `make data` keeps its log, and updates it.")
     for array in arrays.values():
-        array.flags.writeable = False  # every task shares them, and its policy hands some out
+        read_only(array)  # every task shares them, and its policy hands some out
     return arrays
 
 
