@@ -65,7 +65,7 @@ def largest_stable_rate(G: ArrayLike) -> float:
     return float(max(0, np.min(rate_bounds, initial=np.inf)))
 
 
-@njit_cached(nogil=True, fastmath={"reassoc", "contract"})
+@njit_cached(fastmath={"reassoc", "contract"})
 def _apply_expected_updates(
     G: np.ndarray, g: np.ndarray, theta: np.ndarray, learning_rates: np.ndarray
 ) -> None:

@@ -7,6 +7,10 @@ import numpy as np
 DIVERGED_PAST = 1e6  # far above any true ratio that a run could learn
 
 
+def _is_in_range(ratios: np.ndarray, axis: int | None) -> Any:
+    return (ratios.max(axis) <= DIVERGED_PAST) & (ratios.min(axis) >= -DIVERGED_PAST)
+
+
 class Curves(NamedTuple):
     """Some seeds of one run. Once a seed has diverged, its error is inf and the rest is NaN."""
 
@@ -28,8 +32,11 @@ class Curves(NamedTuple):
         weights: np.ndarray,
     ) -> "Curves":
         """Return the curves of these measurements, marked from where each seed first diverges."""
-        in_range = (ratios.max(axis=-1) <= DIVERGED_PAST) & (ratios.min(axis=-1) >= -DIVERGED_PAST)
-        return cls(errors, values, ratios[:, -1], critic, eta, weights).diverging_at(~in_range)
+        final = [np.array(each, np.float64) for each in (ratios[:, -1], critic, eta)]
+        curves = cls(errors, values, *final, weights.copy())  # a view would keep every checkpoint
+        if _is_in_range(ratios, axis=None):  # usually so, and far quicker to see
+            return curves
+        return curves.diverging_at(~_is_in_range(ratios, axis=-1))
 
     def measurements(self) -> dict[str, Any]:
         """Return the arrays that a `Run` holds, by name."""
@@ -48,8 +55,8 @@ class Curves(NamedTuple):
         return Curves(
             ratio_error=np.where(has_diverged, np.inf, self.ratio_error),
             value=np.where(has_diverged, np.nan, self.value),
-            ratio=np.where(ends_diverged[:, None], np.nan, self.ratio.astype(np.float64)),
-            critic=np.where(ends_diverged[:, None], np.nan, self.critic.astype(np.float64)),
+            ratio=np.where(ends_diverged[:, None], np.nan, self.ratio),
+            critic=np.where(ends_diverged[:, None], np.nan, self.critic),
             eta=np.where(ends_diverged, np.nan, self.eta),
             weights=np.where(ends_diverged[:, None], np.nan, self.weights),
         )

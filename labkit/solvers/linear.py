@@ -134,11 +134,8 @@ class LinearSolver(ABC):
             kappa, w, eta = split_theta(paths[:, i])
             w = np.ascontiguousarray(w)
             with np.errstate(all="ignore"):  # divergence is a result, and not an error
-                # The last κ goes with the w of each checkpoint, which saves a pass over the rows.
-                weights = np.concatenate([w, kappa[:, -1:]], axis=1)
-                outputs = self._outputs(self._evaluation_features, weights, first)
-                critic = outputs[:, -1]
-                ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs[:, :-1])
+                outputs, critic = self._evaluation_outputs(w, kappa[:, -1:], first)
+                ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs)
                 values = self._values(w, settings.nonlinearity, ratios, first)
                 errors = self.task.score(ratios, values)
             curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1], w[:, -1]))
@@ -155,6 +152,22 @@ class LinearSolver(ABC):
     @cached_property
     def _weighted_rewards(self) -> np.ndarray:
         return self.task.mrp.sampling * self.task.mrp.rewards
+
+    @cached_property
+    def _weights_are_outputs(self) -> bool:
+        """Whether each evaluation row has a weight of its own, as in a finite task's table."""
+        X = self._evaluation_features
+        k = self.matrix.n_features
+        return sparse.issparse(X) and X.shape[0] == k and (sparse.eye_array(k) != X).nnz == 0
+
+    def _evaluation_outputs(self, w: np.ndarray, kappa: np.ndarray, first: int) -> tuple[Any, Any]:
+        """Return z at each checkpoint, and f at the last, on the evaluation rows."""
+        if self._weights_are_outputs:
+            return w, kappa[:, 0]
+        # The last κ goes with the w of each checkpoint, which saves a pass over the rows.
+        weights = np.concatenate([w, kappa], axis=1)
+        outputs = self._outputs(self._evaluation_features, weights, first)
+        return outputs[:, :-1], outputs[:, -1]
 
     def _outputs(self, X: Any, w: np.ndarray, first: int) -> np.ndarray:
         """Return a linear model's outputs on the rows of X, for weights [seeds, checkpoints, k].

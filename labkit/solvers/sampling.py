@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numba import uint64
 
-from labkit._util.compiling import inlined, njit_cached
+from labkit._util.compiling import NO_ARRAYS, inlined, njit_cached
 from labkit.tasks.mrp import MarkovRewardProcess
 
 MIN_PROBABILITY = 1e-12  # a smaller remainder of a row's probabilities is rounding error
@@ -38,19 +38,28 @@ class Sampler:
 
     def draw(self, rng_state: np.ndarray, count: int) -> np.ndarray:
         """Return the next `count` samples as [count, 3], and advance `rng_state` in place."""
-        return _draw(self.bounds, self.slots, rng_state, count)
+        return self.draw_for_each(rng_state[None], count)[0]
+
+    def draw_for_each(self, rng_states: np.ndarray, count: int) -> np.ndarray:
+        """Do what `draw` does for each row of `rng_states`, and return [seeds, count, 3]."""
+        samples = np.empty((len(rng_states), count, 3), np.uint32)
+        _draw(self.bounds, self.slots, rng_states, samples)
+        return samples
 
 
 # For each process that is still in use: its weights of a restart at the last γ, and its sampler.
 _last_samplers: WeakKeyDictionary[MarkovRewardProcess, tuple[Any, Any]] = WeakKeyDictionary()
 
 
-@njit_cached(nogil=True)
+@inlined
 def _fill_alias_table(slots: np.ndarray, weights: np.ndarray) -> None:
     """Set each slot's alias and threshold. A slot of small weight is filled from a large one."""
     size = len(weights)
-    weights *= size / weights.sum()
+    total = 0.0
     for slot in range(size):
+        total += weights[slot]
+    for slot in range(size):
+        weights[slot] *= size / total
         slots[slot, ALIAS] = slots[slot, OUTCOME]
         slots[slot, THRESHOLD] = 0
     large = 0
@@ -70,20 +79,19 @@ def _fill_alias_table(slots: np.ndarray, weights: np.ndarray) -> None:
             small = large  # the scan has passed it, and it may have become small
 
 
-@njit_cached(nogil=True)
-def _build_tables(
+@njit_cached(**NO_ARRAYS)
+def _fill_tables(
     row_starts: np.ndarray,  # these three arrays are P, in CSR form
     successors: np.ndarray,
     probabilities: np.ndarray,
     restart: np.ndarray,
     sampling: np.ndarray,
     start: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    bounds: np.ndarray,  # these three are filled in. Making arrays here would be slow to compile
+    slots: np.ndarray,
+    weights: np.ndarray,
+) -> None:
     n = len(restart)
-    max_slots = len(successors) + 4 * n
-    bounds = np.zeros(n + 3, np.uint32)
-    slots = np.empty((max_slots, 3), np.uint32)
-    weights = np.empty(max_slots)
     used = 0
     for table in range(n + 2):
         if table < n:
@@ -106,7 +114,6 @@ def _build_tables(
                     used += 1
         bounds[table + 1] = used
         _fill_alias_table(slots[bounds[table] : used], weights[bounds[table] : used])
-    return bounds, slots[:used].flatten()
 
 
 def make_sampler(mrp: MarkovRewardProcess, gamma: float) -> Sampler:
@@ -117,10 +124,13 @@ def make_sampler(mrp: MarkovRewardProcess, gamma: float) -> Sampler:
         return sampler
     row_starts = mrp.successors.indptr.astype(np.int64)
     successors = mrp.successors.indices.astype(np.int64)
-    bounds, slots = _build_tables(
-        row_starts, successors, mrp.successors.data, restart, mrp.sampling, mrp.start
-    )
-    sampler = Sampler(bounds, slots)
+    probabilities = mrp.successors.data
+    max_slots = len(successors) + 4 * len(restart)
+    bounds = np.zeros(len(restart) + 3, np.uint32)
+    slots = np.empty((max_slots, 3), np.uint32)
+    tables = (bounds, slots, np.empty(max_slots))
+    _fill_tables(row_starts, successors, probabilities, restart, mrp.sampling, mrp.start, *tables)
+    sampler = Sampler(bounds, slots[: bounds[-1]].flatten())
     _last_samplers[mrp] = (restart, sampler)
     return sampler
 
@@ -154,23 +164,23 @@ def _draw_one(slots: np.ndarray, begin: Any, end: Any, bits: Any) -> Any:
     return slots[slot + uint64(takes_alias)]
 
 
-@njit_cached(nogil=True)
-def _draw(bounds: np.ndarray, slots: np.ndarray, rng_state: np.ndarray, count: int) -> np.ndarray:
-    samples = np.empty((count, 3), np.uint32)
+@njit_cached(**NO_ARRAYS)
+def _draw(bounds: Any, slots: Any, rng_states: Any, samples: Any) -> None:
     n = len(bounds) - 3
-    data_table, start_table, end = bounds[-3:]
-    state = (rng_state[0], rng_state[1], rng_state[2], rng_state[3])
-    for i in range(count):
-        bits, state = _sfc64(state)
-        row = _draw_one(slots, data_table, start_table, bits)
-        bits, state = _sfc64(state)
-        successor = _draw_one(slots, bounds[row], bounds[row + uint64(1)], bits)
-        if successor > n:  # a new episode starts
+    data_table, start_table, end = bounds[n], bounds[n + 1], bounds[n + 2]
+    for seed in range(len(samples)):
+        kept = rng_states[seed]
+        state = (kept[0], kept[1], kept[2], kept[3])
+        for i in range(samples.shape[1]):
             bits, state = _sfc64(state)
-            successor = _draw_one(slots, start_table, end, bits)
-        bits, state = _sfc64(state)
-        samples[i, 0] = row
-        samples[i, 1] = successor
-        samples[i, 2] = _draw_one(slots, start_table, end, bits)
-    rng_state[0], rng_state[1], rng_state[2], rng_state[3] = state
-    return samples
+            row = _draw_one(slots, data_table, start_table, bits)
+            bits, state = _sfc64(state)
+            successor = _draw_one(slots, bounds[row], bounds[row + uint64(1)], bits)
+            if successor > n:  # a new episode starts
+                bits, state = _sfc64(state)
+                successor = _draw_one(slots, start_table, end, bits)
+            bits, state = _sfc64(state)
+            samples[seed, i, 0] = row
+            samples[seed, i, 1] = successor
+            samples[seed, i, 2] = _draw_one(slots, start_table, end, bits)
+        kept[0], kept[1], kept[2], kept[3] = state

@@ -111,7 +111,7 @@ def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monke
     three_stages(lk.reacher(0.5))
     task = lk.reacher(0.8)
     with monkeypatch.context() as patch:
-        patch.setattr(sampling.Sampler, "draw", fail)
+        patch.setattr(sampling.Sampler, "draw_for_each", fail)
         first_stage, _, last_stage = three_stages(task)
     assert_learn_gives_the_same(task, last_stage)
     for unfinished, finished in zip(first_stage, last_stage, strict=True):
@@ -121,11 +121,11 @@ def test_a_stream_ends_on_learns_runs_and_draws_its_samples_once(features, monke
 def test_the_sample_cache_stays_within_its_limit(monkeypatch):
     cache = {}
     monkeypatch.setattr(solver, "_sample_cache", cache)
-    monkeypatch.setattr(solver, "MAX_CACHED_SAMPLES", 5000)
+    monkeypatch.setattr(solver, "MAX_CACHED_BYTES", 12 * 5000)
     for seed in range(20):
         group = paper_methods(CHAIN, lr=0.01, seeds=[seed], steps=1000)
         list(lk.learn_in_stages(group, []))
-        n_cached = sum(len(samples) for samples, _ in cache.values())
+        n_cached = sum(samples.shape[1] for samples, _ in cache.values())
         assert 0 < n_cached <= 6000  # the limit, and the last run's samples
 
 

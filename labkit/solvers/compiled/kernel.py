@@ -19,11 +19,11 @@ from numba import njit, uint64
 from numba.extending import register_jitable
 
 from labkit import defaults, method_registry, methods
-from labkit._util.compiling import inlined, njit_cached
+from labkit._util.compiling import NO_ARRAYS, inlined, njit_cached
 from labkit.method_registry import METHODS, PAPER_METHODS
 from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.compiled import adam, products, simd
-from labkit.solvers.compiled.simd import load, load_tuple, select, store
+from labkit.solvers.compiled.simd import LANES, load, load_tuple, select, store
 
 PREFETCH_DISTANCE = 4  # samples; dense rows come from main memory, so they are asked for early
 # A run's hyperparameters are its place in PAPER_METHODS, lr, critic_lr, λ, ridge and radius. The
@@ -139,16 +139,16 @@ def _copy(source: Any, target: Any) -> None:
         store(target, j, load(source, j))
 
 
-@register_jitable
+@register_jitable(**NO_ARRAYS)
 def _record(theta: Any, paths: Any, checkpoint: int) -> None:
     """Copy each run's θ from the kernel's layout to `paths`, [runs, checkpoints, 2k + 1]."""
-    flat = theta.ravel()
-    lanes = theta.size // len(theta)  # 1, or 8 with SIMD
     size = paths.shape[-1]
     for run in range(len(paths)):
-        first = run // lanes * size * lanes + run % lanes
         for j in range(size):
-            paths[run, checkpoint, j] = flat[uint64(first + j * lanes)]
+            if theta.ndim == 1:
+                paths[run, checkpoint, j] = theta[uint64(run * size + j)]
+            else:
+                paths[run, checkpoint, j] = theta[uint64(run // LANES * size + j), run % LANES]
 
 
 @cache
@@ -173,11 +173,13 @@ def make_kernel(
     mixes_methods = slopes_of is None
     per_run = N_HYPERPARAMETERS + n_parameters
     ratio_of = NONLINEARITIES[nonlinearity].apply
+    short_rows = {1: products.row_of_one, 2: products.row_of_two}
+    row_of = products.dense_row if is_dense else short_rows.get(fixed_width or 0, products.long_row)
     outputs_of = products.dense_outputs if is_dense else products.sparse_outputs
     take_step = products.dense_step if is_dense else products.sparse_step
 
     def kernel(data: Data, steps: Steps, runs: Runs, samples_by_seed: Any) -> None:
-        """Take the steps. Each seed's samples are [steps × batch size, 3]."""
+        """Take the steps. The samples are [seeds, steps × batch size, 3]."""
         _ = source_hash
         columns, entries, mass, rewards, gamma = data
         decays, average_weights, adam_corrections, checkpoints, n_recorded = steps
@@ -207,7 +209,14 @@ def make_kernel(
                 row = uint64(samples[i, 0])
                 continues = 1.0 if samples[i, 1] < len(mass) else 0.0
                 next_row = uint64(samples[i, 1]) if continues else row
-                rows = (row, next_row, uint64(samples[i, 2]))
+                first_row = uint64(samples[i, 2])
+                rows = (
+                    row_of(features, row),
+                    row_of(features, next_row),
+                    row_of(features, first_row),
+                )
+                row_mass = mass[row]
+                reward = rewards[row]
                 decay = decays[uint64(step)]
                 if batch_size > 1 and left_in_batch == batch_size and not uses_adam:
                     _copy(theta, snapshot)
@@ -228,9 +237,7 @@ def make_kernel(
                         ratio, ratio_derivative = _paper_method_ratio(method, z)
                     else:
                         ratio, ratio_derivative = ratio_of(z)
-                    sample = Sample(
-                        ratio, f, f_next, f_first, eta, gamma, lam, mass[row], rewards[row]
-                    )
+                    sample = Sample(ratio, f, f_next, f_first, eta, gamma, lam, row_mass, reward)
                     if mixes_methods:
                         slopes = _paper_method_slopes(method, sample)
                     else:
@@ -281,5 +288,6 @@ def make_kernel(
     flags = f"{projected:d}{uses_adam:d}{is_dense:d}{uses_simd:d}{single:d}"
     kernel.__qualname__ = f"{name}_{nonlinearity}_{flags}_{fixed_width}"
     is_built_in = slopes_of is None or slopes_of.__module__ == methods.__name__
-    compile_function = njit_cached if is_built_in else njit
-    return compile_function(nogil=True, error_model="numpy")(kernel)
+    if is_built_in:
+        return njit_cached(**NO_ARRAYS)(kernel)
+    return njit(kernel, nogil=True, error_model="numpy")  # a user's method may make an array

@@ -1,8 +1,8 @@
 """The kernel's linear algebra: the models' outputs on one sample, and a step along their gradients.
 
 `features` is (columns, entries, width): the feature matrix as flat arrays, and the number of
-entries in each row. `rows` is a sample's data row, successor and first row. `kappa` and `w` are the
-places in θ where those weights begin.
+entries in each row. `rows` is a sample's data row, successor and first row, each as one of the
+`…_row` functions gives it. `kappa` and `w` are the places in θ where those weights begin.
 """
 
 from typing import Any
@@ -16,21 +16,49 @@ from labkit.solvers.compiled.simd import LANES, load, load_slice, store, store_s
 FLOATS_PER_CACHE_LINE = 16
 
 
+# A short sparse row is read once, into tuples. A slice would be read again after each change of θ.
 @inlined
-def _sparse_dot(features: Any, row: Any, theta: Any, weights: Any) -> Any:
+def row_of_one(features: Any, row: Any) -> Any:
+    """Return the columns and the entries of a sparse row."""
+    columns, entries, _ = features
+    return (columns[row],), (entries[row],)
+
+
+@inlined
+def row_of_two(features: Any, row: Any) -> Any:
+    columns, entries, _ = features
+    first = row + row
+    second = first + uint64(1)
+    return (columns[first], columns[second]), (entries[first], entries[second])
+
+
+@inlined
+def long_row(features: Any, row: Any) -> Any:
     columns, entries, width = features
     begin = row * width
-    total = entries[begin] * load(theta, weights + columns[begin])
-    for j in range(begin + uint64(1), begin + width):
+    return columns[begin : begin + width], entries[begin : begin + width]
+
+
+@inlined
+def dense_row(features: Any, row: Any) -> Any:
+    """Return the place among the entries where a dense row begins."""
+    _, _, width = features
+    return row * width
+
+
+@inlined
+def _sparse_dot(row: Any, theta: Any, weights: Any) -> Any:
+    columns, entries = row
+    total = entries[0] * load(theta, weights + columns[0])
+    for j in range(1, len(columns)):
         total += entries[j] * load(theta, weights + columns[j])
     return total
 
 
 @inlined
-def _sparse_add(features: Any, row: Any, theta: Any, weights: Any, amount: Any) -> None:
-    columns, entries, width = features
-    for offset in range(width):
-        j = row * width + offset
+def _sparse_add(row: Any, theta: Any, weights: Any, amount: Any) -> None:
+    columns, entries = row
+    for j in range(len(columns)):
         index = weights + columns[j]
         store(theta, index, load(theta, index) + amount * entries[j])
 
@@ -40,10 +68,10 @@ def sparse_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> 
     """Return the ratio model's output z, and the critic's outputs f, f_next and f_first."""
     row, next_row, first_row = rows
     return (
-        _sparse_dot(features, row, theta, w),
-        _sparse_dot(features, row, theta, kappa),
-        _sparse_dot(features, next_row, theta, kappa),
-        _sparse_dot(features, first_row, theta, kappa),
+        _sparse_dot(row, theta, w),
+        _sparse_dot(row, theta, kappa),
+        _sparse_dot(next_row, theta, kappa),
+        _sparse_dot(first_row, theta, kappa),
     )
 
 
@@ -52,15 +80,10 @@ def sparse_step(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, amount
     """Add to θ the gradient of each of those four outputs, times its amount."""
     row, next_row, first_row = rows
     along_z, along_f, along_next, along_first = amounts
-    _sparse_add(features, row, theta, w, along_z)
-    _sparse_add(features, row, theta, kappa, along_f)
-    _sparse_add(features, next_row, theta, kappa, along_next)
-    _sparse_add(features, first_row, theta, kappa, along_first)
-
-
-@inlined
-def _row_starts(rows: Any, width: Any) -> Any:
-    return rows[0] * width, rows[1] * width, rows[2] * width
+    _sparse_add(row, theta, w, along_z)
+    _sparse_add(row, theta, kappa, along_f)
+    _sparse_add(next_row, theta, kappa, along_next)
+    _sparse_add(first_row, theta, kappa, along_first)
 
 
 # The dense loops take eight features at a time, and then the rest one by one. LLVM's own
@@ -69,7 +92,7 @@ def _row_starts(rows: Any, width: Any) -> Any:
 def dense_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> Any:
     """Return what `sparse_outputs` does, for a dense feature matrix."""
     _, x, width = features
-    row, next_row, first_row = _row_starts(rows, width)
+    row, next_row, first_row = rows
     vector_width = width - width % uint64(LANES)
     z_lanes = f_lanes = next_lanes = first_lanes = simd.zeros()
     for j in range(uint64(0), vector_width, uint64(LANES)):
@@ -93,7 +116,7 @@ def dense_outputs(features: Any, rows: Any, theta: Any, kappa: Any, w: Any) -> A
 def dense_step(features: Any, rows: Any, theta: Any, kappa: Any, w: Any, amounts: Any) -> None:
     """Do what `sparse_step` does, for a dense feature matrix."""
     _, x, width = features
-    row, next_row, first_row = _row_starts(rows, width)
+    row, next_row, first_row = rows
     along_z, along_f, along_next, along_first = amounts
     vector_width = width - width % uint64(LANES)
     for j in range(uint64(0), vector_width, uint64(LANES)):

@@ -15,7 +15,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
 
 LANES = 8
 _LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -52,23 +59,21 @@ def _broadcast(context: Any, builder: Any, value: Any, type_: Any) -> Any:
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
     """Make Python's operators emit this instruction when either operand is a vector."""
 
-    @_intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            pairs = zip(values, signature.args, strict=True)
-            return getattr(builder, instruction)(*(_broadcast(context, builder, *p) for p in pairs))
+    def result_type(_context: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            are_numbers = all(k == VECTOR or isinstance(k, types.Number) for k in (left, right))
+            return VECTOR if are_numbers and VECTOR in (left, right) else None
 
-        return VECTOR(left, right), emit
+        return typer
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-        operand_types = (left, right)
-        if VECTOR in operand_types and all(
-            k == VECTOR or isinstance(k, types.Number) for k in operand_types
-        ):
-            return lambda left, right: apply(left, right)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return getattr(builder, instruction)(*(_broadcast(context, builder, *p) for p in pairs))
 
     for function in operators:
-        overload(function)(choose)
+        type_callable(function)(result_type)
+        for operands in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+            lower_builtin(function, *operands)(emit)
 
 
 _define("fadd", operator.add, operator.iadd)

@@ -21,16 +21,15 @@ from labkit.tasks.base import Task
 
 # Weights read or written between two looks at the stop signal, which takes tens of milliseconds.
 WORK_PER_CALL = 8_000_000
-SEEDS_PER_CALL = 16  # after each call, a thread may wait milliseconds for the interpreter's lock
-SAMPLES_PER_SLICE = 2**15  # are drawn at a time, so that memory does not grow with the run
-MAX_CACHED_SAMPLES = 2**21  # 25 MB
+SAMPLES_PER_CALL = 2**17  # are drawn at a time. More would not fit in the processor's cache
+MAX_CACHED_BYTES = 24 * 2**20
 # Rows this short get a kernel of their own: the chain's sparse ones, and Reacher's default ones.
 MAX_FIXED_SPARSE_WIDTH = 2
 MAX_FIXED_DENSE_WIDTH = 32
 
 # Drawing costs nearly as much as stepping, and a panel needs the same samples at most settings.
-# The key is the sampler's fingerprint, the generator's state and a count. The value is the samples,
-# and the generator's state after them.
+# The key is the sampler's fingerprint, the generators' states and a count. The value is the
+# samples, and the generators' states after them.
 _sample_cache: dict[tuple[bytes, bytes, int], tuple[np.ndarray, np.ndarray]] = {}
 
 
@@ -83,18 +82,19 @@ class CompiledSolver(LinearSolver):
         columns = self._columns.ravel()
         return kernel.Data(columns, self._entries.ravel(), mrp.mass(gamma), mrp.rewards, gamma)
 
-    def draw_cached(self, rng_state: np.ndarray, count: int) -> np.ndarray:
-        """Do what `Sampler.draw` does, and remember the samples."""
-        if count > SAMPLES_PER_SLICE:
-            return self.sampler.draw(rng_state, count)
-        key = (self.sampler.fingerprint, rng_state.tobytes(), count)
+    def draw_cached(self, rng_states: np.ndarray, count: int) -> np.ndarray:
+        """Do what `Sampler.draw_for_each` does, and remember the samples."""
+        if len(rng_states) * count > SAMPLES_PER_CALL:
+            return self.sampler.draw_for_each(rng_states, count)
+        key = (self.sampler.fingerprint, rng_states.tobytes(), count)
         entry = _sample_cache.get(key)
         if entry is None:
-            if sum(size for _, _, size in list(_sample_cache)) > MAX_CACHED_SAMPLES:
+            n_bytes = sum(samples.nbytes for samples, _ in list(_sample_cache.values()))
+            if n_bytes > MAX_CACHED_BYTES:
                 _sample_cache.clear()
-            entry = (self.sampler.draw(rng_state, count), rng_state.copy())
+            entry = (self.sampler.draw_for_each(rng_states, count), rng_states.copy())
             _sample_cache[key] = entry
-        samples, rng_state[:] = entry
+        samples, rng_states[:] = entry
         return samples
 
     def paths(
@@ -127,7 +127,7 @@ class CompiledLearner:
         self.shared = shared = group[0]
         self.checkpoints = shared.checkpoints() if checkpoints is None else checkpoints
         self.step = 0
-        self._draw = solver.draw_cached if cache_samples else solver.sampler.draw
+        self._draw = solver.draw_cached if cache_samples else solver.sampler.draw_for_each
         self._fixed_batch = fixed_batch
         self._total_decay = 0.0
         self._uses_adam = shared.optimizer == "adam"
@@ -135,14 +135,14 @@ class CompiledLearner:
 
         size = 2 * solver.matrix.n_features + 1
         self._paths = np.empty((len(seeds), len(group), len(self.checkpoints), size))
-        self._rng_states = []
+        self._rng_states = np.empty((len(seeds), 4), np.uint64)
         for i, seed in enumerate(seeds):
             rng = make_rng(seed)
             if initial_theta is None:
                 self._paths[i, :, 0] = solver.initial_thetas(group, rng)
             else:
                 self._paths[i, :, 0] = initial_theta
-            self._rng_states.append(state_of(rng))
+            self._rng_states[i] = state_of(rng)
 
         uses_simd = self._can_use_simd()
         n_runs = math.ceil(len(group) / LANES) if uses_simd else len(group)
@@ -155,11 +155,9 @@ class CompiledLearner:
         self._snapshots = aligned(self._thetas) if moves_within_a_batch else self._thetas
         self._adam_states = adam.initial_states(group if self._uses_adam else [], len(seeds), size)
 
-        work = n_runs * max(map(solver.work_per_step, group))
-        max_steps = min(WORK_PER_CALL // work, SAMPLES_PER_SLICE // shared.batch_size)
-        self._steps_per_slice = max(1, max_steps)
-        work_per_seed = work * min(self._steps_per_slice, shared.steps)
-        self._seeds_per_call = max(1, min(SEEDS_PER_CALL, WORK_PER_CALL // work_per_seed))
+        work = len(seeds) * n_runs * max(map(solver.work_per_step, group))
+        n_samples = len(seeds) * shared.batch_size
+        self._steps_per_slice = max(1, min(WORK_PER_CALL // work, SAMPLES_PER_CALL // n_samples))
 
     def _can_use_simd(self) -> bool:
         method = self.shared.method
@@ -190,7 +188,8 @@ class CompiledLearner:
     def advance_to(self, n_checkpoints: int, stop: StopSignal) -> None:
         """Take steps until the first n checkpoints have been passed."""
         while self.step < self.checkpoints[n_checkpoints - 1]:
-            self._run_slice(stop)
+            stop.check()
+            self._run_slice()
 
     def paths_until(self, n_checkpoints: int, stop: StopSignal) -> np.ndarray:
         """Return θ at the first n checkpoints, as [seeds, settings, checkpoints, 2k + 1]."""
@@ -209,12 +208,12 @@ class CompiledLearner:
             self._curves = list(map(Curves.followed_by, self._curves, later_curves))
         return list(self._curves)
 
-    def _samples(self, rng_state: np.ndarray, n_steps: int) -> np.ndarray:
+    def _samples(self, n_steps: int) -> np.ndarray:
         if self._fixed_batch is not None:
-            return np.tile(self._fixed_batch.astype(np.uint32), (n_steps, 1))
-        return self._draw(rng_state, n_steps * self.shared.batch_size)
+            return np.tile(self._fixed_batch.astype(np.uint32), (len(self._paths), n_steps, 1))
+        return self._draw(self._rng_states, n_steps * self.shared.batch_size)
 
-    def _run_slice(self, stop: StopSignal) -> None:
+    def _run_slice(self) -> None:
         shared = self.shared
         n_steps = min(self._steps_per_slice, shared.steps - self.step)
         decays = np.ones(n_steps)
@@ -231,26 +230,18 @@ class CompiledLearner:
         checkpoints = self.checkpoints - self.step
         n_recorded = int(np.sum(checkpoints <= 0))
         steps = kernel.Steps(decays, average_weights, adam_corrections, checkpoints, n_recorded)
-        has_ridge = any(settings.ridge for settings in self.group)
-
-        for first_seed in range(0, len(self._rng_states), self._seeds_per_call):
-            stop.check()
-            seeds = slice(first_seed, first_seed + self._seeds_per_call)
-            samples = [self._samples(rng_state, n_steps) for rng_state in self._rng_states[seeds]]
-            # The kernel is compiled for a tuple of one length.
-            samples += [samples[0]] * (SEEDS_PER_CALL - len(samples))
-            runs = kernel.Runs(
-                hyperparameters=self._hyperparameters,
-                has_ridge=has_ridge,
-                thetas=self._thetas[seeds],
-                averages=self._averages[seeds],
-                snapshots=self._snapshots[seeds],
-                adam_states=self._adam_states[seeds],
-                paths=self._paths[seeds],
-            )
-            try:
-                self._kernel(self.solver.kernel_data, steps, runs, tuple(samples))
-            except Exception as error:  # compiled code leaves no traceback
-                error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
-                raise
+        runs = kernel.Runs(
+            hyperparameters=self._hyperparameters,
+            has_ridge=any(settings.ridge for settings in self.group),
+            thetas=self._thetas,
+            averages=self._averages,
+            snapshots=self._snapshots,
+            adam_states=self._adam_states,
+            paths=self._paths,
+        )
+        try:
+            self._kernel(self.solver.kernel_data, steps, runs, self._samples(n_steps))
+        except Exception as error:  # compiled code leaves no traceback
+            error.add_note(f'(In {shared.method.label}; solver="plain" shows the line.)')
+            raise
         self.step += n_steps
