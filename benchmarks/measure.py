@@ -24,6 +24,18 @@ def median_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
     return statistics.median(times)
 
 
+def medians_in_turn(*works: Callable[[], Any], rounds: int = 15) -> list[float]:
+    """Return each work's median time. They take turns, because a machine's speed drifts."""
+    times = []
+    for _ in range(1 + rounds):
+        for work in works:
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+    after_warm_up = times[len(works) :]
+    return [statistics.median(after_warm_up[i :: len(works)]) for i in range(len(works))]
+
+
 def peak_megabytes(process: int | str = "self") -> float:
     """Return the most memory that a process has held, as Linux counts it."""
     # `getrusage` would report the parent's peak, if that was higher.
