@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from benchmarks import alarms, worlds
+from benchmarks import alarms, control, worlds
 from labkit.ope.logs import read_log
 from tests.support.log_builders import (
     GAMMA,
@@ -98,6 +98,11 @@ def test_a_second_time_limit_logged_as_terminations():
     log = cut_at(np.tile([9, 29], 300))
     log["terminals"] |= log.pop("timeouts")
     assert "reach 10 steps" in failure(log, "time_limit_as_termination", time_limit=30)
+
+
+def test_a_few_episodes_that_reach_a_goal_at_one_step_are_no_time_limit():
+    problem = control.TUNED["MountainCar"]  # its cars arrive in waves, one for each swing
+    assert len(read_log(problem.log(21), None).rewards) > 10_000
 
 
 def test_terminals_at_every_timeout():

@@ -198,7 +198,9 @@ def time_limit_as_termination(table: Table, call: Call) -> str | None:
     t = table["t"]
     n_running = np.bincount(t, ~_is_unfinished(table))
     n_ending = np.bincount(t, table["terminals"] & (t + 1 != call.horizon))
-    steps = np.flatnonzero(n_ending >= np.maximum(MIN_SIMULTANEOUS_ENDS, MIN_RATE * n_running))
+    # Where most episodes go on, the ends must be enough for the state to be able to explain them.
+    min_ends = np.where(n_ending > n_running / 2, MIN_SIMULTANEOUS_ENDS, MIN_ENDS)
+    steps = np.flatnonzero(n_ending >= np.maximum(min_ends, MIN_RATE * n_running))
     for step in steps[steps > 0][::-1]:
         earlier = slice(step - max(int(EARLIER_STEPS_SHARE * step), 1), step)
         usual_rate = (n_ending[earlier].sum() + 1) / (n_running[earlier].sum() + 1)
