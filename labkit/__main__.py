@@ -17,7 +17,7 @@ from labkit.teaching.exercises.checking import SOLUTIONS_FILE
 
 FIRST_NOTEBOOK = "00_start_here.ipynb"
 JUPYTER_CONFIG = Path(__file__).with_name("jupyter_config")  # turns on the save hook
-CELL_SECONDS = 60  # the default time limit of one cell, for `grade`
+CELL_SECONDS = 600  # for `grade`. Notebook 09's slowest cell takes over a minute on a free core
 OWN_FLAGS = {"--no-solutions", "--copy-only", "--help"}  # our options, which take no value
 
 
@@ -41,8 +41,8 @@ def _bundled_notebooks() -> list[Path]:
 def copy_notebooks(folder: Path, with_solutions: bool) -> tuple[int, int]:
     """Copy the files that the folder lacks. Return how many were copied, and how many it had."""
     sources = _bundled_notebooks()
-    if with_solutions:
-        sources.append(files.bundled("notebooks") / SOLUTIONS_FILE)
+    if with_solutions:  # first, as a folder that has any notebook never gets them later
+        sources.insert(0, files.bundled("notebooks") / SOLUTIONS_FILE)
     folder.mkdir(parents=True, exist_ok=True)
     missing = [source for source in sources if not os.path.lexists(folder / source.name)]
     for source in missing:
@@ -119,15 +119,21 @@ def _grade(options: argparse.Namespace) -> None:
     try:
         from labkit.teaching import grading  # slow to import, and not every command needs it
 
-        rows = grading.grade(folder, csv_path, options.exercises, options.timeout, options.jobs)
+        shared = [Path(name).name for name in options.shared]
+        marks = grading.grade(
+            folder, csv_path, options.exercises, shared, options.timeout, options.jobs
+        )
     except (OSError, ValueError) as error:
-        sys.exit(f"labkit: {error}")
+        sys.exit(f"labkit: {error}. No marks were written.")
     except KeyboardInterrupt:
         sys.exit("labkit: interrupted, so no marks were written")
-    counts = Counter(row["status"] for row in rows)
+    counts = Counter(mark.status for mark in marks)
     summary = ", ".join(f"{counts[status]} {status}" for status in grading.marks.STATUSES)
-    n_notebooks = len({row["notebook"] for row in rows})
-    print(f"Wrote {csv_path}, for {n_notebooks} notebook(s): {summary}.")
+    places = list(dict.fromkeys(mark.notebook for mark in marks))
+    empty_folders = [place for place in places if place.endswith("/")]
+    print(f"Wrote {csv_path}, for {len(places) - len(empty_folders)} notebook(s): {summary}.")
+    for place in empty_folders:
+        print(f"{place} {grading.marks.NO_NOTEBOOK}")
 
 
 def _positive_integer(text: str) -> int:
@@ -152,7 +158,14 @@ def _add_grade_command(commands: Any) -> None:
         nargs="+",
         default=(),
         metavar="NAME",
-        help="the exercises to mark in every notebook (default: those that it checks)",
+        help="the exercises to mark for every student (default: those that anyone checks)",
+    )
+    grade.add_argument(
+        "--shared",
+        nargs="+",
+        default=["data"],
+        metavar="FOLDER",
+        help="the folders in DIR that are yours, and that every notebook may use (default: data)",
     )
     grade.add_argument(
         "--timeout",

@@ -15,7 +15,7 @@ TOLERANCE = 0.1  # for a combined estimate
 WIDE_TOLERANCE = 0.5  # for an interval's ends, and for what one kind of network gives alone
 FIGURES = {
     rf"{NUMBER}(?= \(weight|, by autograd)": WIDE_TOLERANCE,
-    # A report's return and its naive return, which is rounded to suit the interval.
+    # A report's return and its behaviour return, which is rounded to suit the interval.
     rf"(?:(?<=return\|)|(?<=per step\|)|(?<=reweighting\|)){NUMBER}(?=\n)": TOLERANCE,
     # A ranking's returns and leads, and then the two ends of every interval.
     rf"{NUMBER}(?=(?:\|| \(){NUMBER} to )": TOLERANCE,

@@ -167,3 +167,11 @@ def test_a_teachers_exercise_has_a_worked_solution_like_ours(tmp_path, monkeypat
     (tmp_path / "solutions.md").write_text("## q1. Ten\n\nIt is 10.\n\n## q10. Two\n\nIt is 2.")
     define("q1", answer=10)
     assert repr(solution("q1")) == "#### q1. Ten\n\nIt is 10."
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_a_functions_default_tolerance_is_relative(scale):
+    define("tiny", solution=lambda x: scale * x, inputs=lambda rng: rng.normal(size=3))
+    assert check("tiny", lambda x: x / (1 / scale))
+    assert not check("tiny", lambda x: 0 * x)
+    assert not check("tiny", lambda x: 1.001 * scale * x)

@@ -1,11 +1,14 @@
 """`labkit grade`, with real kernels."""
 
 import csv
+import errno
+import shutil
 
+import nbformat
 import pytest
 
 from labkit.__main__ import main
-from labkit.teaching.grading import submissions
+from labkit.teaching.grading import notebooks, submissions
 from tests.support.jupyterlab import write_notebook
 
 TIMEOUT = 15  # seconds; a cell that imports the lab must finish in it on a busy machine
@@ -16,6 +19,7 @@ lk.exercises.define("q2", solution=abs, inputs=lambda rng: (rng.normal(),))
 """
 RIGHT_Q1 = 'lk.exercises.check("q1", 1)'
 RIGHT_Q2 = 'lk.exercises.check("q2", abs)'
+CHECK_ANSWER = 'lk.exercises.check("q1", answer)'
 IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass"
 NOTEBOOKS = {
     "right": [RIGHT_Q1, f"feedback = {RIGHT_Q2}"],
@@ -24,10 +28,10 @@ NOTEBOOKS = {
     "raises": ["answer = 1 / 0", 'lk.exercises.check("q1", answer)', RIGHT_Q2],
     "syntax": [f"def f(:\n{RIGHT_Q1}", "input()", RIGHT_Q2],
     "loops": ['def f(x):\n    while True: print(x)\nlk.exercises.check("q2", f)', RIGHT_Q1],
-    "deaf": [IGNORE_INTERRUPTS, RIGHT_Q1],
+    "deaf": ["answer = 5", f"{IGNORE_INTERRUPTS}\nanswer = 1", CHECK_ANSWER],
     "dies": ['import os\nlk.exercises.check("q2", lambda x: os._exit(1))', "exit()", RIGHT_Q1],
     "writes": ['open("course.py", "w").close()\nopen("new.txt", "w").close()', RIGHT_Q1],
-    "pretends": ['print("✓ Right.")'],
+    "pretends": ['print("✓ Right.")', 'def check(*_): 1 / 0\ncheck("q7")', "1 / 0  # " + RIGHT_Q2],
     "Zoë/work": ['lk.exercises.check("q1", int(open("data/answer.txt").read()))'],
 }
 
@@ -76,11 +80,11 @@ def marks_of(graded, name):
         ("raises", {"q1": "error", "q2": "right"}),
         ("syntax", {"q1": "error", "q2": "right"}),
         ("loops", {"q1": "right", "q2": "error"}),
-        ("deaf", {"q1": "right"}),
+        ("deaf", {"q1": "error", "q2": "unfinished"}),
         ("dies", {"q1": "right", "q2": "error"}),
-        ("writes", {"q1": "right"}),
-        ("pretends", {"": "unfinished"}),
-        ("Zoë/work", {"q1": "right"}),
+        ("writes", {"q1": "right", "q2": "unfinished"}),
+        ("pretends", {"": "error"}),
+        ("Zoë/work", {"q1": "right", "q2": "unfinished"}),
         ("cut", {"": "error"}),
         ("list", {"": "error"}),
         (".ipynb_checkpoints/right-checkpoint", {}),
@@ -98,6 +102,7 @@ def test_the_statuses(graded, name, statuses):
         ("raises", "q1", "Cell 3 raised NameError"),
         ("raises", "q1", "Cell 2 raised ZeroDivisionError"),
         ("loops", "q2", f"time limit of {TIMEOUT} s"),
+        ("deaf", "q1", "Cell 3 did not finish"),
         ("dies", "q2", "ended the kernel"),
         ("cut", "", "damaged"),
     ],
@@ -124,11 +129,104 @@ def test_install_lines_are_not_run(tmp_path):
     code = "if colab:\n    !pip -q install x\n%pip install y\npip = installed"
     other_forms = "! {sys.executable} -m pip uninstall x \\\n    y\nx = 'pip install x'"
     write_notebook(tmp_path / "a.ipynb.txt", code, other_forms)
-    (submission,) = submissions.find(tmp_path)
-    assert submission.code_cells() == {
-        1: "if colab:\n    pass\npass\npip = installed",
-        2: "pass\nx = 'pip install x'",
+    assert [cell.code for cell in notebooks.read_cells(tmp_path / "a.ipynb.txt")] == [
+        "if colab:\n    pass\npass\npip = installed",
+        "pass\nx = 'pip install x'",
+    ]
+
+
+def test_only_our_own_check_in_real_code_is_an_exercise(tmp_path):
+    own = 'def check(name): ...\ncheck("own")\nmodel.check("method")'
+    quoted = f"'''\n{RIGHT_Q1}\n'''\nx = 1  # {RIGHT_Q2}"
+    imported = 'from labkit.exercises import check\ncheck(\n    exercise="q3", answer=1)'
+    write_notebook(tmp_path / "a.ipynb", own, quoted, imported, 'lk.exercises.check("q4", (')
+    assert notebooks.exercises_in(tmp_path / "a.ipynb") == {"q3", "q4"}
+
+
+def test_a_notebook_runs_as_it_lies_and_every_student_gets_rows(tmp_path):
+    files = {
+        "course.py": COURSE,
+        "data/one.txt": "1",
+        "ann/inputs/zero.txt": "0",
+        "ann/work/results/.keep": "",
+        "bob/work.py": "answer = 1",
     }
+    root = tmp_path / "handed-in"
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    (root / "ann" / "work" / "out").mkdir()
+    (root / "cat").mkdir()
+    write_notebook(
+        root / "ann" / "work" / "tools.ipynb", "def read(path): return int(open(path).read())"
+    )
+    uses_the_layout = (
+        "import os\nopen('out/x', 'w').close()\n"
+        "assert sorted(os.listdir('../..')) == ['ann', 'course.py', 'data']\n"
+        "answer = read('../../data/one.txt') * read('data/one.txt') + read('../inputs/zero.txt')"
+    )
+    path = root / "ann" / "work" / "main.ipynb"
+    write_notebook(
+        path, FIRST_CELL, "%run tools.ipynb", uses_the_layout, "answer = 2", CHECK_ANSWER
+    )
+    notebook = nbformat.read(path, 4)
+    notebook.cells[3].metadata.tags = ["skip-execution"]
+    nbformat.write(notebook, path)
+    (root / "marks.csv").write_text("notebook,exercise,status,message\n")
+
+    rows = grade(root, root / "marks.csv")
+    assert [(row["notebook"], row["exercise"], row["status"]) for row in rows] == [
+        ("ann/work/main.ipynb", "q1", "right"),
+        ("bob/", "q1", "unfinished"),
+        ("cat/", "q1", "unfinished"),
+    ]
+
+
+def test_students_in_one_groups_folder_do_not_see_each_other(tmp_path):
+    for name in ("ann", "bob"):
+        (tmp_path / "group" / name).mkdir(parents=True)
+        write_notebook(tmp_path / "group" / name / "work.ipynb", RIGHT_Q1)
+    ann, _ = submissions.find(tmp_path, [], tmp_path / "marks.csv")["group"]
+    assert sorted(path.as_posix() for path in ann.visible) == [
+        "group",
+        "group/ann",
+        "group/ann/work.ipynb",
+    ]
+
+
+@pytest.mark.parametrize("where", ["copying", "a cell"])
+def test_a_full_disk_stops_the_command_and_keeps_the_old_marks(where, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if where == "copying":
+        monkeypatch.setattr(shutil, "copy", full_disk)
+    write_notebook(
+        tmp_path / "a.ipynb", f"raise OSError({errno.ENOSPC}, 'No space left on device')"
+    )
+    (tmp_path / "marks.csv").write_text("notebook,exercise,status,message\na.ipynb,q1,right,\n")
+    before = contents(tmp_path)
+    with pytest.raises(SystemExit, match="No space left"):
+        grade(tmp_path, tmp_path / "marks.csv")
+    assert contents(tmp_path) == before
+
+
+def test_a_start_that_failed_part_way_delivers_the_rest(tmp_path, monkeypatch):
+    write_bytes = type(tmp_path).write_bytes
+    written = []
+
+    def fail_at_the_fourth(path, data):
+        written.append(path)
+        if len(written) == 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_bytes(path, data)
+
+    monkeypatch.setattr(type(tmp_path), "write_bytes", fail_at_the_fourth)
+    with pytest.raises(SystemExit, match="No space left"):
+        main(["start", str(tmp_path), "--copy-only"])
+    main(["start", str(tmp_path), "--copy-only"])
+    assert len(list(tmp_path.glob("*.ipynb"))) == 11
+    assert (tmp_path / "solutions.md").exists()
 
 
 def test_too_much_data_beside_a_notebook_gets_a_row(tmp_path, monkeypatch):
@@ -147,10 +245,12 @@ def test_too_much_data_beside_a_notebook_gets_a_row(tmp_path, monkeypatch):
         ("empty", "marks.csv", "no notebooks"),
         (".", "absent/marks.csv", "does not exist"),
         (".", "a.ipynb", "must end in .csv"),
+        (".", "gradebook.csv", "not a file of marks"),
     ],
 )
 def test_a_bad_path_is_refused_before_any_notebook_runs(folder, csv_name, cause, tmp_path):
     (tmp_path / "empty").mkdir()
+    (tmp_path / "gradebook.csv").write_text("notebook,exercise,status,message,grade\n")
     write_notebook(tmp_path / "a.ipynb", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     before = contents(tmp_path)
     with pytest.raises(SystemExit, match=cause):

@@ -29,7 +29,7 @@ from labkit.teaching.exercises.answers import (
 TEST_INPUT_COUNT = 6  # enough random inputs that a wrong formula cannot match them all by chance
 # With no tolerance given, these allow for the rounding of another correct formula.
 RELATIVE_ROUNDING = 1e-5
-ABSOLUTE_ROUNDING = 1e-7
+ROUNDING_NEAR_ZERO = 1e-9  # of the largest number that the solution returns
 FLOAT_ROUNDING = 1e-12  # so that 0.4 is within 0.1 of 0.3, although the floats' gap is larger
 MAX_ROUNDED_DECIMALS = 5  # with more, an answer counts as right
 ROUNDED_HINT = "Your formula seems right, but your result is rounded. Return it without rounding."
@@ -39,11 +39,9 @@ class DefinitionError(ValueError):
     """A mistake in an exercise itself. It is raised, and never counted against the student."""
 
 
-def are_close(values: Any, expected: Any, tolerance: float | None) -> bool:
-    """Return whether each value is within the tolerance of the expected one."""
-    if tolerance is None:
-        return np.allclose(values, expected, RELATIVE_ROUNDING, ABSOLUTE_ROUNDING, equal_nan=True)
-    return np.allclose(values, expected, FLOAT_ROUNDING, tolerance, equal_nan=True)
+def are_close(values: Any, expected: Any, tolerance: float, share: float = FLOAT_ROUNDING) -> bool:
+    """Return whether each value is within the tolerance, and this share, of the expected one."""
+    return np.allclose(values, expected, share, tolerance, equal_nan=True)
 
 
 def spelling(choice: Any) -> str:
@@ -126,10 +124,10 @@ class _Output:
                 self.others += part.tolist()
         self.numbers = np.concatenate(vectors)
 
-    def matches(self, expected: "_Output", tolerance: float | None) -> bool:
+    def matches(self, expected: "_Output", tolerance: float, share: float) -> bool:
         if self.others != expected.others or self.numbers.size != expected.numbers.size:
             return False
-        return are_close(self.numbers, expected.numbers, tolerance)
+        return are_close(self.numbers, expected.numbers, tolerance, share)
 
 
 def _is_rounded_from(output: _Output, expected: _Output) -> bool:
@@ -214,8 +212,13 @@ class Function:
             ) from error
 
     def _count_matches(self, outputs: list[_Output], expected: list[_Output]) -> int:
+        tolerance, share = self.tolerance, FLOAT_ROUNDING
+        if tolerance is None:
+            sizes = abs(np.concatenate([output.numbers for output in expected]))
+            tolerance = ROUNDING_NEAR_ZERO * (sizes[np.isfinite(sizes)].max(initial=0) or 1)
+            share = RELATIVE_ROUNDING
         pairs = zip(outputs, expected, strict=True)
-        return sum(output.matches(other, self.tolerance) for output, other in pairs)
+        return sum(output.matches(other, tolerance, share) for output, other in pairs)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ interrupt, the notebook starts again in a new kernel, without that cell.
 import asyncio
 import logging
 import os
+import re
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from labkit._util.display import UNATTENDED_VARIABLE
 from labkit.teaching.exercises import record
+from labkit.teaching.grading.notebooks import Cell
+from labkit.teaching.grading.submissions import DISK_IS_FULL
 
 INTERRUPT_SECONDS = 10  # for an interrupted cell to stop
 MAX_KERNELS = 4  # for one notebook, so that marking always ends
@@ -37,10 +40,14 @@ class StartError(RuntimeError):
 class Outcome(NamedTuple):
     """What happened when one cell ran."""
 
-    number: int  # of the cell
-    code: str
+    cell: Cell
     checks: list[record.Entry]
     failure: str  # such as "raised NameError: …". It is empty if the cell ran to its end
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the cell lacked time or memory, which it may have had for the student."""
+        return bool(self.failure) and not re.match("raised (?!MemoryError)", self.failure)
 
 
 class _KernelLost(Exception):
@@ -75,19 +82,22 @@ class _Client(NotebookClient):
         except (CellTimeoutError, _KernelLost):
             raise _KernelLost(failure) from None
 
-    async def run(self, code: str, timeout: int) -> str:
-        """Run the code, and return how it failed, or "" if it did not."""
+    async def run(self, cell: Cell, timeout: int) -> str:
+        """Run the cell, and return how it failed, or "" if it did not."""
         try:
-            reply = await self._reply_to(code, timeout)
+            reply = await self._reply_to(cell.code, timeout)
         except CellTimeoutError:
             failure = f"did not finish within the time limit of {timeout} s"
             await self._interrupt(failure)
             return failure
         if any(payload["source"] == "ask_exit" for payload in reply.get("payload", ())):
             raise _KernelLost("ended the kernel")
-        if reply["status"] == "error":
-            return f"raised {reply['ename']}: {reply['evalue']}"
-        return ""
+        if reply["status"] != "error":
+            return ""
+        for number in DISK_IS_FULL:
+            if reply["ename"] == "OSError" and f"[Errno {number}]" in reply["evalue"]:
+                raise OSError(number, os.strerror(number))
+        return "" if cell.may_raise else f"raised {reply['ename']}: {reply['evalue']}"
 
 
 @asynccontextmanager
@@ -113,23 +123,22 @@ async def _fresh_kernel(folder: Path, record_path: Path) -> AsyncIterator[_Clien
 
 
 async def run_cells(
-    cells: Mapping[int, str], folder: Path, record_path: Path, timeout: int
+    cells: Sequence[Cell], folder: Path, record_path: Path, timeout: int
 ) -> list[Outcome]:
     """Run the cells in order, with `folder` as the working folder. Return each one's outcome."""
     record_path.touch()
-    outcomes = {}
-    for number, code in cells.items():
-        outcomes[number] = Outcome(number, code, [], "was not run, after too many lost kernels")
+    not_run = "was not run, after too many lost kernels"
+    outcomes = {cell.number: Outcome(cell, [], not_run) for cell in cells}
 
-    remaining = dict(cells)
+    remaining = list(cells)
     for _ in range(MAX_KERNELS):
         async with _fresh_kernel(folder, record_path) as client:
             try:
-                for number, code in remaining.items():
-                    failure = await client.run(code, timeout)
-                    outcomes[number] = Outcome(number, code, record.take(record_path), failure)
+                for cell in remaining:
+                    failure = await client.run(cell, timeout)
+                    outcomes[cell.number] = Outcome(cell, record.take(record_path), failure)
                 break
             except _KernelLost as lost:
-                outcomes[number] = Outcome(number, code, record.take(record_path), str(lost))
-                del remaining[number]
+                outcomes[cell.number] = Outcome(cell, record.take(record_path), str(lost))
+                remaining.remove(cell)
     return list(outcomes.values())

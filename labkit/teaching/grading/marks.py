@@ -1,12 +1,11 @@
-"""From what happened in a notebook's cells to one mark for each exercise.
+"""From what happened in the notebooks' cells to a mark for each student and exercise.
 
 An exercise's mark is the result of its last check. If that check was not reached, or did not end,
 the mark is an error.
 """
 
-import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from labkit.teaching.exercises import record
@@ -14,15 +13,15 @@ from labkit.teaching.grading.kernel import Outcome
 
 STATUSES = ("right", "wrong", "unfinished", "error")
 MAX_MESSAGE_LENGTH = 1000  # characters. An error's text can be longer than a spreadsheet allows
-CHECK_CALL = re.compile(
-    r"""(?:exercises\.|(?<![\w.]))check\(\s*(?:exercise\s*=\s*)?["']([^"'{}\n]+)["']"""
+NO_NOTEBOOK = (
+    "This folder has no notebook. If it is yours and not a student's, name it in --shared."
 )
-COMMENT_LINE = re.compile(r"^\s*#.*", re.M)
 
 
 class Mark(NamedTuple):
     """The result of one exercise. `exercise` is empty if this is about the whole notebook."""
 
+    notebook: str
     exercise: str
     status: str
     message: str
@@ -33,19 +32,39 @@ def _key(exercise: str) -> str:
 
 
 def _describe(outcome: Outcome) -> str:
-    return f"Cell {outcome.number} {outcome.failure}".rstrip(".")
+    return f"Cell {outcome.cell.number} {outcome.failure}".rstrip(".")
 
 
-def _cell_marks(outcome: Outcome, error_message: str) -> Iterator[Mark]:
-    """Yield marks for the checks in one cell. A later mark replaces an earlier one."""
+def _results(outcome: Outcome, earlier: Sequence[Outcome]) -> Iterator[tuple[str, str, str]]:
+    """Yield the exercise, status and message of each check in a cell. A later one counts."""
+    error = "The check did not finish."
     if outcome.failure:
-        for exercise in CHECK_CALL.findall(COMMENT_LINE.sub("", outcome.code)):
-            yield Mark(exercise, "error", error_message)
-    for entry in outcome.checks:
-        if entry.status == record.STARTED:
-            yield Mark(entry.exercise, "error", error_message or "The check did not finish.")
+        error = _describe(outcome)
+        first_failure = next((each for each in earlier if each.failure), None)
+        if first_failure:  # it is often the cause
+            error += f". The notebook's first failure: {_describe(first_failure)}"
+        for exercise in outcome.cell.exercises:
+            yield exercise, "error", error
+    cut_short = next((each for each in earlier if each.was_cut_short), None)
+    for exercise, status, message in outcome.checks:
+        if status == record.STARTED:
+            yield exercise, "error", error
+        elif status == "wrong" and cut_short:
+            yield exercise, "error", f"{_describe(cut_short)}, so this may not be the real answer."
         else:
-            yield Mark(*entry)
+            yield exercise, status, message
+
+
+def from_outcomes(notebook: str, outcomes: Sequence[Outcome]) -> list[Mark]:
+    """Return a mark for each exercise that the notebook checks."""
+    marks = {}
+    for index, outcome in enumerate(outcomes):
+        for exercise, status, message in _results(outcome, outcomes[:index]):
+            marks[_key(exercise)] = Mark(notebook, exercise, status, message)
+    failed = [outcome for outcome in outcomes if outcome.failure]
+    if failed and not marks:
+        return [Mark(notebook, "", "error", f"No exercise was checked. {_describe(failed[0])}")]
+    return list(marks.values())
 
 
 def _shortened(mark: Mark) -> Mark:
@@ -53,25 +72,31 @@ def _shortened(mark: Mark) -> Mark:
     return mark._replace(message=textwrap.shorten(message, MAX_MESSAGE_LENGTH))
 
 
-def from_outcomes(outcomes: Sequence[Outcome], exercises: Sequence[str]) -> list[Mark]:
-    """Return a mark for each of these exercises, or if there are none, for each in the notebook."""
-    named = list(exercises)
-    if not exercises:
-        for outcome in outcomes:
-            named += CHECK_CALL.findall(outcome.code)
-    marks = {_key(name): Mark(name, "unfinished", "No check of it was run.") for name in named}
+def _student_marks(
+    student: str, by_notebook: Mapping[str, list[Mark]], exercises: Mapping[str, str]
+) -> list[Mark]:
+    """Return a student's marks on any whole notebook, and then on each exercise."""
+    given = [mark for marks in by_notebook.values() for mark in marks]
+    marks = [mark for mark in given if not mark.exercise]
+    if marks and marks == given:  # nothing could be checked, and they say why
+        return marks
+    place = given[0].notebook if given else next(iter(by_notebook), f"{student}/")
+    message = "No check of it was run." if by_notebook else NO_NOTEBOOK
+    for key, exercise in exercises.items():
+        checked = [mark for mark in given if _key(mark.exercise) == key]
+        marks += checked or [Mark(place, exercise, "unfinished", message)]
+    no_exercise = "This notebook checks no exercise." if by_notebook else NO_NOTEBOOK
+    return marks or [Mark(place, "", "unfinished", no_exercise)]
 
-    failed = [outcome for outcome in outcomes if outcome.failure]
-    for outcome in outcomes:
-        error_message = _describe(outcome) if outcome.failure else ""
-        if error_message and outcome is not failed[0]:  # the first failure is often the cause
-            error_message += f". The notebook's first failure: {_describe(failed[0])}"
-        for mark in _cell_marks(outcome, error_message):
-            if not exercises or _key(mark.exercise) in marks:
-                marks[_key(mark.exercise)] = mark
 
-    if marks:
-        return list(map(_shortened, marks.values()))
-    if failed:
-        return [_shortened(Mark("", "error", f"No exercise was checked. {_describe(failed[0])}"))]
-    return [Mark("", "unfinished", "This notebook checks no exercise.")]
+def for_the_class(
+    by_student: Mapping[str, Mapping[str, list[Mark]]], wanted: Sequence[str]
+) -> list[Mark]:
+    """Return every student's marks on the wanted exercises, or else on all that anyone checked."""
+    notebooks = [marks for by_notebook in by_student.values() for marks in by_notebook.values()]
+    names = wanted or [mark.exercise for marks in notebooks for mark in marks if mark.exercise]
+    exercises = {_key(name): name for name in names}
+    marks = []
+    for student, by_notebook in by_student.items():
+        marks += _student_marks(student, by_notebook, exercises)
+    return list(map(_shortened, marks))
