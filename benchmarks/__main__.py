@@ -7,6 +7,7 @@ from benchmarks.measure import print_header
 
 PARTS = (
     "updates",
+    "defaults",
     "reacher",
     "panels",
     "kernels",

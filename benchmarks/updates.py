@@ -148,7 +148,9 @@ def measure_adam() -> None:
         "`learn` on the linear chain": partial(lk.learn, CHAIN, "gradientdice", "linear"),
         "`learn` on Reacher": partial(lk.learn, lk.reacher(), "gradientdice"),
         "a sweep on the tabular chain": sweep_rates,
-        "`learn` on Taxi's table of 3,000 pairs": partial(lk.learn, taxi, "gradientdice", seeds=4),
+        "`learn` on Taxi's table of 3,000 pairs": partial(
+            lk.learn, taxi, "gradientdice", seeds=4, steps=STEPS, lr=LEARNING_RATE
+        ),
     }
     for name, call in calls.items():
         adam = median_seconds(partial(call, optimizer="adam"))

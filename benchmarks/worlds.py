@@ -93,8 +93,13 @@ def newest_version(name: str) -> gymnasium.Env:
 
 
 def toy_text(name: str) -> World:
-    """Return a Gymnasium toy-text environment. A state in which episodes end is terminal."""
-    env: Any = newest_version(name).unwrapped
+    """Return the world of the Gymnasium toy-text environment with this name."""
+    return world_of(newest_version(name))
+
+
+def world_of(env: Any) -> World:
+    """Return the world of a toy-text environment. A state in which episodes end is terminal."""
+    env = env.unwrapped
     n_states = len(env.P)
     n_actions = len(env.P[0])
     transitions = np.zeros((n_states, n_actions, n_states))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # for editors and type checkers. At run time, see `__getattr_
     from labkit.storage import load
     from labkit.tasks.base import Task
     from labkit.tasks.boyan import boyan_chain
-    from labkit.tasks.finite import finite_task
+    from labkit.tasks.mdp import finite_task
     from labkit.tasks.reacher import reacher
     from labkit.tasks.toy_text import from_gymnasium
 
@@ -79,7 +79,7 @@ _HOMES = {
     "bundled": "_util.files",
     "compare": "ope.compare",
     "evaluate": "ope.evaluate",
-    "finite_task": "tasks.finite",
+    "finite_task": "tasks.mdp",
     "from_gymnasium": "tasks.toy_text",
     "learn": "solvers.learning",
     "learn_all": "solvers.learning",

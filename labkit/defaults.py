@@ -9,12 +9,13 @@ from typing import NamedTuple
 SETTING_NAMES = (
     *("features", "lr", "critic_lr", "lam", "ridge", "decay", "steps", "batch_size", "seeds"),
     *("nonlinearity", "radius", "points", "recipe", "device", "solver", "optimizer"),
+    "history",
 )
 # No parameter of a user's method can have these names. Calls, tables and panels use them.
 RESERVED_NAMES = {
     *SETTING_NAMES,
     *("task", "method", "methods", "gamma", "n_jobs", "progress"),
-    *("seed", "auc", "final", "value", "value_error", "diverged"),
+    *("seed", "auc", "final", "value", "value_error", "naive_error", "diverged"),
     "pinned",
 }
 
@@ -30,10 +31,12 @@ class Defaults(NamedTuple):
     points: int = 61  # checkpoints, at which a run is measured
     lam: float = 1.0  # λ; a log with terminations lowers it
     decay: float = 0.0  # a constant learning rate, as in the authors' code
+    radius: float = 100.0  # of Projected GradientDICE's balls
     critic_multiplier: float = 1  # critic_lr ÷ lr
     # Some methods need other rates. By name: their lr ÷ the one above, and their critic_lr ÷ lr.
     method_lr_multipliers: Mapping[str, float] = {}
     method_critic_multipliers: Mapping[str, float] = {}
+    is_derived: bool = False  # solvers/rates.py sets the rates, steps and radius from the task
 
 
 # GenDICE and BestDICE square their output, so their steps grow with τ, and their rates are lower.
@@ -41,7 +44,8 @@ class Defaults(NamedTuple):
 # so they need high rates.
 # Networks have fewer checkpoints, because each one costs a pass over the data.
 LEARN = {
-    "finite task": Defaults(lr=1 / 32, ridge=0.0, steps=30_000, batch_size=1, seeds=30),
+    "Boyan's Chain": Defaults(lr=1 / 32, ridge=0.0, steps=30_000, batch_size=1, seeds=30),
+    "finite task": Defaults(lr=0, ridge=0.0, steps=0, batch_size=1, seeds=30, is_derived=True),
     "Reacher, inverse model": Defaults(
         lr=1 / 16,
         decay=1.0,  # a constant rate is either too slow at γ = 0.9 or too noisy at γ = 0.5
@@ -75,14 +79,7 @@ LEARN = {
         method_lr_multipliers={"gendice": 1 / 8, "dualdice": 1 / 32, "bestdice": 1 / 32},
         method_critic_multipliers={"dualdice": 512, "bestdice": 64},
     ),
-    "discrete log": Defaults(
-        lr=1 / 2,
-        ridge=0.0,
-        steps=30_000,
-        batch_size=8,
-        seeds=10,
-        method_lr_multipliers={"gendice": 1 / 8, "dualdice": 1 / 8, "bestdice": 1 / 8},
-    ),
+    "discrete log": Defaults(lr=0, ridge=0.0, steps=0, batch_size=8, seeds=10, is_derived=True),
     "continuous log, or a feature function": Defaults(
         lr=1 / 512,
         ridge=1e-6,
@@ -112,10 +109,9 @@ LEARN = {
 
 DECAY_STEPS = 1000  # step t has size lr / (1 + t / DECAY_STEPS) ** decay
 
-# Projected GradientDICE has these on every task.
+# Projected GradientDICE has these, unless the rates are derived from the task.
 PROJECTED_LR = 1 / 8
 PROJECTED_DECAY = 0.5
-PROJECTED_RADIUS = 100.0
 
 
 class Adam(NamedTuple):

@@ -23,6 +23,19 @@ from labkit.methods import (
     gradientdice_slopes,
 )
 
+# What else people call each field of a sample.
+SYMBOLS = {
+    "ratio": ("tau", "τ", "tau_i", "zeta", "ζ"),
+    "f": ("critic", "f_i", "nu", "ν"),
+    "f_next": ("f_prime", "fprime", "fp", "f1", "f_1", "f_j", "fnext", "next_f"),
+    "f_first": ("f0", "f_0", "f_start", "f_init", "first_f"),
+    "eta": ("η",),
+    "gamma": ("γ", "discount"),
+    "lam": ("λ", "lambda", "lmbda", "lamda", "lambd", "lamb"),
+    "mass": (),
+    "reward": ("r",),
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Method(Summarised):
@@ -39,20 +52,6 @@ class Method(Summarised):
     parameters: Mapping[str, float] = field(default_factory=dict)  # their defaults, by name
     outside: Mapping[str, str] = field(default_factory=dict)  # see `outside_of`
 
-    @property
-    def warnings(self) -> list[str]:
-        """A warning for each outside number that is probably meant to be a field of the sample."""
-        warnings = []
-        for name, value in self.outside.items():
-            field_name = name.rpartition(".")[-1]
-            if field_name in Sample._fields:
-                warnings.append(
-                    f"{self.label} reads {name} = {value} from outside the function, so it does "
-                    f"not follow the task or the settings. You probably mean s.{field_name}. If "
-                    "you do not, give the outside variable another name."
-                )
-        return warnings
-
     def describe_outside(self) -> str:
         """Return the outside numbers as text, such as "cost = 0.3"."""
         return ", ".join(f"{name} = {value}" for name, value in self.outside.items())
@@ -62,7 +61,6 @@ class Method(Summarised):
             "nonlinearity": self.nonlinearity,
             "parameters": format_settings(self.parameters),
             "outside numbers": self.describe_outside(),
-            "warning": " ".join(self.warnings),
         }
         return f"The method {self.label}", {name: text for name, text in figures.items() if text}
 
@@ -126,10 +124,22 @@ def parameters_of(slopes: Callable[..., Any]) -> dict[str, float]:
     return parameters  # type: ignore[return-value]
 
 
+def field_called(name: str) -> str | None:
+    """Return the field of the sample that a variable's name suggests, if there is one."""
+    name = name.rpartition(".")[-1].strip("_").lower()
+    return next((key for key in Sample._fields if name in (key, *SYMBOLS[key])), None)
+
+
 def outside_of(slopes: Callable[..., Any]) -> dict[str, str]:
     """Return the present value of each number that the function reads from outside, as text."""
     texts = {}
     for name, value in outside_numbers(slopes).items():
+        if field_called(name):
+            raise ValueError(
+                f"{function_name(slopes)} reads {name} from outside the function, so it would not "
+                f"follow the sample. Write s.{field_called(name)}. If you do mean the outside "
+                "variable, give it another name."
+            )
         texts[name] = reprlib.repr(value.tolist() if hasattr(value, "tolist") else value)
     return texts
 

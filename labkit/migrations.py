@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from labkit._util.display import USERS_SUFFIX
+from labkit._util.display import NAIVE_LABEL, USERS_SUFFIX
 from labkit.method_registry import users_name
 
 
@@ -33,3 +33,5 @@ def migrate(index: dict[str, Any]) -> None:
         _migrate_run(run)
     if "report" in index:  # versions 1 and 2 have no families
         index["report"].setdefault("families", {})
+        if not index["report"]["reading"]:  # it has no log, and so no behaviour policy
+            index["report"].setdefault("baseline", NAIVE_LABEL)

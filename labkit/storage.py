@@ -10,7 +10,7 @@ from labkit._util.display import users_label
 from labkit.migrations import migrate
 
 KIND = "labkit results"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Index = dict[str, Any]
 

@@ -50,6 +50,13 @@ def count(name: str, value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
     return int(value)
 
 
+def boolean(name: str, value: Any) -> bool:
+    """Return the value as True or False."""
+    if not isinstance(value, numbers.Integral | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """Return the option that `value` spells, in any letter case."""
     listed = ", ".join(map(repr, options))
@@ -116,8 +123,8 @@ def _fits(shape: tuple[int, ...], axes: list[str], sizes: dict[str, int]) -> boo
     return True
 
 
-def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
-    """Return a finite float64 copy whose axes are those named, such as "S A".
+def shaped(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
+    """Return a float64 copy whose axes are those named, such as "S A".
 
     `sizes` holds the length of each axis that is already known. New axes are added to it.
     """
@@ -130,7 +137,12 @@ def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray
     if not _fits(values.shape, axis_names, sizes):
         raise ValueError(f"{name} must have shape {expected}, not {values.shape}")
     memory.check(name, 8 * values.size, "Use a smaller task.")
-    return finite(name, values).astype(np.float64)
+    return values.astype(np.float64)
+
+
+def array(name: str, value: Any, axes: str, sizes: dict[str, int]) -> np.ndarray:
+    """Return what `shaped` does, if every entry is finite."""
+    return finite(name, shaped(name, value, axes, sizes))
 
 
 def probabilities(

@@ -15,6 +15,7 @@ ROUNDING_ERROR = 1e-12  # a smaller number is shown as 0, as its digits differ b
 EXACT_DIGITS = 6  # a setting with no more digits than this is shown in full
 WARNING_COLOUR = "#D55E00"
 UNATTENDED_VARIABLE = "LABKIT_UNATTENDED"
+NAIVE_LABEL = "naive: no reweighting"  # only ever for τ ≡ 1
 USERS_SUFFIX = " (yours)"  # tells a user's function from a built-in one that has the same name
 
 # What arguments are called in notes and legends. Any other is called by its own name.

@@ -14,6 +14,7 @@ STAGES = (1 / 3, 2 / 3)  # shares of the steps. A picture may follow each
 # Seconds. A picture that came sooner after the one before would only delay the last picture.
 MIN_PICTURE_INTERVAL = 0.25
 POINTS = 22  # checkpoints on a curve: step 0, and 7 more for each stage
+MAX_SAMPLES = 12_000_000  # for each run, which takes about a second
 MIN_NAIVE_ERROR = 1e-12  # a smaller naive error is 0 but for rounding, so nothing is divided by it
 FRACTIONS_BELOW = 0.2  # a smaller rate is written as 1/n, which is then within 10% of it
 
@@ -58,16 +59,19 @@ def learn_calls(task_code: Call, methods: Methods, runs: Sequence[lk.Run]) -> li
     return calls
 
 
-def scaled_requests(task: lk.Task, methods: Methods, settings: Settings) -> list[dict[str, Any]]:
+def scaled_requests(
+    task: lk.Task, methods: Methods, settings: Settings, rates_of: lk.Task
+) -> list[dict[str, Any]]:
     """Return `learn`'s arguments for each method. The settings' `lr` is GradientDICE's rate.
 
-    Each method's default rates are multiplied by the same factor, so they keep their proportions.
+    Each method's default rates on the task `rates_of` are multiplied by the same factor, so they
+    keep their proportions.
     """
     features = settings["features"]
-    factor = settings["lr"] / lk.settings_of(task, "gradientdice", features=features)["lr"]
+    factor = settings["lr"] / default_settings(rates_of, "gradientdice", features)["lr"]
     requests = []
     for method in methods:
-        default = lk.settings_of(task, method, features=features)
+        default = default_settings(rates_of, method, features)
         request = {"task": task, "method": method, "points": POINTS}
         request |= own_settings(task, method, settings)
         request |= {"lr": factor * default["lr"], "critic_lr": factor * default["critic_lr"]}
@@ -77,13 +81,26 @@ def scaled_requests(task: lk.Task, methods: Methods, settings: Settings) -> list
 
 def own_settings(task: lk.Task, method: str | lk.Method, settings: Settings) -> dict[str, Any]:
     """Return the settings without the parameters that belong only to other methods."""
-    known = lk.settings_of(task, method, seeds=1)
+    known = lk.settings_of(task, method, lr=0, steps=1, seeds=1)
     return {name: value for name, value in settings.items() if name in known}
 
 
-def default_steps(task: lk.Task, features: Any) -> int:
-    """Return the number of steps that `learn` takes with these features."""
-    return int(lk.settings_of(task, "gradientdice", features=features)["steps"])
+def steps_and_notes(task: lk.Task, features: Any) -> tuple[int, list[str]]:
+    """Return the steps that `learn` takes with these features, or fewer and a note that says so."""
+    settings = lk.settings_of(task, "gradientdice", features=features)
+    max_steps = MAX_SAMPLES // settings["batch_size"]
+    if settings["steps"] <= max_steps:
+        return settings["steps"], []
+    return max_steps, [
+        f"To converge here, GradientDICE needs about {settings['steps']:,} steps or more. "
+        f"The panel stops after {max_steps:,}."
+    ]
+
+
+def default_settings(task: lk.Task, method: str | lk.Method, features: Any) -> Settings:
+    """Return `learn`'s settings for as many steps as a panel takes."""
+    steps, _ = steps_and_notes(task, features)
+    return lk.settings_of(task, method, features=features, steps=steps)
 
 
 def method_notes(methods: Methods) -> list[str]:
@@ -191,6 +208,7 @@ def frames_with_truth(
     value_axis: Axis,
     methods: Methods,
     settings: Settings,
+    rates_of: lk.Task,
     more_notes: Sequence[str] = (),
 ) -> Iterator[Frame]:
     """Return the `training_frames` for a task whose true ratio and value are known.
@@ -200,8 +218,8 @@ def frames_with_truth(
     """
     truth = task.truth
     limit, limit_notes = limit_and_notes(task, settings)
-    requests = scaled_requests(task, methods, settings)
-    steps = default_steps(task, settings["features"])
+    steps, steps_notes = steps_and_notes(task, settings["features"])
+    requests = scaled_requests(task, methods, {**settings, "steps": steps}, rates_of)
     relative = truth.naive_error > MIN_NAIVE_ERROR
 
     def draw(runs: Sequence[lk.Run]) -> list[Chart]:
@@ -217,5 +235,5 @@ def frames_with_truth(
     def headline(runs: Sequence[lk.Run]) -> str:
         return final_errors(truth, runs, relative)
 
-    notes = [_value_note(task, limit, relative), *limit_notes, *more_notes]
+    notes = [_value_note(task, limit, relative), *limit_notes, *steps_notes, *more_notes]
     return training_frames(task, task_code, requests, steps, draw, headline, notes, task.warnings)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit._util import checks, memory
+from labkit._util.display import NAIVE_LABEL
 from labkit._util.threads import serial_blas
 from labkit.ope.estimators import Family, users_families
 from labkit.ope.estimators.interface import LoggedTransitions
@@ -108,6 +109,7 @@ def _evaluate_exactly(task: FiniteTask, level: float) -> Report:
         level=level,
         estimates={"exact": exact},
         naive_return=task.effective_horizon * task.naive_value,
+        baseline=NAIVE_LABEL,
         true_return=task.true_return,
         value=float(task.true_value),
         weights=ratio,
@@ -120,15 +122,16 @@ def _evaluate_exactly(task: FiniteTask, level: float) -> Report:
     )
 
 
-def _naive_return(task: DatasetTask) -> float:
-    """Return the logged episodes' own mean return."""
+def _baseline(task: DatasetTask) -> dict[str, Any]:
+    """Return the report's fields for the logged episodes' own mean return."""
     steps = task.dataset.steps
     if task.is_average_reward:
-        return float(steps.rewards.mean())
+        return {"naive_return": float(steps.rewards.mean())}
     if steps.mean_rewards is None:  # the episodes did not begin at `starts`, so weigh rows equally
-        return task.effective_horizon * task.mrp.naive_ratio(task.gamma) * task.naive_value
+        value = task.mrp.naive_ratio(task.gamma) * task.naive_value
+        return {"naive_return": task.effective_horizon * value, "baseline": NAIVE_LABEL}
     discounts = task.gamma ** np.arange(len(steps.mean_rewards))
-    return float(discounts @ steps.mean_rewards)
+    return {"naive_return": float(discounts @ steps.mean_rewards)}
 
 
 def _figures(task: DatasetTask, conclusion: Conclusion) -> dict[str, Any]:
@@ -178,7 +181,7 @@ def evaluate_log(task: DatasetTask, options: Options, progress: bool) -> tuple[R
         **_headings(task),
         **_figures(task, conclusion),
         level=options.level,
-        naive_return=_naive_return(task),
+        **_baseline(task),
         true_return=task.true_return,
         weights=ratio,
         effective_sample_size=coverage.effective_sample_size(ratio),

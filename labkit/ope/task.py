@@ -25,7 +25,7 @@ from labkit.ope.logs.transitions import Reading, Transitions
 from labkit.ope.report.results import Report
 from labkit.solvers.exact import solve
 from labkit.solvers.tabular import solve_table
-from labkit.tasks.base import is_neural
+from labkit.tasks.base import is_neural, read_only
 from labkit.tasks.dataset import DatasetTask
 
 MAX_EVALUATION_ROWS = 50_000  # on which a run keeps its ratio, so that results stay small
@@ -165,6 +165,8 @@ class LoggedTask(DatasetTask):
         n_logged = len(dataset.logged_rewards)
         evenly_spaced = np.linspace(0, n_logged - 1, min(n_logged, MAX_EVALUATION_ROWS))
         self._evaluation_rows = evenly_spaced.round().astype(np.int64)
+        n_rows = len(self._evaluation_rows)
+        self.evaluation_weights = read_only(np.full(n_rows, 1 / n_rows))
         self._given_value = checked_value
         self._is_checked = checked_value is not None or isinstance(dataset, DiscreteLog)
         target = "checked" if self._is_checked else "closed-form"

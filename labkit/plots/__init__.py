@@ -22,6 +22,7 @@ from labkit.plots.charts import (
 )
 from labkit.plots.figures import (
     BAND_QUANTILES,
+    BASELINE,
     CROSS,
     GUIDE,
     LIMIT,
@@ -47,9 +48,11 @@ from labkit.plots.figures import (
     weights_chart,
 )
 from labkit.plots.legends import label_of, legend_entries, style_of
+from labkit.plots.sweeps import sweep_chart
 
 __all__ = [
     "BAND_QUANTILES",
+    "BASELINE",
     "CROSS",
     "GUIDE",
     "LIMIT",
@@ -85,6 +88,7 @@ __all__ = [
     "seed_curves",
     "steps_axis",
     "style_of",
+    "sweep_chart",
     "thin_lines",
     "tick_label",
     "value_chart",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit._util.display import ROUNDING_ERROR, format_value
+from labkit._util.display import NAIVE_LABEL, ROUNDING_ERROR, format_value
 from labkit.plots import legends
 from labkit.plots.charts import Axis, Bars, Chart, Curve, Mark, Note, Picture, Style, figure
 from labkit.results import Limit, Run
@@ -14,11 +14,11 @@ from labkit.tasks.base import Truth
 TRUTH = Style("#9a9a9a", linewidth=3)
 TRUE_BARS = TRUTH._replace(linewidth=8, alpha=0.6)
 NAIVE = Style("black", ":", linewidth=1.4)
+BASELINE = Style("#8B4513", "-.", linewidth=1.4)  # the behaviour policy's own return
 GUIDE = Style("black", "-", linewidth=0.8)
 LIMIT = Style("#003654", (0, (7, 3)), linewidth=1.3)
 CROSS = Style("black", "", "X", markersize=8)
 
-NAIVE_LABEL = "naive: no reweighting"
 LIMIT_LABEL = "GradientDICE's limit"
 
 
@@ -371,12 +371,26 @@ def weights_chart(ratios: Sequence[LabelledRatio]) -> Chart:
 # The figures that results' plot() methods return
 
 
-def run_figure(run: Run) -> Picture:
+def error_label(truth: Truth, by: str) -> str:
+    """Return what `Run.errors(by)` measures."""
+    if by != "value" or truth.value is None:
+        return truth.error_name
+    return "relative value error" if truth.value else "value error"
+
+
+def run_figure(run: Run, by: str) -> Picture:
     """Return a figure of the run's error against steps, and of its final ratio."""
-    charts = [
-        error_chart(run.truth, [run], run.steps[-1]),
-        ratio_chart(run.truth, final_ratios([run])),
-    ]
+    truth = run.truth
+    if by == "value" and truth.value is not None:
+        x = steps_axis(run.steps[-1])
+        (curve,) = seed_curves([run], [run.errors(by)])
+        y = Axis(error_label(truth, by), 1e-3, 10, "log").widened_to(curve.y, max_steps=2)
+        naive_error = abs(truth.naive_value - truth.value) / (abs(truth.value) or 1)
+        marks = [curve, horizontal_line(NAIVE_LABEL, x, naive_error, NAIVE)]
+        chart = Chart("Value error while learning", x, y, [*marks, *divergence_marks([run], y)])
+    else:
+        chart = error_chart(truth, [run], run.steps[-1])
+    charts = [chart, ratio_chart(truth, final_ratios([run]))]
     return figure(charts, f"{run.label}'s error against steps, and the ratio that it ends with.")
 
 

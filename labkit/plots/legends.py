@@ -1,5 +1,6 @@
 """The label and the style of each run. A method has one colour and one line style everywhere."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -69,23 +70,29 @@ def variant_style(method: str, number: int) -> Style:
     )
 
 
-def _distinct_part(name: str, all_names: Sequence[str]) -> str:
-    """Return a task's name without the parts, between commas, that all the names share."""
-    parts = [part for part in name.split(", ") if not all(part in each for each in all_names)]
-    return ", ".join(parts) or name.split(" (")[0]
+def distinct_part(name: str, all_names: Sequence[str]) -> str:
+    """Return a task's name without the parts, between commas or brackets, that all names share."""
+
+    def parts_of(text: str) -> list[str]:
+        return re.split(r", | \(|\),? ?", text)
+
+    shared = set.intersection(*(set(parts_of(each)) for each in all_names))
+    parts = [part.strip() for part in parts_of(name) if part and part not in shared]
+    return ", ".join(parts) or parts_of(name)[0]
 
 
-def _label(run: Run, settings: Mapping[str, Any], tasks: Sequence[str]) -> str:
+def label_with(run: Run, settings: Mapping[str, Any], tasks: Sequence[str]) -> str:
+    """Return the run's method and these settings. `tasks` names all that are in the picture."""
     parts = [run.label]
     if "task" in settings:
-        parts.append(_distinct_part(settings["task"], tasks))
+        parts.append(distinct_part(settings["task"], tasks))
     others = {name: value for name, value in settings.items() if name != "task"}
     if others:
         parts.append(format_settings(others))
     return ", ".join(parts)
 
 
-def labels(runs: Sequence[Run], ignoring: str = "") -> list[str]:
+def labels(runs: Sequence[Run]) -> list[str]:
     """Return each run's method, with the settings that tell it from that method's other runs."""
     result = [run.label for run in runs]
     for method in {run.method for run in runs}:
@@ -93,12 +100,12 @@ def labels(runs: Sequence[Run], ignoring: str = "") -> list[str]:
         if len(positions) == 1:
             continue
         same_method = Sweep(tuple(runs[index] for index in positions))
-        names = [name for name in same_method.varied() if name != ignoring]
+        names = same_method.varied()
         described = same_method.described()
         tasks = list({settings["task"] for settings in described})
         for index, settings in zip(positions, described, strict=True):
             shown = {name: settings[name] for name in names if settings[name] is not None}
-            result[index] = _label(runs[index], shown, tasks)
+            result[index] = label_with(runs[index], shown, tasks)
     return result
 
 

@@ -3,107 +3,147 @@
 import numbers
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from labkit._util import checks
-from labkit._util.display import setting_label
+from labkit._util.display import ROUNDING_ERROR, format_value, setting_label, shorten
 from labkit.plots import figures, legends
 from labkit.plots.charts import Axis, Chart, Curve, Picture, Style, figure
 from labkit.results import Run, Sweep
 
 MAX_SERIES = 12  # more would fill the figure with their legend, so each method then gets only one
+TICK_CHARACTERS = 90  # that fit side by side under a chart
 TITLES = {"auc": "Error averaged over the steps", "final": "Final error", "value": "Value error"}
 DIVERGED_LABEL = "some seeds diverged"
 
 
-def _numeric_settings(sweep: Sweep) -> list[str]:
-    names = [
-        name
-        for run in sweep
-        for name, value in run.describe().items()
-        if isinstance(value, numbers.Real)
-    ]
-    return list(dict.fromkeys(names))
+class _Point(NamedTuple):
+    run: Run
+    x: float | None  # None if the x axis is another method's parameter
+    scores: np.ndarray  # of each seed
+
+
+def _telling_apart(sweep: Sweep, given: Sequence[str]) -> list[str]:
+    """Return few settings that, with those given, tell the runs apart.
+
+    So a learning rate that was tuned for each γ is not among them, once γ is.
+    """
+    described = sweep.described()
+    chosen = list(given)
+
+    def count(*names: str) -> int:
+        return len({tuple(settings[name] for name in names) for settings in described})
+
+    varied = sweep.varied()
+    while varied:
+        best = max(varied, key=lambda name: (count(*chosen, name), -count(name)))
+        if count(*chosen, best) == count(*chosen):
+            break
+        chosen.append(best)
+    return [name for name in varied if name in chosen[len(given) :]]
 
 
 def _plotted_setting(sweep: Sweep, wanted: str | None) -> str:
-    """Return the setting for the x axis. By default it is varied, and is `lr` if that is."""
-    varied = sweep.varied()
-    numeric = _numeric_settings(sweep)
+    """Return the setting for the x axis. By default it is varied, and a number if one is."""
+    described = sweep.described()
     if wanted is not None:
-        return checks.choice("x", wanted, numeric)
-    candidates = [name for name in varied if name in numeric]
-    return "lr" if "lr" in candidates or not candidates else candidates[0]
+        return checks.choice("x", wanted, described[0])
+    varied = _telling_apart(sweep, given=["method"])
+    numeric = [name for name in varied if _is_numeric([each[name] for each in described])]
+    return "lr" if "lr" in numeric else [*numeric, *varied, "method"][0]
 
 
-def _setting_axis(name: str, values: np.ndarray) -> Axis:
-    """Return an axis for these values of a setting, with a margin on both sides."""
+def _is_numeric(values: Sequence[Any]) -> bool:
+    return all(value is None or isinstance(value, numbers.Real) for value in values)
+
+
+def _setting_axis(name: str, values: Sequence[Any]) -> tuple[Axis, list[float | None]]:
+    """Return an axis for these values of a setting, and the position of each on it."""
     label = setting_label(name)
-    if values.min() > 0 and name != "gamma":
-        return Axis(label, values.min() / 3, values.max() * 3, "log")
-    low = min(values.min(), 0)
-    margin = 0.05 * (values.max() - low or 1)
-    return Axis(label, low - margin, values.max() + margin)
+    present = list(dict.fromkeys(value for value in values if value is not None))
+    if not _is_numeric(present):
+        texts = list(map(format_value, present))
+        if name == "task":
+            texts = [legends.distinct_part(text, texts) for text in texts]
+        texts = [shorten(text, max(TICK_CHARACTERS // len(texts), 3)) for text in texts]
+        axis = Axis(label, -0.5, len(present) - 0.5, ticks=tuple(enumerate(texts)))
+        return axis, [None if value is None else present.index(value) for value in values]
+    low, high = min(present), max(present)
+    if low > 0 and name != "gamma":
+        return Axis(label, low / 3, high * 3, "log"), list(values)
+    low = min(low, 0)
+    margin = 0.05 * (high - low or 1)
+    return Axis(label, low - margin, high + margin), list(values)
 
 
-def _score_label(run: Run, by: str) -> str:
-    truth = run.truth
-    if by != "value" or truth.value is None:
-        return truth.error_name
-    return "relative value error" if truth.value else "value error"
+def _series_labels(sweep: Sweep, name: str) -> list[str]:
+    """Return each run's label. Those of one label lie at different values of this setting."""
+    names = _telling_apart(sweep, given=["method", name])
+    described = sweep.described()
+    tasks = [settings["task"] for settings in described]
+    labels = []
+    for run, settings in zip(sweep, described, strict=True):
+        shown = {key: settings[key] for key in names if settings[key] is not None}
+        labels.append(legends.label_with(run, shown, tasks))
+    return labels if len(set(labels)) <= MAX_SERIES else [run.label for run in sweep]
 
 
-def _series(sweep: Sweep, name: str) -> dict[str, list[Run]]:
-    """Return the runs by label. Those of one label differ only in the plotted setting."""
-    labels = legends.labels(sweep.runs, ignoring=name)
-    if len(set(labels)) > MAX_SERIES:
-        labels = [run.label for run in sweep]
-    series: dict[str, list[Run]] = {}
-    for label, run in zip(labels, sweep, strict=True):
-        series.setdefault(label, []).append(run)
-    return series
-
-
-def _series_curve(
-    label: str, runs: Sequence[Run], style: Style, name: str, by: str, x: Axis
-) -> Curve:
-    scores = np.array([run.scores(by).mean() for run in runs])
-    if name not in runs[0].describe():  # it is another method's parameter
-        return figures.horizontal_line(label, x, scores.min(), style.line())
-    values = np.array([run.describe()[name] for run in runs], dtype=float)
-    order = np.argsort(values, kind="stable")
-    has_repeats = len(set(values)) < len(values)
-    style = style.dots(8) if has_repeats else style._replace(linewidth=1.4, markersize=8)
-    return Curve(label, values[order], scores[order], style)
+def _series_curve(label: str, points: Sequence[_Point], style: Style, x: Axis) -> Curve:
+    if points[0].x is None:
+        lowest = min(point.scores.mean() for point in points)
+        return figures.horizontal_line(label, x, lowest, style.line())
+    points = sorted(points, key=lambda point: point.x or 0)
+    positions = np.array([point.x for point in points], dtype=float)
+    means = np.array([point.scores.mean() for point in points])
+    if x.ticks or len(set(positions)) < len(positions):  # a line would mean nothing
+        return Curve(label, positions, means, style.dots(8))
+    band = np.full((2, len(points)), np.nan)
+    for index in np.flatnonzero(np.isfinite(means)):
+        band[:, index] = np.quantile(points[index].scores, figures.BAND_QUANTILES)
+    return Curve(label, positions, means, style._replace(linewidth=1.8), (band[0], band[1]))
 
 
 def sweep_chart(
-    sweep: Sweep, by: str, setting: str | None = None, drawn: Counter[str] | None = None
+    sweep: Sweep, by: str = "auc", x: str | None = None, drawn: Counter[str] | None = None
 ) -> Chart:
-    """Return a chart of each run's mean score against a setting.
+    """Return a chart of each run's mean score against the setting `x`, as `Sweep.plot` draws it.
 
     `drawn` counts each method's curves so far, and is updated, so that no style is used twice.
     """
-    name = _plotted_setting(sweep, setting)
-    values = [run.describe()[name] for run in sweep if name in run.describe()]
-    x = _setting_axis(name, np.array(values, dtype=float))
+    name = _plotted_setting(sweep, x)
+    x_axis, positions = _setting_axis(name, [settings[name] for settings in sweep.described()])
+    # Errors on different tasks have different scales, so each is divided by its naive error.
+    is_relative = by != "value" and not {"task", "gamma"}.isdisjoint(sweep.varied())
+    is_relative &= all(run.truth.naive_error > ROUNDING_ERROR for run in sweep)
+    series: dict[str, list[_Point]] = {}
+    for label, run, position in zip(_series_labels(sweep, name), sweep, positions, strict=True):
+        scores = run.scores(by) / (run.truth.naive_error if is_relative else 1)
+        series.setdefault(label, []).append(_Point(run, position, scores))
 
     curves = []
     method_counts = Counter() if drawn is None else drawn
-    for label, runs in _series(sweep, name).items():
-        method = runs[0].method
+    for label, points in series.items():
+        method = points[0].run.method
         style = legends.variant_style(method, method_counts[method])
         method_counts[method] += 1
-        curves.append(_series_curve(label, runs, style, name, by, x))
+        curves.append(_series_curve(label, points, style, x_axis))
 
-    y = Axis(_score_label(sweep.runs[0], by), 1e-2, 100, "log")
+    y_label = figures.error_label(sweep.runs[0].truth, by)
+    y = (
+        Axis(f"{y_label} ÷ naive", 2e-2, 3, "log")
+        if is_relative
+        else Axis(y_label, 1e-2, 100, "log")
+    )
     y = y.widened_to(*[curve.y for curve in curves])
     diverged = np.concatenate([np.asarray(curve.x)[np.isinf(curve.y)] for curve in curves])
+    if is_relative:
+        curves.append(figures.horizontal_line(figures.NAIVE_LABEL, x_axis, 1, figures.NAIVE))
     if len(diverged) > 0:
         heights = np.full(len(diverged), 0.7 * y.high)
         curves.append(Curve(DIVERGED_LABEL, diverged, heights, figures.CROSS, data=None))
-    return Chart(TITLES[by], x, y, curves)
+    return Chart(TITLES[by], x_axis, y, curves)
 
 
 def sweep_figure(sweep: Sweep, by: str, setting: str | None) -> Picture:

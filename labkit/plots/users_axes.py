@@ -59,10 +59,10 @@ def _finish(ax: Axes, x_label: str, y_label: str) -> Axes:
     return ax
 
 
-def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
+def draw_run(run: Run, by: str, ax: Any, line_options: Mapping[str, Any]) -> Axes:
     """Draw the run's mean error against steps, with a band over the middle 80% of its seeds."""
     ax = _check_axes(ax, line_options)
-    (curve,) = figures.seed_curves([run], [run.ratio_error])
+    (curve,) = figures.seed_curves([run], [run.errors(by)])
     n_earlier = _lines_drawn[ax][run.method]
     _lines_drawn[ax][run.method] += 1
     options = _line_options(legends.variant_style(run.method, n_earlier).line())
@@ -78,7 +78,7 @@ def draw_run(run: Run, ax: Any, line_options: Mapping[str, Any]) -> Axes:
     ax.fill_between(curve.x, *curve.band, color=line.get_color(), alpha=BAND_OPACITY, linewidth=0)
     if run.diverged.any():
         _draw_crosses(ax, figures.divergence_steps(run), line.get_color())
-    return _finish(ax, "steps", run.truth.error_name)
+    return _finish(ax, "steps", figures.error_label(run.truth, by))
 
 
 def draw_sweep(
@@ -90,15 +90,24 @@ def draw_sweep(
     if not ax.has_data():
         ax.set_xscale(chart.x.scale)
         ax.set_yscale(chart.y.scale)
+    if chart.x.ticks:
+        ax.set_xticks(*zip(*chart.x.ticks, strict=True))
     _, earlier_labels = ax.get_legend_handles_labels()
     curves = [mark for mark in chart.marks if isinstance(mark, Curve)]
     series = [curve for curve in curves if curve.label != sweeps.DIVERGED_LABEL]
+    n_runs_drawn = sum(curve.label != figures.NAIVE_LABEL for curve in series)
     for curve in series:
         options = _line_options(curve.style) | {"label": curve.label}
         options |= normalize_kwargs(dict(line_options), Line2D)
-        if "label" in line_options and len(series) > 1:
+        if curve.label == figures.NAIVE_LABEL:  # it is no run, so the user's options are not for it
+            label = None if curve.label in earlier_labels else curve.label
+            options = _line_options(curve.style) | {"label": label}
+        elif "label" in line_options and n_runs_drawn > 1:
             options["label"] = f"{curve.label}, {line_options['label']}"
-        ax.plot(curve.x, curve.y, **options)
+        (line,) = ax.plot(curve.x, curve.y, **options)
+        if curve.band is not None:
+            colour = line.get_color()
+            ax.fill_between(curve.x, *curve.band, color=colour, alpha=BAND_OPACITY, linewidth=0)
     for crosses in curves[len(series) :]:
         label = None if crosses.label in earlier_labels else crosses.label
         _draw_crosses(ax, crosses.x, rcParams["text.color"], label)

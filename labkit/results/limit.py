@@ -35,6 +35,10 @@ class Limit(Summarised):
     def ratio_error(self) -> float:
         return float(self.task.score(self.ratio, self.value))
 
+    def distance_to(self, ratios: np.ndarray) -> np.ndarray:
+        """Return the mean squared difference from each ratio in [..., evaluation rows]."""
+        return (ratios - self.ratio) ** 2 @ self.task.evaluation_weights
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"task": None, "truth": self.truth, "ratio_error": self.ratio_error}
 

@@ -1,5 +1,6 @@
 """What `learn` returns."""
 
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ import numpy as np
 
 from labkit import storage
 from labkit._util import checks
-from labkit._util.display import Summarised, format_value, users_label
+from labkit._util.display import ROUNDING_ERROR, Summarised, format_value, users_label
 from labkit.defaults import RESERVED_NAMES
 from labkit.method_registry import METHODS, Method, MethodName
+from labkit.results.curves import History
 from labkit.results.ratio_function import RatioFunction
 from labkit.tasks.base import Truth
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 # What runs can be ranked by: the area under the error curve, its last point, or the value's error.
 CRITERIA = ("auc", "final", "value")
+NEAR = 0.1  # a value within this share of its limit's counts as converged
 RANGE_TOLERANCE = 1e-6  # of the largest reward. A value this little outside their range is rounding
 
 
@@ -41,7 +44,11 @@ class Run(Summarised):
     # These are None in a run whose file does not hold them.
     critic: np.ndarray | None = None  # f, [seeds, evaluation rows], at the end
     eta: np.ndarray | None = None  # η, [seeds], at the end
-    method_warnings: Sequence[str] = ()  # kept here, because a saved run has no method to ask
+    # GradientDICE's limit with the same features, λ and ridge, if it is quick to find.
+    limit_value: float | None = None
+    limit_distance: np.ndarray | None = None  # the mean of (τ − the limit's τ)² at the end, [seeds]
+    history: History | None = None  # with `learn(history=True)`
+    method_warnings: Sequence[str] = ()  # which a file from an earlier version may hold
     ratio_at: RatioFunction = field(default_factory=RatioFunction)  # gives [seeds, n]; is not saved
 
     @property
@@ -62,6 +69,16 @@ class Run(Summarised):
         if not self.truth.value:
             raise ValueError(f"the true value on {self.truth.name} is unknown or 0")
         return np.where(np.isnan(self.value), np.inf, abs(self.value / self.truth.value - 1))
+
+    @property
+    def is_near_limit(self) -> bool:
+        """Whether the seeds' mean final value is within 10% of that of GradientDICE's limit.
+
+        With no limit, as with networks, it is compared with any true or checked value.
+        """
+        targets = (self.limit_value, self.truth.value, self.truth.checked_value)
+        target = next((each for each in targets if each is not None), np.nan)
+        return math.isclose(self.value[:, -1].mean(), target, rel_tol=NEAR, abs_tol=ROUNDING_ERROR)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -119,13 +136,16 @@ class Run(Summarised):
         to that. On a log, a run's error is such a gap already.
         """
         by = checks.choice("by", by, CRITERIA)
-        if by == "auc":
-            return np.trapezoid(self.ratio_error, self.steps) / self.steps[-1]
-        if by == "final" or self.truth.value is None:
-            return self.ratio_error[:, -1]
+        errors = self.errors(by)
+        return np.trapezoid(errors, self.steps) / self.steps[-1] if by == "auc" else errors[:, -1]
+
+    def errors(self, by: str) -> np.ndarray:
+        """Return the errors that `scores(by)` sums up, as [seeds, T]."""
+        if by != "value" or self.truth.value is None:
+            return self.ratio_error
         if self.truth.value == 0:
-            return np.where(self.diverged, np.inf, abs(self.value[:, -1]))
-        return self.value_error[:, -1]
+            return np.where(np.isnan(self.value), np.inf, abs(self.value))
+        return self.value_error
 
     def format_mean(self, figures: np.ndarray, digits: int = 3) -> str:
         """Return the mean of one figure per seed as text, with the number that diverged."""
@@ -134,6 +154,18 @@ class Run(Summarised):
             return diverged
         mean = format_value(float(figures[~self.diverged].mean()), digits)
         return f"{diverged}, the rest {mean}" if self.diverged.any() else mean
+
+    def _value_rows(self) -> dict[str, str]:
+        """Return the summary's rows on the final value, and on how far it is from the limit."""
+        value = self.format_mean(self.value[:, -1])
+        rows = {"estimated value": value}
+        if self.truth.value is None and not self.is_near_limit:  # nothing else shows it on a log
+            rows = {"value so far": f"{value}, which is not known to have converged"}
+        if self.limit_value is not None and self.limit_distance is not None:
+            distance = self.format_mean(self.limit_distance, 2)
+            rows["value of GradientDICE's limit"] = format_value(self.limit_value)
+            rows["τ's mean squared gap to that limit"] = distance
+        return rows
 
     def summary(self) -> tuple[str, dict[str, Any]]:
         truth = self.truth
@@ -147,7 +179,7 @@ class Run(Summarised):
             **self.parameters,
             f"final {truth.error_name}": self.format_mean(self.ratio_error[:, -1]),
             f"naive {truth.error_name}": truth.naive_error,
-            "estimated value": self.format_mean(self.value[:, -1]),
+            **self._value_rows(),
             **truth.summary_row(),
         }
         if self.users_method and self.users_method.outside:
@@ -156,17 +188,19 @@ class Run(Summarised):
             figures["warning"] = " ".join(self.warnings)
         return f"{self.label} on {truth.name}, γ = {truth.gamma:g}", figures
 
-    def plot(self, *, ax: "Axes | None" = None, **line_options: Any) -> Any:
+    def plot(self, by: str = "auc", *, ax: "Axes | None" = None, **line_options: Any) -> Any:
         """Return a figure of the error against steps, and the learned ratio beside the true one.
 
+        The error is the ratio's, or with `by="value"` the value's, as in `scores`.
         With `ax`, draw only the error, on those axes and in their style, and return them.
         `line_options`, such as `label` and `color`, then go to matplotlib's `plot`.
         """
         from labkit.plots import figures, users_axes
 
+        by = checks.choice("by", by, CRITERIA)
         if ax is None and not line_options:
-            return figures.run_figure(self)
-        return users_axes.draw_run(self, ax, line_options)
+            return figures.run_figure(self, by)
+        return users_axes.draw_run(self, by, ax, line_options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the run and its settings to one file, which `lk.load` reads."""
@@ -179,4 +213,5 @@ def runs_to_index(runs: Sequence[Run]) -> storage.Index:
     entries = [vars(run) | {"truth": truths.index(run.truth)} for run in runs]
     for entry in entries:
         del entry["ratio_at"]
+        entry["history"] = entry["history"] and vars(entry["history"])
     return {"truths": [vars(truth) for truth in truths], "runs": entries}

@@ -1,10 +1,10 @@
 """What `sweep` returns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from labkit import storage
 from labkit._util import checks
 from labkit._util.display import Summarised, format_value, function_name
 from labkit.method_registry import Method, users_name
+from labkit.results.curves import History
 from labkit.results.run import CRITERIA, Run, runs_to_index
 from labkit.tasks.base import Truth
 
@@ -53,7 +54,10 @@ class Sweep(Summarised):
     def from_index(cls, index: storage.Index) -> "Sweep":
         """Return the runs of a saved file."""
         truths = [Truth(**truth) for truth in index["truths"]]
-        runs = [Run(**run | {"truth": truths[run["truth"]]}) for run in index["runs"]]
+        runs = []
+        for run in index["runs"]:
+            history = History(**run["history"]) if run.get("history") else None
+            runs.append(Run(**run | {"truth": truths[run["truth"]], "history": history}))
         return cls(tuple(runs), index["complete"])
 
     def __len__(self) -> int:
@@ -86,14 +90,40 @@ class Sweep(Summarised):
         blank = dict.fromkeys(name for settings in described for name in settings)
         return [blank | settings for settings in described]
 
-    def best(self, by: str = "auc") -> Run:
+    @overload
+    def best(self, by: str = ..., *, per: None = ...) -> Run: ...
+    @overload
+    def best(self, by: str = ..., *, per: str | Sequence[str]) -> "Sweep": ...
+    def best(self, by: str = "auc", *, per: str | Sequence[str] | None = None) -> "Run | Sweep":
         """Return the run with the least mean error, over the steps ("auc") or at the end ("final").
 
         With "value", it is the run whose final estimates of the value are nearest to the truth.
         A setting under which any seed diverged ranks last.
+
+        With `per`, such as ["method", "gamma"], return a sweep of the best run for each combination
+        of those settings. Runs on different tasks, or at different γ, are never compared.
         """
         self._require_runs()
-        return min(self.runs, key=lambda run: (run.diverged.mean(), run.scores(by).mean()))
+        described = self.described()
+        names = [per] if isinstance(per, str) else per or []
+        names = [checks.choice("setting in per", name, described[0]) for name in names]
+        groups: dict[tuple[Any, ...], list[Run]] = {}
+        first_settings: dict[tuple[Any, ...], dict[str, Any]] = {}
+        for run, settings in zip(self.runs, described, strict=True):
+            key = tuple(settings[name] for name in names)
+            groups.setdefault(key, []).append(run)
+            for name in ("gamma", "task"):
+                if settings[name] != first_settings.setdefault(key, settings)[name]:
+                    raise ValueError(
+                        f"these runs differ in {name}, so their errors do not compare: pass "
+                        f"per={[*names, name]!r} for the best of each, or first select({name}=…)"
+                    )
+
+        def rank(run: Run) -> tuple[float, float]:
+            return run.diverged.mean(), run.scores(by).mean()
+
+        best_runs = tuple(min(group, key=rank) for group in groups.values())
+        return best_runs[0] if per is None else Sweep(best_runs, self.complete)
 
     def select(self, **wanted: Any) -> "Sweep":
         """Return the runs with these settings, such as `select(method="gendice", gamma=0.9)`."""
@@ -119,6 +149,7 @@ class Sweep(Summarised):
             rows["value"] = run.value[:, -1].tolist()
             rows["diverged"] = run.diverged.tolist()
             rows["value_error"] = run.scores("value").tolist()
+            rows["naive_error"] = [run.truth.naive_error] * len(seeds)
             for name, values in rows.items():
                 columns.setdefault(name, []).extend(values)
         return columns
@@ -189,8 +220,10 @@ class Sweep(Summarised):
     ) -> Any:
         """Return a figure of each setting's mean error against the setting `x`.
 
-        By default `x` is the learning rate, or whichever number is varied. With `ax`, draw on those
-        axes and in their style, and return them. `line_options` are then as in a run's `plot`.
+        By default `x` is the learning rate, or whichever number is varied. A band covers the middle
+        80% of the seeds. Across tasks or γ, each error is divided by the naive error. With `ax`,
+        draw on those axes and in their style, and return them. `line_options` are then as in a
+        run's `plot`.
         """
         from labkit.plots import sweeps, users_axes
 

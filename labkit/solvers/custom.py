@@ -20,7 +20,7 @@ from labkit._util.display import remark, warn
 from labkit._util.outside_names import all_names, is_numeric, with_helpers
 from labkit._util.tracebacks import MethodError, describe_compiler_error, describe_error
 from labkit.defaults import RESERVED_NAMES
-from labkit.method_registry import Method, outside_of, parameters_of, users_name
+from labkit.method_registry import Method, field_called, outside_of, parameters_of, users_name
 from labkit.methods import NONLINEARITIES, Sample, Slopes
 from labkit.solvers.compiled.simd import VECTOR
 from labkit.solvers.settings import check_parameter
@@ -103,8 +103,8 @@ def _try_in_python(function: Callable[..., Any], name: str) -> None:
         message = f"{name} failed with {describe_error(error)}"
         if isinstance(error, AttributeError) and error.obj is _TRIAL_SAMPLE:
             message += f". It takes one sample s, which has s.{', s.'.join(Sample._fields)}."
-        if isinstance(error, NameError) and error.name in Sample._fields:
-            message += f". Write s.{error.name}."
+        if isinstance(error, NameError) and field_called(error.name or ""):
+            message += f". Write s.{field_called(error.name or '')}."
         raise MethodError(message) from None
     if not isinstance(slopes, tuple) or len(slopes) != len(Slopes._fields):
         raise MethodError(f"{name} must return {_RETURN_FORM}, but returned {slopes!r}")
@@ -165,7 +165,8 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
 
     Use it as a decorator, `@lk.method`. `slopes(s)` returns `lk.Slopes`, and may read s.ratio, s.f,
     s.f_next, s.f_first, s.eta, s.gamma, s.lam, s.mass and s.reward. Any outside variable that it
-    reads keeps the value that it has now. `name` labels its runs, and defaults to the function's.
+    reads keeps the value that it has now, and may not be named like those, as `gamma` or `tau` is.
+    `name` labels its runs, and defaults to the function's.
 
     Compiled code skips `print`. To watch a few steps, with `print` or `breakpoint()`, call
     `lk.learn(task, mine, solver="plain", steps=3, seeds=1)`.
@@ -198,8 +199,6 @@ def method(slopes: Any = None, *, nonlinearity: str = "none", name: str | None =
     )
     result = _compiled_if_possible(uncompiled)
 
-    for message in result.warnings:
-        warn(message)
     if result.why_not_compiled:
         warn(result.why_not_compiled)
         return result

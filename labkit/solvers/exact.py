@@ -11,7 +11,7 @@ from scipy import linalg
 from labkit._util import checks, memory
 from labkit._util.threads import serial_blas
 from labkit.results import Limit, RatioFunction
-from labkit.solvers.tabular import NoUniqueLimit, solve_table
+from labkit.solvers.tabular import NoUniqueLimit, solve_partial_table, solve_table
 from labkit.tasks.base import Task, check_task
 from labkit.tasks.feature_matrix import FeatureMatrix, Moments
 
@@ -27,6 +27,26 @@ def _reciprocal_condition(upper_triangle: np.ndarray) -> float:
     return float(reciprocal_condition)
 
 
+def _whitened(covariance: np.ndarray, flow: np.ndarray, has_ridge: bool) -> np.ndarray:
+    """Return the flow equations in a form whose squared length is their C⁻¹ norm."""
+    cholesky, failed = linalg.lapack.dpotrf(covariance, clean=True)
+    if not failed and _reciprocal_condition(cholesky) ** 2 >= SINGULAR_COVARIANCE:
+        return linalg.solve_triangular(cholesky, flow, trans="T")
+
+    variances, directions = linalg.eigh(covariance)
+    is_seen = variances > SINGULAR_SYSTEM * variances.max()
+    flow = directions.T @ flow
+    # If the policy's pairs differ along a direction that the data lacks, the critic has no maximum.
+    is_redundant = np.allclose(flow[~is_seen], 0, atol=np.sqrt(SINGULAR_SYSTEM))
+    if not (has_ridge and is_redundant):
+        raise NoUniqueLimit(
+            "the system is singular, because the features are linearly dependent on the data "
+            "(Assumption 1): remove the redundant columns, or "
+            + ("pass a ridge" if is_redundant else "use more data")
+        )
+    return flow[is_seen] / np.sqrt(variances[is_seen, None])
+
+
 def limit_weights(moments: Moments, lam: float, ridge: float) -> np.ndarray:
     """Return the w that minimises ½‖Aw − (1−γ)x₀‖²_{C⁻¹} + (λ/2)(vᵀw − 1)² + (ξ/2)‖w‖².
 
@@ -39,16 +59,10 @@ def limit_weights(moments: Moments, lam: float, ridge: float) -> np.ndarray:
         raise NoUniqueLimit("the system is singular: every feature is zero on the data")
     scale = scale[used]
     block = np.ix_(used, used)
-    cholesky, failed = linalg.lapack.dpotrf(moments.C[block] / scale / scale[:, None], clean=True)
-    if failed or _reciprocal_condition(cholesky) ** 2 < SINGULAR_COVARIANCE:
-        raise NoUniqueLimit(
-            "the system is singular, because the features are linearly dependent on the data "
-            "(Assumption 1): remove the redundant columns, or use more data"
-        )
 
     # Each of the three terms gives some equations. Their last column is the right-hand side.
     flow = np.column_stack([moments.A[block] / scale, moments.first[used]]) / scale[:, None]
-    flow_equations = linalg.solve_triangular(cholesky, flow, trans="T")
+    flow_equations = _whitened(moments.C[block] / scale / scale[:, None], flow, ridge > 0)
     normalisation_equation = np.sqrt(lam) * np.append(moments.v[used] / scale, 1)
     equations = [flow_equations, normalisation_equation]
     if lam > 1:  # Householder QR stays accurate if the rows of large weight come first
@@ -73,9 +87,11 @@ def limit_weights(moments: Moments, lam: float, ridge: float) -> np.ndarray:
 def solve_weights(matrix: FeatureMatrix, gamma: float, lam: float, ridge: float) -> np.ndarray:
     """Return the limit's w, by the quicker of the dense and the sparse method."""
     k = matrix.n_features
-    solves_flow_equation = matrix.is_table and ridge == 0 and (lam > 0 or gamma < 1)
-    if solves_flow_equation and k > LARGE_TABLE:
-        return solve_table(matrix, gamma).ratio
+    if ridge == 0 and (lam > 0 or gamma < 1) and k > LARGE_TABLE:
+        if matrix.is_table:
+            return solve_table(matrix, gamma).ratio
+        if matrix.is_partial_table:
+            return solve_partial_table(matrix.mrp, gamma, lam)
     memory.check(f"solving for {k:,} features", 64 * k**2, "Use fewer.")
     return limit_weights(matrix.moments(gamma), lam, ridge)
 
@@ -96,7 +112,11 @@ def solve(
     if ridge is None:
         ridge = task.default_settings(features).ridge
     ridge = checks.number("ridge", ridge)
-    matrix = task.feature_matrix(features)
+    return limit_of(task, features, task.feature_matrix(features), lam, ridge)
+
+
+def limit_of(task: Task, features: Any, matrix: FeatureMatrix, lam: float, ridge: float) -> Limit:
+    """Return what `solve` does, for checked arguments and their feature matrix."""
     with serial_blas():
         weights = solve_weights(matrix, task.gamma, lam, ridge)
         return Limit(

@@ -10,7 +10,7 @@ import numpy as np
 
 from labkit._util import memory
 from labkit._util.threads import StopSignal, cores, results_of, serial_blas, split_evenly
-from labkit.results import Curves, RatioFunction, Run
+from labkit.results import Curves, Limit, RatioFunction, Run
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.linear import LinearSolver
 from labkit.solvers.plain import PlainSolver
@@ -40,6 +40,9 @@ class Solver(Protocol):
     def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
         """Return the ratio that the weights of some curves give."""
 
+    def limit(self, settings: Settings) -> Limit | None:
+        """Return what GradientDICE would converge to, if that is known."""
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -64,6 +67,8 @@ def check_result_size(requests: Sequence[Request], copies: int = 1) -> None:
     sizes = []
     for task, settings in requests:
         numbers_per_seed = 2 * settings.points + 2 * len(task.evaluation_rows)
+        if settings.history:
+            numbers_per_seed += settings.points * (2 * len(task.evaluation_rows) + 1)
         sizes.append(8 * len(settings.seeds) * numbers_per_seed)
     # While `gather` joins a run's seeds, that run is in memory twice.
     n_bytes = copies * sum(sizes) + max(sizes, default=0)
@@ -155,12 +160,14 @@ def run(
 
 def _join_seeds(solver: Solver, settings: Settings, parts: Sequence[Curves]) -> Run:
     curves = Curves(*map(np.concatenate, zip(*parts, strict=True)))
+    limit = solver.limit(settings)
     return Run(
         solver.truth,
         settings.arguments(),
         steps=settings.checkpoints()[: curves.value.shape[1]],
         **curves.measurements(),
-        method_warnings=settings.method.warnings,
+        limit_value=limit.value if limit else None,
+        limit_distance=limit.distance_to(curves.ratio) if limit else None,
         ratio_at=solver.ratio_function(settings, curves.weights),
     )
 

@@ -40,15 +40,20 @@ def learn(
     batch_size: int | None = None,
     seeds: int | Sequence[int] | None = None,
     nonlinearity: str | None = None,
-    radius: float = defaults.PROJECTED_RADIUS,
+    radius: float | None = None,
     points: int | None = None,
     recipe: str | None = None,
     device: str = "cpu",
     solver: str = "compiled",
     optimizer: str | None = None,
+    history: bool = False,
     **parameters: float,
 ) -> Run:
-    """Learn the density ratio from samples. A setting left as None comes from labkit/defaults.py.
+    """Learn the density ratio from samples. A setting left as None takes its default.
+
+    The chain, Reacher and continuous logs have theirs in labkit/defaults.py. On other finite tasks
+    and on discrete logs, the rates and `steps` are derived from the task. If converging there would
+    take over a minute, the call is refused unless it gives `steps`.
 
     method: "gradientdice", "gendice", "dualdice", "bestdice" or "projected", in any letter case,
         or your own from `lk.method`.
@@ -58,7 +63,7 @@ def learn(
     lr, decay: step t has size lr / (1 + t/1000)^decay.
     critic_lr: the rate of the critic and of η. Left out, it stays at its default multiple of lr,
         so lr alone moves both rates. That multiple is 1, except with networks, and for some
-        methods on Reacher.
+        methods on Reacher. Derived rates set both, if you give neither.
     lam: λ, the weight on E[τ] = 1. It is 1, or less on a log with terminations. DualDICE has none.
     ridge: ξ, which adds (ξ/2)‖w‖² on the ratio's weights. The default recipe gives the critic 3ξ.
     seeds: a count, meaning 0 … n−1, or a list. A seed fixes its run, whatever runs beside it.
@@ -71,6 +76,7 @@ def learn(
     solver: "compiled", or "plain" for the NumPy loop of solvers/plain.py, which gives the same
         numbers slowly. It runs your method as Python, so `print` and a debugger work inside it.
     optimizer: "sgd" or "adam". It is "sgd" by default, except in the networks' default recipe.
+    history: on a finite task, keep τ, f and η at every measured step, in up to 500 MB.
     parameters: values for the keyword arguments of your own method.
 
     On a continuous log the result is unchecked. `lk.evaluate` gives a checked estimate.
@@ -100,7 +106,7 @@ def _learn_together(requests: Sequence[Request]) -> Sweep:
 
 def settings_of(task: Task, method: str | Method, **settings: Any) -> dict[str, Any]:
     """Return the `settings` that this call of `learn` would give its run, without any training."""
-    return make_settings(check_task(task), method, settings).arguments()
+    return make_settings(check_task(task), method, settings, will_run=False).arguments()
 
 
 def learn_all(requests: Iterable[Mapping[str, Any]]) -> Sweep:
@@ -168,6 +174,11 @@ def _grid(task: Any, method: Any, settings: dict[str, Any]) -> list[Request]:
     A method is not repeated for the values of a parameter that it does not have.
     """
     tasks = list(map(check_task, _options("task", task)))
+    gamma = settings.pop("gamma", None)
+    if gamma is not None:
+        gammas = _options("gamma", gamma)
+        checks.size_limit(len(tasks) * len(gammas), MAX_SETTINGS, "settings")
+        tasks = [each.at(one_gamma) for each, one_gamma in itertools.product(tasks, gammas)]
     options = {name: _options(name, value) for name, value in settings.items()}
     solvers = set(map(check_solver, options.get("solver", [None])))
     methods = find_all(_options("method", method), uncompiled=solvers == {"plain"})
@@ -198,10 +209,10 @@ def sweep(
 ) -> Sweep:
     """Run `learn` at every combination of the arguments given as lists, up to 100,000 settings.
 
-    Tasks, methods, features and your own method's parameters can be lists too. All settings share
-    `seeds`. Each run has exactly the numbers that `learn` gives it. An interrupt returns the
-    settings that finished. Inside `joblib.parallel_config(backend="dask")` the same call runs on a
-    Dask cluster.
+    Tasks, methods, features and your own method's parameters can be lists too. `gamma` replaces
+    each task's own. All settings share `seeds`. Each run has exactly the numbers that `learn` gives
+    it. An interrupt returns the settings that finished. Inside
+    `joblib.parallel_config(backend="dask")` the same call runs on a Dask cluster.
     """
     planned = jobs.plan(_grid(task, method, {"features": features, **settings}))
     n_runs = [len(job.group) * len(job.seeds) for job in planned]

@@ -6,6 +6,7 @@ critic's weights κ, the ratio's weights w, and the dual variable η.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +16,14 @@ from scipy import sparse
 from labkit._util.arrays import chunks
 from labkit._util.threads import StopSignal
 from labkit.methods import NONLINEARITIES
-from labkit.results import Curves, RatioFunction
+from labkit.results import Curves, Limit, RatioFunction
+from labkit.solvers.exact import limit_of
 from labkit.solvers.sampling import Sampler, make_sampler
 from labkit.solvers.settings import Settings
+from labkit.solvers.tabular import NoUniqueLimit
 from labkit.tasks.base import Task
 
+MAX_QUICK_FEATURES = 1001  # a dense solve for this many takes a fraction of a second
 CHECKPOINTS_PER_BLOCK = 24  # a block takes one pass over the rows, and holds all of a panel's
 
 
@@ -62,6 +66,7 @@ class LinearSolver(ABC):
         self.features = features
         self.matrix = task.feature_matrix(features)
         self.truth = task.truth  # made once, and not by each thread
+        self._limits: dict[tuple[float, float], Limit | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.task, self.features)
@@ -106,15 +111,7 @@ class LinearSolver(ABC):
 
     def work_per_step(self, settings: Settings) -> int:
         """Return about how many weights one step of one run reads or writes."""
-        X = self.matrix.X
-        k = self.matrix.n_features
-        entries_per_row = max(1, X.nnz // X.shape[0]) if sparse.issparse(X) else k
-        work = settings.batch_size * 8 * entries_per_row  # four products, and four updates
-        if settings.ridge or settings.method.projected or settings.batch_size > 1:
-            work += k
-        if settings.optimizer == "adam":
-            work += 8 * k  # it reads and writes both moments of κ and of w
-        return work
+        return settings.work_per_step(self.matrix)
 
     def bytes_per_run(self, settings: Settings) -> int:
         """Return the memory that one run's θ takes, at all its checkpoints."""
@@ -122,7 +119,7 @@ class LinearSolver(ABC):
 
     def bytes_to_measure(self, settings: Settings) -> int:
         """Return the memory that one seed takes while it is measured, one setting at a time."""
-        return 8 * settings.points * 4 * len(self.task.evaluation_rows)
+        return 8 * settings.points * (8 if settings.history else 4) * len(self.task.evaluation_rows)
 
     def measure(
         self, group: Sequence[Settings], paths: np.ndarray, stop: StopSignal, first: int = 0
@@ -134,16 +131,29 @@ class LinearSolver(ABC):
             kappa, w, eta = split_theta(paths[:, i])
             w = np.ascontiguousarray(w)
             with np.errstate(all="ignore"):  # divergence is a result, and not an error
-                outputs, critic = self._evaluation_outputs(w, kappa[:, -1:], first)
+                kappa = kappa if settings.history else kappa[:, -1:]
+                outputs, critics = self._evaluation_outputs(w, kappa, first)
                 ratios, _ = NONLINEARITIES[settings.nonlinearity].apply(outputs)
                 values = self._values(w, settings.nonlinearity, ratios, first)
                 errors = self.task.score(ratios, values)
-            curves.append(Curves.measured(ratios, errors, values, critic, eta[:, -1], w[:, -1]))
+            curves.append(
+                Curves.measured(ratios, errors, values, critics, eta, w[:, -1], settings.history)
+            )
         return curves
 
     def ratio_function(self, settings: Settings, weights: np.ndarray) -> RatioFunction:
         """Return the ratio that each seed's w gives."""
         return RatioFunction.linear(self.task, self.matrix, weights, settings.nonlinearity)
+
+    def limit(self, settings: Settings) -> Limit | None:
+        """Return GradientDICE's limit at this λ and ridge, if it has one that is quick to find."""
+        key = (settings.lam, settings.ridge)
+        is_sparse = (self.matrix.is_table or self.matrix.is_partial_table) and not settings.ridge
+        if key not in self._limits and (is_sparse or self.matrix.n_features <= MAX_QUICK_FEATURES):
+            self._limits[key] = None
+            with suppress(NoUniqueLimit):
+                self._limits[key] = limit_of(self.task, self.features, self.matrix, *key)
+        return self._limits.get(key)
 
     @cached_property
     def _evaluation_features(self) -> Any:
@@ -161,13 +171,13 @@ class LinearSolver(ABC):
         return sparse.issparse(X) and X.shape[0] == k and (sparse.eye_array(k) != X).nnz == 0
 
     def _evaluation_outputs(self, w: np.ndarray, kappa: np.ndarray, first: int) -> tuple[Any, Any]:
-        """Return z at each checkpoint, and f at the last, on the evaluation rows."""
+        """Return z at each w, and f at each κ, on the evaluation rows."""
         if self._weights_are_outputs:
-            return w, kappa[:, 0]
-        # The last κ goes with the w of each checkpoint, which saves a pass over the rows.
+            return w, kappa
+        # κ goes with w, which saves a pass over the rows.
         weights = np.concatenate([w, kappa], axis=1)
         outputs = self._outputs(self._evaluation_features, weights, first)
-        return outputs[:, :-1], outputs[:, -1]
+        return outputs[:, : w.shape[1]], outputs[:, w.shape[1] :]
 
     def _outputs(self, X: Any, w: np.ndarray, first: int) -> np.ndarray:
         """Return a linear model's outputs on the rows of X, for weights [seeds, checkpoints, k].

@@ -194,7 +194,8 @@ def samples(task: Task, count: int, seed: int = 0, features: Any = None) -> RunR
     count = checks.count("count", count)
     features = check_task(task).check_features(features)
     memory.check(f"{count:,} samples", BYTES_PER_TRIPLE * count, "Ask for fewer.")
-    settings = make_settings(task, "gradientdice", {"features": features, "seeds": [seed]})
+    given = {"features": features, "seeds": [seed], "lr": 0, "steps": count}
+    settings = make_settings(task, "gradientdice", given)
     solver = PlainSolver(task, features)
     rng = make_rng(settings.seeds[0])
     kappa, w, _ = split_theta(solver.initial_thetas([settings], rng)[0])

@@ -12,11 +12,19 @@ from labkit._util import checks, devices, memory
 from labkit.defaults import RESERVED_NAMES, SETTING_NAMES
 from labkit.method_registry import PAPER_METHODS, Method, MethodName
 from labkit.methods import NONLINEARITIES
+from labkit.solvers import rates
 from labkit.tasks.base import Task, is_neural
+from labkit.tasks.dataset import DatasetTask
+from labkit.tasks.feature_matrix import FeatureMatrix
 
 MAX_SEEDS = 1_000_000
 MAX_BATCH_SIZE = 1_000_000
 BYTES_PER_SEED = 2000  # at least this much goes to each seed's results
+MAX_HISTORY_MEGABYTES = 500  # for one run
+MAX_DEFAULT_SECONDS = 60
+# Rough times on two cores. They only decide whether a run of the default length is refused.
+SECONDS_PER_WEIGHT = 1e-9  # that the compiled solver reads or writes
+SECONDS_PER_PLAIN_SAMPLE = 3e-5
 SOLVERS = ("compiled", "plain")
 OPTIMIZERS = ("sgd", "adam")
 
@@ -42,6 +50,7 @@ class Settings:
     device: str = "cpu"
     solver: str = "compiled"
     optimizer: str = "sgd"
+    history: bool = False
     parameters: Mapping[str, float] = field(default_factory=dict)  # the method's own, by name
 
     @property
@@ -53,6 +62,15 @@ class Settings:
         """Return the steps at which the run is measured."""
         return np.linspace(0, self.steps, self.points).round().astype(np.int64)
 
+    def work_per_step(self, matrix: FeatureMatrix) -> int:
+        """Return about how many weights one step of one linear run reads or writes."""
+        work = self.batch_size * 8 * matrix.entries_per_row  # four products, and four updates
+        if self.ridge or self.method.projected:
+            work += matrix.n_features
+        if self.optimizer == "adam":
+            work += 8 * matrix.n_features  # it reads and writes both moments of κ and of w
+        return work
+
     def arguments(self) -> dict[str, Any]:
         """Return what to pass to `learn`, after the task, to make this run again."""
         arguments = vars(self) | {"method": MethodName.of(self.method), "seeds": list(self.seeds)}
@@ -62,6 +80,8 @@ class Settings:
             del arguments["device"]
         if self.solver == "compiled":
             del arguments["solver"]
+        if not self.history:
+            del arguments["history"]
         return arguments | dict(self.parameters)
 
 
@@ -106,13 +126,55 @@ def _check_recipe(method: Method, features: Any, solver: str, given: dict[str, A
     return checks.choice("recipe", given.get("recipe", "default"), defaults.RECIPES)
 
 
-def _defaults(task: Task, method: Method, features: Any, recipe: str | None) -> defaults.Defaults:
+def _defaults(
+    task: Task, method: Method, features: Any, recipe: str | None, given: dict[str, Any]
+) -> defaults.Defaults:
     if recipe == "paper":
         return defaults.LEARN["networks, the paper's recipe"]
     row = task.default_settings(features)
-    if method.projected:
-        return row._replace(lr=defaults.PROJECTED_LR, decay=defaults.PROJECTED_DECAY)
+    if not row.is_derived:
+        projected = row._replace(lr=defaults.PROJECTED_LR, decay=defaults.PROJECTED_DECAY)
+        return projected if method.projected else row
+    derived = {"lr", "steps", *rates.ALSO_DERIVED.get(method.name, ())}
+    if derived <= given.keys():
+        return row
+    steps = checks.count("steps", given["steps"]) if "steps" in given else None
+    row = rates.derive(task, features, row, steps)
+    default_lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
+    if given.get("lr", default_lr) != default_lr:  # a high critic's rate suits only the default
+        return row._replace(method_critic_multipliers={})
     return row
+
+
+def _check_history(task: Task, settings: Settings) -> None:
+    if isinstance(task, DatasetTask):
+        raise ValueError(
+            "history=True needs a finite task or its dataset, and not Reacher or a log"
+        )
+    n_numbers = len(settings.seeds) * settings.points * (2 * len(task.evaluation_rows) + 1)
+    remedy = "Ask for fewer seeds or points."
+    checks.size_limit(
+        math.ceil(8 * n_numbers / 1e6), MAX_HISTORY_MEGABYTES, "MB of history", remedy
+    )
+
+
+def _refuse_if_slow(task: Task, settings: Settings) -> None:
+    """Refuse a run whose length we chose, if it would keep the user waiting."""
+    step_seconds = SECONDS_PER_WEIGHT * settings.work_per_step(
+        task.feature_matrix(settings.features)
+    )
+    if settings.solver == "plain":
+        step_seconds = SECONDS_PER_PLAIN_SAMPLE * settings.batch_size
+    seconds = step_seconds * settings.steps * len(settings.seeds)
+    if seconds > MAX_DEFAULT_SECONDS:
+        raise ValueError(
+            f"to converge on this task, {settings.method.label} needs about {settings.steps:,} "
+            f"steps or more, which would take about {seconds / 60:,.0f} minute(s) for "
+            f"{len(settings.seeds)} seed(s). lk.solve(task) gives GradientDICE's limit with no "
+            "training. To train anyway, pass steps=, and perhaps fewer seeds=. Learning is slow if "
+            "γ is near 1, if the policy visits pairs that are rare in the data, or if the features "
+            "are small or badly scaled."
+        )
 
 
 def _learning_rates(
@@ -168,7 +230,9 @@ def _default_optimizer(recipe: str | None) -> str:
     return "adam" if recipe and defaults.RECIPES[recipe].adam else "sgd"
 
 
-def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Settings:
+def make_settings(
+    task: Task, method: str | Method, given: dict[str, Any], will_run: bool = True
+) -> Settings:
     """Return the checked settings. Any that is not given, or is None, takes its default."""
     solver = check_solver(given.get("solver"))
     method = method_registry.find(method, uncompiled=solver == "plain")
@@ -177,17 +241,17 @@ def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Se
 
     features = task.check_features(given.get("features"), allow_neural=True)
     recipe = _check_recipe(method, features, solver, given)
-    row = _defaults(task, method, features, recipe)
+    row = _defaults(task, method, features, recipe, given)
     values = row._asdict() | given
 
     lr, critic_lr = _learning_rates(method, row, given)
     steps = checks.count("steps", values["steps"])
     nonlinearity = given.get("nonlinearity", method.nonlinearity)
     optimizer = given.get("optimizer", _default_optimizer(recipe))
-    radius = checks.number("radius", given.get("radius", defaults.PROJECTED_RADIUS))
+    radius = checks.number("radius", values["radius"])
     if radius == 0:
         raise ValueError("radius must be a finite number > 0, not 0")
-    return Settings(
+    settings = Settings(
         method=method,
         features=features,
         lr=lr,
@@ -205,5 +269,11 @@ def make_settings(task: Task, method: str | Method, given: dict[str, Any]) -> Se
         recipe=recipe,
         device=devices.check_device(given.get("device", "cpu")) if recipe else "cpu",
         solver=solver,
+        history=checks.boolean("history", given.get("history", False)),
         parameters=_parameters(method, given),
     )
+    if settings.history:
+        _check_history(task, settings)
+    if row.is_derived and "steps" not in given and will_run:
+        _refuse_if_slow(task, settings)
+    return settings

@@ -1,6 +1,6 @@
 """GradientDICE's limit with tabular features and no ridge, by sparse linear algebra.
 
-There the limit solves the Bellman flow equation exactly, in the model that the data gives.
+If no pair is missing, it solves the Bellman flow equation in the model that the data gives.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,12 @@ from scipy import sparse
 from scipy.sparse.linalg import gmres, spsolve
 
 from labkit.tasks.feature_matrix import FeatureMatrix
-from labkit.tasks.mrp import TabularMRP, closed_classes, reachable
+from labkit.tasks.mrp import MarkovRewardProcess, TabularMRP, closed_classes, reachable
 
 MAX_DIRECT_SIZE = 500  # unknowns; a system this small is factorised quickly, however it fills in
 GMRES_OPTIONS = {"rtol": 1e-12, "restart": 100, "maxiter": 3}  # if it is slower, LU takes over
 LAST_ROW_SCALE = 1e-6  # keeps a dense last row from being a pivot, which would fill the factors
+LOST_FLOW = 1e-9  # a row of probabilities that lacks less than this is whole but for rounding
 
 
 class NoUniqueLimit(ValueError):
@@ -104,3 +105,34 @@ def solve_table(matrix: FeatureMatrix, gamma: float) -> TableSolution:
         q_values=rewards - reward_per_step * mass + gamma * (next_states @ state_values),
         start_share=float(solution[-1]),
     )
+
+
+def solve_partial_table(mrp: MarkovRewardProcess, gamma: float, lam: float) -> np.ndarray:
+    """Return the limit's ratio on a finite task whose data lacks some pairs.
+
+    The flow into those pairs is lost, so the flow equation and the penalty on E[τ] disagree.
+    docs/methods.md derives their compromise, under "Fixed datasets".
+    """
+    has_data = np.flatnonzero(mrp.sampling)
+    d = mrp.sampling[has_data]
+    first = (1 - gamma) * mrp.start[has_data]
+    P = mrp.successors[has_data][:, has_data]
+    if gamma == 1:
+        _check_unique_stationary(P, can_terminate=P.sum(axis=1) < 1 - LOST_FLOW)
+
+    # This is I − γPᵀ + d1ᵀ, with the total occupancy as a last unknown, which keeps it sparse.
+    flow = sparse.eye_array(len(d)) - gamma * P.T
+    total_row = [np.ones((1, len(d))), -np.ones((1, 1))]
+    system = sparse.block_array([[flow, d[:, None]], total_row], format="csr")
+    u = solve_sparse(system.T, np.append(np.ones(len(d)), 0))[:-1]
+
+    # For a given total s, the least flow term is (a s − c)² ÷ 2n.
+    a = 1 - u @ d
+    c = u @ first
+    n = u @ (d * u)
+    total = (a * c + lam * n) / (a * a + lam * n)
+    residual = d * u * (a * total - c) / n
+    occupancy = solve_sparse(system, np.append(first + total * d + residual, 0))[:-1]
+    ratio = np.zeros(len(mrp.sampling))
+    ratio[has_data] = occupancy / d
+    return ratio

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from labkit._util import checks
 from labkit.tasks.features.basis import hat_functions
-from labkit.tasks.finite import FiniteTask, finite_task
+from labkit.tasks.finite import FiniteTask
+from labkit.tasks.mdp import finite_task
 
 N_STATES = 13
 N_ACTIONS = 2
@@ -62,12 +63,11 @@ def _build_chain(p_short: float, continuing: bool) -> FiniteTask:
 
     # Any γ will do here, because `boyan_chain` then sets its own.
     task = finite_task(transitions, rewards, policy, start=uniform, gamma=0)
-    kind = "continuing" if continuing else "episodic"
     # Four linear features for each action. Each is a triangle: 1 at its peak, 0 four states away.
     linear_features = hat_functions(N_STATES, N_ACTIONS, peaks=(12, 8, 4, 0), half_width=4)
     return dataclasses.replace(
         task,
-        name=f"Boyan's Chain ({kind}, p_short = {p_short:g})",
+        name=f"Boyan's Chain (p_short = {p_short:g})",
         named_features={"linear": linear_features},
         action_names=("short step", "long step"),
         # The MDP differs at γ = 1, so a change of γ must build the task again.

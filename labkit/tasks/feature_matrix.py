@@ -1,6 +1,6 @@
 """The feature matrix X of a task, and the expectations of it that linear methods need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,10 +57,28 @@ class FeatureMatrix:
     X: Any  # [rows, k]: a sparse array, or a LazyMatrix
     feature_map: FeatureMap | None = None  # on a dataset, the map that gave X
     is_table: bool = False  # the features are one-hot, and every pair that is visited has data
+    is_partial_table: bool = False  # they are one-hot on the pairs with data, and else zero
+
+    def on_the_data_of(self, mrp: MarkovRewardProcess) -> "FeatureMatrix":
+        """Return these sparse features for some data. One that is zero on all of it is left out.
+
+        Otherwise the critic's weight for it would grow for ever, with no −f²/2 to hold it back.
+        """
+        has_data = mrp.sampling @ abs(self.X) > 0
+        if has_data.all():
+            return replace(self, mrp=mrp)
+        X = sparse.csr_array(self.X @ sparse.diags_array(has_data.astype(float)))
+        return FeatureMatrix(mrp, X, is_partial_table=self.is_table or self.is_partial_table)
 
     @property
     def n_features(self) -> int:
         return int(self.X.shape[1])
+
+    @property
+    def entries_per_row(self) -> int:
+        """The mean number of entries that a row stores."""
+        n_rows, k = self.X.shape
+        return int(max(1, self.X.nnz // n_rows) if sparse.issparse(self.X) else k)
 
     @property
     def description(self) -> str:

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from labkit import defaults
@@ -20,7 +19,6 @@ from labkit.tasks.features.maps import check_pairs
 from labkit.tasks.finite_dataset import FiniteDataset
 from labkit.tasks.mrp import TabularMRP, closed_classes, reachable, tabular_mrp
 
-MAX_STATES = 5000  # the transitions are held as a dense array
 MAX_PAIRS_TO_CACHE = 100  # a feature matrix holds pairs × pairs sums, so a larger task caches none
 TOTAL_REWARD_ADVICE = "For an episode's total reward, pass gamma=0.999999."
 
@@ -86,7 +84,7 @@ class _Solution(NamedTuple):
     true_value: float
 
 
-def _solve_exactly(
+def solve_exactly(
     chain: np.ndarray,
     rewards: np.ndarray,
     policy: np.ndarray,
@@ -196,7 +194,7 @@ class FiniteTask(Task):
     def with_discount(self, gamma: float) -> "FiniteTask":
         """Return the task with exactly this MDP, under another discount."""
         gamma = checks.discount(gamma)
-        solution = _solve_exactly(
+        solution = solve_exactly(
             self.chain, self.rewards, self.policy, self.start, self.sampling, gamma
         )
         task = dataclasses.replace(self, **solution._asdict())
@@ -204,7 +202,10 @@ class FiniteTask(Task):
         return task
 
     def default_settings(self, features: Any) -> defaults.Defaults:
-        return defaults.LEARN["networks" if is_neural(features) else "finite task"]
+        if is_neural(features):
+            return defaults.LEARN["networks"]
+        is_the_chains = isinstance(features, str) and self.named_features
+        return defaults.LEARN["Boyan's Chain" if is_the_chains else "finite task"]
 
     def check_custom_features(self, features: Any) -> np.ndarray:
         return checks.array("features", features, "S*A k", {"S*A": self.policy.size})
@@ -212,7 +213,7 @@ class FiniteTask(Task):
     def feature_matrix(self, features: Any) -> FeatureMatrix:
         features = self.check_features(features)
         if not isinstance(features, str):
-            return FeatureMatrix(self.mrp, sparse.csr_array(features))
+            return FeatureMatrix(self.mrp, sparse.csr_array(features)).on_the_data_of(self.mrp)
         if self.policy.size > MAX_PAIRS_TO_CACHE:
             return self._named_feature_matrix(features)
         if features not in self._cache:
@@ -222,7 +223,7 @@ class FiniteTask(Task):
     def _named_feature_matrix(self, name: str) -> FeatureMatrix:
         if name == "tabular":
             table = one_hot_table(self.policy.size)
-            return FeatureMatrix(self.mrp, table, is_table=bool(self.sampling.all()))
+            return FeatureMatrix(self.mrp, table, is_table=True).on_the_data_of(self.mrp)
         if name in self.named_features:
             return FeatureMatrix(self.mrp, self.named_features[name])
         raise ValueError(
@@ -242,59 +243,3 @@ class FiniteTask(Task):
         # Unless they are raw, the inputs have mean square 1, as standardised inputs do.
         height = 1 if raw else np.sqrt(n_pairs)
         return np.diag(np.full(n_pairs, height, dtype=np.float32))
-
-
-def _count_states(transitions: Any) -> int:
-    """Return the length of the first axis, without making an array that may not fit in memory."""
-    if isinstance(transitions, list | tuple):
-        return len(transitions)
-    shape = getattr(transitions, "shape", ())
-    return shape[0] if shape else 0
-
-
-def finite_task(
-    transitions: ArrayLike,
-    rewards: ArrayLike,
-    policy: ArrayLike,
-    start: ArrayLike,
-    gamma: float,
-    sampling: ArrayLike | None = None,
-) -> FiniteTask:
-    """Return the task of evaluating `policy` on an MDP of at most 5,000 states.
-
-    transitions: the probability of each next state, [S, A, S].
-    rewards: [S, A], or [S, A, S] if they depend on the next state.
-    policy: the target policy's probabilities, [S, A].
-    start: the distribution of the first state, [S].
-    gamma: the discount. γ = 1 means the average reward.
-    sampling: the data's distribution over pairs, [S, A]. It is uniform by default.
-
-    A pair that neither the policy nor the data visits has ratio 0.
-    """
-    gamma = checks.discount(gamma)
-    checks.size_limit(_count_states(transitions), MAX_STATES, "states")
-    sizes: dict[str, int] = {}
-    transitions = checks.probabilities("transitions", transitions, "S A S", sizes)
-    rewards = checks.numeric("rewards", rewards)
-    if rewards.shape == transitions.shape:
-        possible_rewards = checks.finite("rewards", np.where(transitions > 0, rewards, 0))
-        rewards = np.einsum("sat,sat->sa", transitions, possible_rewards)
-    rewards = checks.array("rewards", rewards, "S A", sizes)
-    policy = checks.probabilities("policy", policy, "S A", sizes)
-    start = checks.probabilities("start", start, "S", sizes)
-    if sampling is None:
-        sampling = np.full(policy.shape, 1 / policy.size)
-    sampling = checks.probabilities("sampling", sampling, "S A", sizes, joint=True)
-
-    chain = np.einsum("sa,sat->st", policy, transitions)
-    solution = _solve_exactly(chain, rewards, policy, start, sampling, gamma)
-    return FiniteTask(
-        name=f"MDP with {sizes['S']} × {sizes['A']} pairs",
-        transitions=transitions,
-        rewards=rewards,
-        policy=policy,
-        start=start,
-        sampling=sampling,
-        chain=chain,
-        **solution._asdict(),
-    )

@@ -5,39 +5,48 @@ So a dataset is held as counts, and costs the same whatever n is.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from labkit._util import checks
 from labkit._util.display import format_value
-from labkit.tasks.base import Task, Truth
+from labkit.tasks.base import Task, Truth, read_only
 from labkit.tasks.feature_matrix import FeatureMatrix
 from labkit.tasks.mrp import TabularMRP, tabular_mrp
 
 MAX_TRANSITIONS = 10**9
 MAX_SEED = 2**64 - 1
+STATES_PER_BLOCK = 64  # whose transitions are drawn together, in a dense array
 
 
-class Counts(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Counts:
     """How often each thing occurs in a dataset. Each array sums to n."""
 
     pairs: np.ndarray  # [S, A]
-    transitions: np.ndarray  # [S, A, S]
     first_states: np.ndarray  # [S]
+    next_states: sparse.csr_array = field(repr=False)  # [S·A, S]
+
+    @property
+    def transitions(self) -> np.ndarray:
+        """[S, A, S]. It is large on a large task, so it is not kept."""
+        return self.next_states.toarray().reshape(*self.pairs.shape, -1)
 
 
 def _draw_counts(source: Any, n: int, seed: int) -> Counts:
     rng = np.random.default_rng(seed)
     pairs = rng.multinomial(n, source.sampling.ravel()).reshape(source.sampling.shape)
     first_states = rng.multinomial(n, source.start)
-    counts = Counts(pairs, rng.multinomial(pairs, source.transitions), first_states)
-    for array in counts:
-        array.flags.writeable = False
-    return counts
+    blocks = []
+    for first in range(0, len(pairs), STATES_PER_BLOCK):
+        states = slice(first, first + STATES_PER_BLOCK)
+        counts = rng.multinomial(pairs[states], source.transitions[states])
+        blocks.append(sparse.csr_array(counts.reshape(-1, len(pairs))))
+    return Counts(read_only(pairs), read_only(first_states), sparse.vstack(blocks, format="csr"))
 
 
 class FiniteDataset(Task):
@@ -74,12 +83,10 @@ class FiniteDataset(Task):
     @cached_property
     def mrp(self) -> TabularMRP:  # type: ignore[override]
         counts = self.counts
-        n_states = len(counts.first_states)
-        next_counts = sparse.csr_array(counts.transitions.reshape(-1, n_states))
         inverse_counts = sparse.diags_array(1 / np.maximum(counts.pairs.ravel(), 1))
         return tabular_mrp(
             sampling=counts.pairs / self.n,
-            next_states=sparse.csr_array(inverse_counts @ next_counts),
+            next_states=sparse.csr_array(inverse_counts @ counts.next_states),
             rewards=self.rewards,
             policy=self.policy,
             first_states=counts.first_states / self.n,
@@ -116,16 +123,7 @@ class FiniteDataset(Task):
         return self.source.check_custom_features(features)
 
     def feature_matrix(self, features: Any) -> FeatureMatrix:
-        """Return the source's features. One that is zero on all the data is zero everywhere.
-
-        Otherwise the critic's weight for it would grow for ever, with no −f²/2 to hold it back.
-        """
-        matrix = self.source.feature_matrix(features)
-        has_data = self.mrp.sampling @ abs(matrix.X) > 0
-        if has_data.all():
-            return FeatureMatrix(self.mrp, matrix.X, is_table=matrix.is_table)
-        X = matrix.X @ sparse.diags_array(has_data.astype(float))
-        return FeatureMatrix(self.mrp, sparse.csr_array(X))
+        return self.source.feature_matrix(features).on_the_data_of(self.mrp)
 
     def features_function(self, matrix: FeatureMatrix) -> Any:
         return self.source.features_function(matrix)

@@ -1,7 +1,7 @@
 """Gymnasium's toy-text environments, such as FrozenLake, as finite tasks."""
 
 import re
-import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from labkit._util import checks, memory
-from labkit.tasks.finite import MAX_STATES, FiniteTask, finite_task
+from labkit.tasks.finite import FiniteTask
+from labkit.tasks.mdp import MAX_STATES, finite_task
 from labkit.tasks.mrp import reachable
 
 REWARD_WRAPPERS = ("TransformReward", "ClipReward")
 HARMLESS_WRAPPERS = re.compile("TimeLimit|OrderEnforcing|PassiveEnvChecker|Record.*|.*Render.*")
-PROBABILITY_DIGITS = 12  # a smaller remainder of a sum of probabilities is rounding error
 
 
 class Outcomes(NamedTuple):
@@ -57,16 +57,17 @@ def _episodic_task(
         transitions[state] = 0
         transitions[state, :, state] = 1
         rewards[state] = 0
+        if not policy[state].sum() > 0:  # nobody acts there
+            policy = np.where(np.arange(n_states)[:, None] == state, 1 / n_actions, policy)
     return finite_task(transitions, rewards, policy, start, gamma)
 
 
 def _continuing_task(outcomes: Outcomes, policy: np.ndarray, start: np.ndarray) -> FiniteTask:
     """Return the task at γ = 1, in which a termination leads straight to a new start."""
-    _, rewards = outcomes.model(*policy.shape)
+    everything, rewards = outcomes.model(*policy.shape)
     continuing = outcomes._replace(probability=outcomes.probability * ~outcomes.terminated)
     transitions, _ = continuing.model(*policy.shape)
-    termination = np.maximum(1 - transitions.sum(axis=2, keepdims=True), 0)
-    transitions += termination.round(PROBABILITY_DIGITS) * start
+    transitions += (everything - transitions).sum(axis=2, keepdims=True) * start
     # States that the policy never reaches must not have stationary distributions of their own.
     unreached = ~reachable(np.einsum("sa,sat->st", policy, transitions), start)
     transitions[unreached] = start
@@ -84,35 +85,42 @@ def _build_task(
     return replace(task, name=name, rebuild=partial(_build_task, name, outcomes, policy, start))
 
 
-def _read_outcomes(table: Any, n_states: int, n_actions: int) -> Outcomes:
+def _items(container: Any) -> Iterable[tuple[int, Any]]:
+    """Return the numbered entries of a dict or of a list."""
+    return container.items() if isinstance(container, Mapping) else enumerate(container)
+
+
+def _read_outcomes(table: Any) -> Outcomes:
+    """Return the table's outcomes. An action that does not exist in a state has none."""
     entries = []
-    for state, action in np.ndindex(n_states, n_actions):
-        for probability, next_state, reward, terminated in table[state][action]:
-            if probability:
-                entries.append((state, action, probability, next_state, reward, terminated))
+    for state, actions in _items(table):
+        for action, outcomes in _items(actions):
+            for probability, next_state, reward, terminated in outcomes:
+                if probability:
+                    entries.append((state, action, probability, next_state, reward, terminated))
     columns = np.array(entries, dtype=float).T
     types = (np.int64, np.int64, float, np.int64, float, bool)
     return Outcomes(*map(np.ndarray.astype, columns, types))
 
 
 def _apply_wrappers(env: Any, rewards: np.ndarray) -> np.ndarray:
-    """Return the rewards as they leave the wrappers. Warn of a wrapper that cannot be applied."""
-    wrappers = []
-    while env is not getattr(env, "unwrapped", env):
-        wrappers.append(env)
-        env = env.env
-    for wrapper in reversed(wrappers):
-        name = type(wrapper).__name__
-        is_built_in = type(wrapper).__module__.startswith("gymnasium.")
-        if is_built_in and name in REWARD_WRAPPERS:
-            rewards = np.array([float(wrapper.reward(reward)) for reward in rewards])
-        elif not (is_built_in and HARMLESS_WRAPPERS.fullmatch(name)):
-            warnings.warn(
-                f"The wrapper {name} is ignored: the task is the unwrapped environment's table. "
-                "If it changes rewards, actions or states, log episodes and use lk.logged_task.",
-                stacklevel=3,
-            )
-    return rewards
+    """Return the rewards as they leave the wrappers. Refuse a wrapper that cannot be applied."""
+    if env is getattr(env, "unwrapped", env):
+        return rewards
+    rewards = _apply_wrappers(env.env, rewards)
+    name = type(env).__name__
+    is_built_in = type(env).__module__.startswith("gymnasium.")
+    if is_built_in and HARMLESS_WRAPPERS.fullmatch(name):
+        return rewards
+    if is_built_in and name in REWARD_WRAPPERS:
+        new_rewards = [float(env.reward(reward)) for reward in rewards]
+        if new_rewards == [float(env.reward(reward)) for reward in rewards]:  # it is not random
+            return np.array(new_rewards)
+    raise ValueError(
+        f"the wrapper {name} could change the task, and cannot be applied to a transition table. "
+        "If it changes nothing, pass env.unwrapped. If it is a fixed function of the reward, use "
+        "gymnasium.wrappers.TransformReward. Otherwise log episodes, and use lk.logged_task."
+    )
 
 
 def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
@@ -120,26 +128,27 @@ def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
 
     `policy` is a table [S, A] of probabilities. If γ < 1, a terminal state is absorbing and has no
     reward. If γ = 1, a termination leads straight to a new start. There is no time limit.
-    Gymnasium's TransformReward and ClipReward are applied. Other wrappers get a warning.
+    Gymnasium's TransformReward and ClipReward are applied. Any other wrapper that could change the
+    task is refused.
     """
     core = getattr(env, "unwrapped", env)
-    if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
+    start = getattr(core, "initial_state_distrib", getattr(core, "isd", None))
+    if not hasattr(core, "P") or start is None:
         raise TypeError(
-            "env must be a Gymnasium environment with a transition table `P` and an "
-            f"`initial_state_distrib`, such as FrozenLake, not {core}. For others, log episodes "
-            "and use lk.logged_task."
+            "env must be a Gymnasium environment with a transition table `P`, and an "
+            f"`initial_state_distrib` or `isd`, such as FrozenLake, not {core}. For others, log "
+            "episodes and use lk.logged_task."
         )
     if getattr(core, "fickle_passenger", False):
         raise ValueError("Taxi's fickle passenger is not in its transition table: turn it off")
-    n_states = len(core.P)
-    n_actions = len(core.P[0])
-    checks.size_limit(n_states, MAX_STATES, "states")
-    memory.check("the transitions", 16 * n_states**2 * n_actions, "Use a smaller task.")
-    sizes = {"S": n_states, "A": n_actions}
-    policy = checks.probabilities("policy", policy, "S A", sizes)
-    start = checks.probabilities("initial_state_distrib", core.initial_state_distrib, "S", sizes)
+    sizes: dict[str, int] = {}
+    start = checks.probabilities("the first state's distribution", start, "S", sizes)
+    checks.size_limit(len(start), MAX_STATES, "states")
+    outcomes = _read_outcomes(core.P)
+    sizes["A"] = int(getattr(getattr(core, "action_space", None), "n", outcomes.action.max() + 1))
+    memory.check("the transitions", 16 * len(start) ** 2 * sizes["A"], "Use a smaller task.")
+    policy = checks.shaped("policy", policy, "S A", sizes)
 
-    outcomes = _read_outcomes(core.P, n_states, n_actions)
     outcomes = outcomes._replace(reward=_apply_wrappers(env, outcomes.reward))
     name = getattr(getattr(env, "spec", None), "id", type(core).__name__)
     return _build_task(name, outcomes, policy, start, gamma)

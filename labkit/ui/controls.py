@@ -5,13 +5,11 @@ its initial value. So one control, such as `GAMMA`, can be used by many panels.
 """
 
 import math
-import numbers
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
 import traitlets
 
 from labkit import method_registry, methods
@@ -163,9 +161,7 @@ def switch(label: str, tooltip: str = "") -> Control:
     """Return a button that is either on or off."""
 
     def build(name: str, value: Any) -> Any:
-        if not isinstance(value, numbers.Integral | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}")
-        return widgets.ToggleButton(bool(value), description=label, tooltip=tooltip)
+        return widgets.ToggleButton(checks.boolean(name, value), description=label, tooltip=tooltip)
 
     return build
 

@@ -21,6 +21,7 @@ from labkit.ui.sliders import Slider
 Action = Callable[[], str | None]  # what a button does. It may return a message for the user
 
 _CSS = Path(__file__).with_name("panel.css").read_text(encoding="utf-8")
+_SCRIPT = html.escape(Path(__file__).with_name("panel.js").read_text(encoding="utf-8"))
 
 
 class Toolbar:
@@ -202,5 +203,5 @@ def arrange(
         toolbar.text,
         widgets.Box([viewer.picture]).add_class("lk-picture"),
         viewer.status,
-        widgets.HTML(f"<style>{_CSS}</style>", layout={"display": "none"}),
+        widgets.HTML(f'<style onload="{_SCRIPT}">{_CSS}</style>', layout={"display": "none"}),
     ]

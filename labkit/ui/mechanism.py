@@ -34,7 +34,7 @@ from labkit.ui.layout import Action, Toolbar, Viewer, arrange
 from labkit.ui.pins import Pins, with_pins
 from labkit.ui.scheduler import Scheduler, State
 from labkit.ui.snapshots import Snapshots
-from labkit.ui.values import caption, describe_values, fingerprint, is_same
+from labkit.ui.values import describe_values, fingerprint, is_same
 
 if TYPE_CHECKING:
     from labkit.ui.decorator import LiveFunction
@@ -132,7 +132,6 @@ class Panel(widgets.VBox):
             self._pins.shown,
             control_names=self.controls,
             description=self._viewer.description,
-            caption=caption(self._current.values),
         )
 
     # Computing and showing frames

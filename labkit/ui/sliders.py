@@ -4,6 +4,7 @@ ipywidgets' own readout ignores a number unless Enter follows it, and reads "1/1
 move every value to a step. Here only the handle moves to the nearest step, and the value stays.
 """
 
+import html
 import math
 import re
 from collections.abc import Sequence
@@ -14,9 +15,10 @@ import numpy as np
 import traitlets
 
 from labkit._util import checks
-from labkit._util.display import EXACT_DIGITS, format_exactly
+from labkit._util.display import EXACT_DIGITS, format_exactly, shorten
 
 THOUSANDS = re.compile(r"\b(?<!\.)[1-9]\d{0,2}(,\d{3})+\b")  # any other comma is a decimal one
+MAX_QUOTED_LENGTH = 16  # characters of a rejected entry, so that the message fits under a slider
 STEP_TOLERANCE = 1e-6  # a value this near to a step, in steps, is on it but for rounding
 
 
@@ -53,25 +55,38 @@ class Slider:
         self.readout_box = widgets.Text(continuous_update=False)  # sends on Enter, Tab or a click
         self.readout_box.tooltip = slider.description  # not an argument in ipywidgets 7
         self.readout_box.add_class("lk-readout")
+        self.complaint = widgets.HTML().add_class("lk-complaint")
         self._update_readout()
         self.readout_box.observe(self._on_typed, "value")
         slider.observe(self._update_readout, "value")
 
     def with_readout(self) -> Any:
         """Return a widget that shows the slider and its readout side by side."""
-        return widgets.HBox([self, self.readout_box]).add_class("lk-slider")
+        return widgets.HBox([self, self.readout_box, self.complaint]).add_class("lk-slider")
 
     def _text(self) -> str:
         return f"{self.value:,}" if self.is_whole else format_exactly(self.value)
 
     def _update_readout(self, _change: Any = None) -> None:
         self.readout_box.value = self._text()
+        self._complain("")
+
+    def _complain(self, text: str) -> None:
+        self.complaint.value = text and f'<div role="alert">{html.escape(text)}</div>'
+        self.complaint.layout.display = None if text else "none"
 
     def _on_typed(self, change: Any) -> None:
+        if change.new == self._text():
+            return
         typed = parse_number(change.new, self.is_whole)
-        if change.new != self._text() and math.isfinite(typed):
+        if math.isfinite(typed):
             self.value = self._allowed(typed)  # past either end, it becomes that end
         self._update_readout()
+        quoted = f"“{shorten(change.new, MAX_QUOTED_LENGTH)}”"
+        if not math.isfinite(typed):
+            self._complain(f"{quoted} is not a number. Kept {self._text()}.")
+        elif not math.isclose(self.value, typed):
+            self._complain(f"{quoted} is not on the slider. Used {self._text()}.")
 
     def _allowed(self, typed: float) -> float:
         return typed

@@ -23,12 +23,20 @@ def in_the_notebooks_folder(monkeypatch):
     monkeypatch.chdir(NOTEBOOKS)
 
 
+def imports_of(name):
+    """Return the variables that the first code cell of the exercise's notebook gives."""
+    (path,) = NOTEBOOKS.glob(f"{int(name[:-1]):02}_*.ipynb")
+    variables = {}
+    exec(nbformat.read(path, 4).cells[1].source, variables)
+    return variables
+
+
 def worked_answer(name, old="", new=""):
     """Return the answer that solutions.md defines, after replacing `old` by `new` in its code."""
     text = repr(lk.exercises.solution(name))
     code = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
     assert old in code
-    variables = {"np": np, "lk": lk}
+    variables = imports_of(name)
     exec(code.replace(old, new), variables)
     last_defined = list(variables.values())[-1]
     return last_defined
@@ -48,7 +56,8 @@ def test_each_notebook_has_its_exercises_in_order_and_unfinished(number):
     assert names == [name for name in EXERCISES if name[:-1] == str(number)]
     assert len(names) in (2, 3, 4)
     for source in sources:
-        variables = {"np": np, "lk": lk}
+        variables = imports_of(names[0])
+        assert variables["np"] is np  # a student will reach for it
         exec(source.replace("lk.exercises.check(", "feedback = lk.exercises.check("), variables)
         assert variables["feedback"].status == "unfinished"
 

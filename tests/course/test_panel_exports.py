@@ -1,5 +1,8 @@
 """A panel's CSV holds the real quantities, not their positions on the page."""
 
+import re
+
+import matplotlib
 import matplotlib.style
 import numpy as np
 import pandas as pd
@@ -127,3 +130,28 @@ def test_a_dark_matplotlib_style_changes_no_figure(name, tmp_path):
     with matplotlib.style.context(["dark_background", {"figure.frameon": False}]):
         dark_pixels = saved_pixels()
     assert np.array_equal(dark_pixels, saved_pixels())
+
+
+def exported_text(panel, path):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        panel.save(path)
+    return " ".join(re.findall(r">([^<>]+)</text>", path.read_text(encoding="utf-8")))
+
+
+def test_a_caption_gives_only_rates_that_its_curves_used(tmp_path):
+    panel = lk.ui.boyan_panel(lr=0.77, best_rates=True)
+    text = exported_text(panel, tmp_path / "figure.svg")
+    assert "0.77" not in text
+    assert (
+        f"GenDICE: learning rate = {panel.frame.settings_by_series['GenDICE']['lr']:.4f}"[:-1]
+        in text
+    )
+    panel.save(tmp_path / "data.csv")
+    assert "0.77," not in (tmp_path / "data.csv").read_text(encoding="utf-8")
+
+
+def test_exports_keep_the_panels_warnings(tmp_path):
+    panel = lk.ui.data_panel(n=30)
+    assert "Warning: The data lacks" in exported_text(panel, tmp_path / "figure.svg")
+    panel.save(tmp_path / "data.csv")
+    assert "The data lacks" in (tmp_path / "data.csv").read_text(encoding="utf-8")

@@ -51,7 +51,7 @@ def extreme_values(control):
 def results_in_status(name, runs, status):
     """Return the figures of these runs that the panel's status text should contain."""
     if name == "logged":
-        return [run.format_mean(run.value[:, -1]) for run in runs]
+        return [run.format_mean(run.value[:, -1]) for run in runs if run.is_near_limit]
     criterion = "final"
     if name == "map_panel":
         criterion = "auc"

@@ -41,16 +41,17 @@ def test_04_the_stability_of_the_mean_and_of_sampled_runs(seeds):
     says = quoting(4)
 
     default = ui.stability_panel()
-    max_real_part, mean_threshold, sampled_threshold = figures(default)
+    max_real_part, mean_threshold, last_stable, sampled_threshold = figures(default)
     says("stable up to a learning rate of 2.08", mean_threshold == 2.08)
     diverged_fractions = series(default, 1, "sampled runs")
     first_fraction = diverged_fractions[diverged_fractions > 0][0]
-    says("0.5 every sampled run already diverges", sampled_threshold == 0.5 and first_fraction == 1)
+    says("none does at a rate of 0.35", last_stable == 0.35)
+    says("and all do at 0.5", sampled_threshold == 0.5 and first_fraction == 1)
 
     max_real_part_at_half = figures(ui.stability_panel(gamma=0.5))[0]
     says("much closer to zero than at γ = 0.5", max_real_part_at_half < 5 * max_real_part < 0)
 
-    _, lower_mean, lower_sampled = figures(ui.stability_panel(lam=4))
+    _, lower_mean, _, lower_sampled = figures(ui.stability_panel(lam=4))
     says("Both thresholds fall", lower_mean < mean_threshold and lower_sampled < sampled_threshold)
 
 

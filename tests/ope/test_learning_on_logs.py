@@ -54,9 +54,9 @@ def network_fits(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["FrozenLake", "Taxi"])
-def test_the_defaults_learn_at_gamma_point_ninety_nine(name):
+def test_the_default_rates_learn_at_gamma_point_ninety_nine(name):
     task, true_value = toy_text_task(name)
-    runs = {method: lk.learn(task, method) for method in PAPER_METHODS}
+    runs = {method: lk.learn(task, method, steps=100_000, seeds=4) for method in PAPER_METHODS}
     assert not any(run.diverged.any() for run in runs.values())
     errors = abs(runs["gradientdice"].value.mean(axis=0) - true_value)
     assert errors[-1] < errors[0] / 3
@@ -79,8 +79,9 @@ def test_the_scores_rank_runs_as_the_truth_does(name):
     if name.endswith("checked"):
         task = task.checked()
 
-    rates = lk.settings_of(task, "gradientdice")["lr"] * 4.0 ** np.arange(-4, 2)
-    grid = lk.sweep(task, PAPER_METHODS, lr=rates, seeds=2, progress=False)
+    lr, steps = (1 / 512, 2000) if name.startswith("drifting") else (1 / 2, 30_000)
+    rates = lr * 4.0 ** np.arange(-4, 2)
+    grid = lk.sweep(task, PAPER_METHODS, lr=rates, steps=steps, seeds=2, progress=False)
     stable_runs = [run for run in grid if not run.diverged.any()]
     true_errors = {run: abs(run.value - true_value).mean() for run in stable_runs}
     scores = [run.scores().mean() for run in stable_runs]
@@ -202,3 +203,12 @@ def test_the_panel_draws_the_checked_estimate_and_shows_its_warnings():
     assert report.warnings
     for warning in report.warnings:
         assert warning_html(warning) in panel.status.value
+
+
+def test_the_logs_own_return_is_not_called_naive():
+    task = lk.logged_task(WORLD.log(BEHAVIOUR, 300, 40, 0), TARGET, 0.9)
+    report = lk.evaluate(task)
+    assert "behaviour return" in repr(report) and "naive" not in repr(report)
+    panel = lk.ui.panel(task, methods=["gradientdice"])
+    assert list(checked_line(panel, "behaviour return").y) == [report.naive_return] * 2
+    assert "naive: no reweighting" in repr(lk.evaluate(lk.boyan_chain()))

@@ -64,6 +64,14 @@ def test_a_file_of_format_version_2_opens_and_joins_new_runs(tmp_path):
     assert joined.runs[0].critic is None and joined.runs[2].critic.shape == (30, 26)
 
 
+def test_a_file_of_format_version_3_opens_with_its_warning_and_its_critic():
+    grid = lk.load(ROOT / "tests" / "support" / "sweep_version_3.npz")
+    built_in, mine = grid
+    assert built_in.critic == pytest.approx(lk.learn(CHAIN, **built_in.settings).critic)
+    assert built_in.history is None and built_in.limit_value is None
+    assert "s.gamma" in mine.warnings[0] and "s.gamma" in repr(grid)
+
+
 def test_a_failed_save_leaves_the_old_file_whole(grid, tmp_path, monkeypatch):
     path = tmp_path / "grid.npz"
     grid.save(path)
@@ -108,8 +116,8 @@ def test_other_files_are_refused_by_name(tmp_path):
     path = tmp_path / "file.npz"
     with pytest.raises(FileNotFoundError, match="missing"):
         lk.load(path)
-    files.write(path, "labkit results", 4, {})
-    with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
+    files.write(path, "labkit results", 5, {})
+    with pytest.raises(ValueError, match=r"format version 5.*upgrade"):
         lk.load(path)
     files.write(path, "labkit results", 1, {"index": "{"})
     with pytest.raises(ValueError, match="damaged"):

@@ -81,7 +81,10 @@ def test_settings(call, arguments, message):
         ({"policy": np.log(VALID_MODEL["policy"])}, "log-probabilities"),
         ({"start": [1, 1]}, "start sums to 2"),
         ({"sampling": [[0.5, 0], [0.25, 0.25]]}, "visits state 0, action 1, but the data never"),
-        ({"transitions": np.eye(2)[[[0, 0], [1, 1]]], "gamma": 1}, "unique stationary"),
+        (
+            {"transitions": np.eye(2)[[[0, 0], [1, 1]]], "start": [0.5, 0.5], "gamma": 1},
+            "unique stationary",
+        ),
     ],
 )
 def test_finite_tasks(arguments, message):

@@ -64,9 +64,9 @@ def test_adams_final_errors_are_a_separate_programs(gamma, medians):
     assert [np.median(run.scores("final")) for run in grid] == pytest.approx(medians, rel=0.05)
 
 
-@pytest.mark.parametrize("task", [LOG, lk.reacher()], ids=["log", "reacher"])
+@pytest.mark.parametrize("task", [LOG, lk.reacher(n_episodes=100)], ids=["log", "reacher"])
 def test_adam_is_the_same_in_a_sweep_and_in_the_plain_solver(task):
-    short = {"steps": 60, "seeds": 2, "decay": 0.5, "lr": [0.001, 0.002]}
+    short = {"steps": 60, "points": 4, "seeds": 2, "decay": 0.5, "lr": [0.001, 0.002]}
     chosen = ["gradientdice", "gendice", "projected"]
     for run in lk.sweep(task, chosen, optimizer=["sgd", "adam"], **short):
         assert same_curves(lk.learn(task, **run.settings), run)

@@ -54,7 +54,7 @@ def test_the_three_methods_stepped_together_have_exactly_learns_numbers(lr, batc
 
 def paper_methods(task, features=None, **settings):
     return comparison.scaled_requests(
-        task, comparison.PAPER_METHODS, settings | {"features": features}
+        task, comparison.PAPER_METHODS, settings | {"features": features}, task
     )
 
 
@@ -157,7 +157,7 @@ def test_the_table_has_one_row_for_each_setting_and_seed():
     (run,) = grid.select(gamma=1, method="GenDICE", lr=0.01)
     assert table.loc[1, "gendice", 0.01, 2].final == run.ratio_error[2, -1]
     assert table.diverged.sum() == 12
-    assert grid.varied() == ["task", "gamma", "method", "lr"]
+    assert grid.varied() == ["gamma", "method", "lr"]
 
 
 def test_tasks_are_told_apart_by_their_contents_and_floats_are_found_by_closeness():

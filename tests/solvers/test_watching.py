@@ -25,12 +25,17 @@ def in_a_notebook(expression, **global_names):
     return namespace["mine"]
 
 
-@pytest.mark.parametrize("field", Sample._fields)
-def test_an_outside_name_that_is_a_field_of_the_sample_is_pointed_out(field):
+SYMBOLS = {"tau": "ratio", "τ": "ratio", "GAMMA": "gamma", "lambda_": "lam", "f0": "f_first"}
+
+
+@pytest.mark.parametrize(
+    ("name", "field"), [*zip(*[Sample._fields] * 2, strict=True), *SYMBOLS.items()]
+)
+def test_an_outside_name_for_a_field_of_the_sample_is_refused(name, field):
     with pytest.raises(ValueError, match=rf"Write s\.{field}\."):
-        lk.method(in_a_notebook(field))
-    with pytest.warns(UserWarning, match=rf"reads {field} = 0\.5 .* mean s\.{field}\."):
-        lk.method(in_a_notebook(field, **{field: 0.5}))
+        lk.method(in_a_notebook(name))
+    with pytest.raises(ValueError, match=rf"reads {name} from outside.*Write s\.{field}\."):
+        lk.method(in_a_notebook(name, **{name: 0.5}))
 
 
 gamma = 0.5
@@ -72,31 +77,10 @@ CONFIG.gamma = 0.5
     ],
 )
 def test_it_is_found_wherever_it_is_read(slopes):
-    with pytest.warns(UserWarning, match=r"s\.gamma"):
+    with pytest.raises(ValueError, match=r"s\.gamma"):
         lk.method(slopes)
-
-
-def test_the_warning_follows_the_method_to_its_results():
-    slopes = in_a_notebook("gamma * s.f_next - s.f", gamma=0.5)
-    with pytest.warns(UserWarning):
-        mine = lk.method(slopes)
-    for call in (lk.learn, lk.sweep):
-        with pytest.warns(UserWarning, match=r"s\.gamma"):
-            assert "s.gamma" in repr(call(CHAIN, mine, **SHORT))
-    with pytest.warns(UserWarning, match=r"s\.gamma"):
+    with pytest.raises(ValueError, match=r"s\.gamma"):
         lk.learn(CHAIN, slopes, solver="plain", **SHORT)
-    for panel in (lk.ui.boyan_panel(methods=[mine]), lk.ui.panel(CHAIN, methods=[mine])):
-        assert "s.gamma" in panel.status.value
-
-
-@pytest.mark.parametrize("call", [lk.learn, lk.sweep])
-def test_the_warning_is_saved_with_the_results(call, tmp_path):
-    with pytest.warns(UserWarning):
-        result = call(CHAIN, lk.method(in_a_notebook("gamma * s.f_next", gamma=0.5)), **SHORT)
-    result.save(tmp_path / "result.npz")
-    loaded = lk.load(tmp_path / "result.npz")
-    assert loaded.warnings == result.warnings
-    assert "s.gamma" in repr(loaded)
 
 
 def test_other_outside_numbers_are_shown_and_the_samples_own_are_not():

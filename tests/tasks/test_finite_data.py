@@ -27,7 +27,10 @@ def plug_in_ratio(data):
 def test_the_limit_is_the_plug_in_estimate_and_the_truth_stays():
     task = random_mdp(0, 0.8)
     data = task.dataset(20_000, seed=3)
-    assert [counts.sum() for counts in data.counts] == [20_000] * 3
+    counts = data.counts
+    assert [each.sum() for each in (counts.pairs, counts.transitions, counts.first_states)] == [
+        20_000
+    ] * 3
     limit = lk.solve(data)
     assert limit.ratio == pytest.approx(plug_in_ratio(data))
     assert data.true_value == task.true_value

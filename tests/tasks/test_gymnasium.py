@@ -1,5 +1,7 @@
 """`from_gymnasium`, against the environments' own transition tables."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -50,12 +52,39 @@ def test_an_environment_with_no_table_and_a_policy_of_the_wrong_shape_are_refuse
         lk.from_gymnasium(make_newest("FrozenLake"), worlds.lake_policy(0.1).T, 0.9)
 
 
-def test_reward_wrappers_are_applied_or_named():
+def test_reward_wrappers_are_applied():
     env = make_newest("FrozenLake")
     policy = worlds.lake_policy(0.1)
     scaled = gymnasium.wrappers.TransformReward(env, lambda reward: 5 * reward - 1)
     clipped = gymnasium.wrappers.ClipReward(scaled, -2, 2)
     expected = expected_return(env, policy, 0.9, lambda reward: min(5 * reward - 1, 2))
     assert lk.from_gymnasium(clipped, policy, 0.9).true_return == pytest.approx(expected)
-    with pytest.warns(UserWarning, match="NormalizeReward is ignored"):
-        lk.from_gymnasium(gymnasium.wrappers.NormalizeReward(env), policy, 0.9)
+
+
+class StepCost(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward - 1
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        StepCost,
+        gymnasium.wrappers.NormalizeReward,
+        lambda env: gymnasium.wrappers.TransformAction(env, lambda action: 3 - action, None),
+        lambda env: gymnasium.wrappers.TransformReward(env, np.random.default_rng(0).normal),
+    ],
+)
+def test_any_other_wrapper_is_refused_by_name(wrap):
+    env = wrap(make_newest("FrozenLake"))
+    outer = gymnasium.wrappers.RecordEpisodeStatistics(env)
+    with pytest.raises(ValueError, match=f"wrapper {type(env).__name__} .*unwrapped"):
+        lk.from_gymnasium(outer, worlds.lake_policy(0.1), 0.9)
+
+
+@pytest.mark.parametrize(("gamma", "expected"), [(0.5, 3 + 0.5 * 4), (1, (3 + 4) / 2)])
+def test_an_older_table_with_isd_and_missing_actions(gamma, expected):
+    table = {0: {0: [(1, 1, 3, False)]}, 1: {0: [], 1: [(1, 2, 4, True)]}, 2: {}}
+    env = SimpleNamespace(P=table, isd=[1, 0, 0])
+    task = lk.from_gymnasium(env, [[1, 0], [0, 1], [0, 0]], gamma)
+    assert task.true_return == pytest.approx(expected)

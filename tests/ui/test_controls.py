@@ -93,3 +93,15 @@ def test_a_pin_is_read_as_the_controls_read_it():
     with pytest.warns(UserWarning, match="at most 4 pins"):
         panel = lk.ui.boyan_panel(pinned=[{"gamma": n / 10} for n in range(5)])
     assert "Pin 1 (γ = 0.1)" in panel.status.value
+
+
+@pytest.mark.parametrize(
+    ("typed", "complaint"),
+    [("<b>", "“&lt;b&gt;” is not a number. Kept 0.5."), ("0.031/16125", "Used 0.000244.")],
+)
+def test_a_rejected_entry_is_pointed_out_until_the_next_change(typed, complaint):
+    slider = controls.LEARNING_RATE("lr", 0.5)
+    slider.readout_box.value = typed
+    assert complaint in slider.complaint.value
+    slider.readout_box.value = "1/16"
+    assert not slider.complaint.value

@@ -98,9 +98,11 @@ def _stability_headline(
     max_real_part: float, max_stable_rate: float, diverged_fractions: np.ndarray
 ) -> str:
     """Return a headline with the rates at which the mean and the sampled runs become unstable."""
-    diverging_rates = LEARNING_RATES[diverged_fractions > 0]
-    if len(diverging_rates) > 0:
-        sampled = f"Sampled runs start to diverge at {format_value(float(diverging_rates[0]), 2)}."
+    if diverged_fractions.any():
+        first = int(np.argmax(diverged_fractions > 0))
+        low, high = (format_value(float(rate), 2) for rate in LEARNING_RATES[[first - 1, first]])
+        where = f"between {low} and {high}" if first else f"below {high}"
+        sampled = f"Sampled runs start to diverge {where}."
     else:
         sampled = "No sampled run diverges at these rates."
     return (
@@ -138,6 +140,7 @@ def stability_panel(
         lam=lam,
         ridge=ridge,
         lr=LEARNING_RATES,
+        steps=STEPS,
         seeds=N_STABILITY_SEEDS,
         points=N_STABILITY_CHECKPOINTS,
         progress=False,

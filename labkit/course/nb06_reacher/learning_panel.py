@@ -79,4 +79,6 @@ def reacher_panel(
     if features == "inverse_model" and n_episodes < ALL_EPISODES:
         notes.append(WHOLE_LOG_NOTE)
     methods = comparison.PAPER_METHODS
-    yield from comparison.frames_with_truth(task, task_code, value_axis, methods, settings, notes)
+    yield from comparison.frames_with_truth(
+        task, task_code, value_axis, methods, settings, task, notes
+    )

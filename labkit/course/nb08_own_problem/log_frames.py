@@ -31,7 +31,7 @@ def _reference_lines(
     low, high = report.interval
     lines = [
         replace(checked, band=(np.full(2, low), np.full(2, high))),
-        plots.horizontal_line(plots.NAIVE_LABEL, x, report.naive_return, plots.NAIVE),
+        plots.horizontal_line(report.baseline, x, report.naive_return, plots.BASELINE),
     ]
     if limit is not None:
         limit_return = task.effective_horizon * limit.value
@@ -40,7 +40,11 @@ def _reference_lines(
 
 
 def frames(
-    task: Any, task_code: Call, methods: comparison.Methods, settings: comparison.Settings
+    task: Any,
+    task_code: Call,
+    methods: comparison.Methods,
+    settings: comparison.Settings,
+    rates_of: lk.Task,
 ) -> Iterator[Frame]:
     """Return the frames for a log, where `evaluate`'s report takes the place of the truth.
 
@@ -49,9 +53,9 @@ def frames(
     report = task.report()
     task = task.checked()
     default_lam = lk.settings_of(task, "gradientdice")["lam"]
-    settings = {**settings, "lam": settings["lam"] * default_lam}
-    requests = comparison.scaled_requests(task, methods, settings)
-    steps = comparison.default_steps(task, settings["features"])
+    steps, steps_notes = comparison.steps_and_notes(task, settings["features"])
+    settings = {**settings, "lam": settings["lam"] * default_lam, "steps": steps}
+    requests = comparison.scaled_requests(task, methods, settings, rates_of)
     limit, limit_notes = comparison.limit_and_notes(task, settings)
 
     x = plots.steps_axis(steps)
@@ -75,10 +79,13 @@ def frames(
         results = []
         for run in runs:
             final_returns = task.effective_horizon * run.value[:, -1]
-            results.append(f"{run.label} {run.format_mean(final_returns)}")
+            is_a_result = run.is_near_limit or run.diverged.all()
+            result = run.format_mean(final_returns) if is_a_result else "has not converged"
+            results.append(f"{run.label} {result}")
         return f"γ = {task.gamma:g}. Final {report.quantity}: {'; '.join(results)}."
 
     notes = [f"Checked estimate: {report.describe()}, with {report.features}.", *limit_notes]
+    notes += steps_notes
     if default_lam < 1:
         notes.append(f"λ is the slider's ÷ {1 / default_lam:,.0f}, which suits this log at this γ.")
     return comparison.training_frames(

@@ -1,5 +1,6 @@
 """The panel that compares methods on any task."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +16,15 @@ MAX_SEEDS = 5  # keeps the panel quick
 
 def _task_defaults(values: Mapping[str, Any]) -> dict[str, float]:
     task: Any = values.get("task")
-    settings = lk.settings_of(task, "gradientdice", features=values.get("features"))
+    settings = comparison.default_settings(task, "gradientdice", values.get("features"))
     return {"gamma": task.gamma, "lr": settings["lr"], "ridge": settings["ridge"]}
+
+
+def rate_slider(name: str, value: Any) -> Any:
+    """Return a slider that reaches well below the task's default rate, however small that is."""
+    is_small = isinstance(value, float) and 0 < value < 2**-10
+    low = math.floor(math.log2(value)) - 3 if is_small else -13
+    return controls.log_slider("learning rate", low, high=2)(name, value)
 
 
 def _value_axis(task: lk.Task) -> Axis:
@@ -32,7 +40,7 @@ def _value_axis(task: lk.Task) -> Axis:
     streams=False,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    lr=controls.log_slider("learning rate", low=-13, high=2),
+    lr=rate_slider,
     ridge=controls.RIDGE,
     methods=controls.MethodCheckboxes,
     pins=False,
@@ -58,17 +66,20 @@ def panel(
     """
     assert gamma is not None and lr is not None  # the presets have filled them in
     task_code = Call("at", [gamma], owner=task)
+    given_task = task
     task = task.at(gamma)
     settings: dict[str, Any] = {
         "features": features,
         "lr": lr,
         "lam": lam,
         "ridge": ridge,
-        "seeds": min(len(lk.settings_of(task, "gradientdice")["seeds"]), MAX_SEEDS),
+        "seeds": min(len(lk.settings_of(given_task, "gradientdice")["seeds"]), MAX_SEEDS),
         **parameters,
     }
     if task.true_value is None:  # it is a log
-        yield from log_frames.frames(task, task_code, methods, settings)
+        yield from log_frames.frames(task, task_code, methods, settings, given_task)
     else:
         value_axis = _value_axis(task)
-        yield from comparison.frames_with_truth(task, task_code, value_axis, methods, settings)
+        yield from comparison.frames_with_truth(
+            task, task_code, value_axis, methods, settings, given_task
+        )

@@ -31,10 +31,10 @@ def _row_label(name: str) -> str:
 
 
 def _returns_chart(title: str, row_names: list[str], curves: list[Curve], report: Report) -> Chart:
-    """Return a chart with a row for each name, and lines at the naive and the true return."""
+    """Return a chart with a row for each name, and lines at the log's own and the true return."""
     labels = list(map(_row_label, row_names))
     y = Axis("", len(row_names) - 0.4, -0.6, ticks=tuple(enumerate(labels)))
-    lines = [figures.vertical_line(figures.NAIVE_LABEL, report.naive_return, y, figures.NAIVE)]
+    lines = [figures.vertical_line(report.baseline, report.naive_return, y, figures.BASELINE)]
     if report.true_return is not None:
         lines.append(figures.vertical_line("truth", report.true_return, y, figures.TRUTH))
     marks = [*lines, *curves]

@@ -82,7 +82,7 @@ class Report(ResultWithWarnings):
     interval: tuple[float, float]
     level: float
     estimates: dict[str, float]  # each estimator's return
-    naive_return: float  # the logged episodes' own, with no reweighting
+    naive_return: float  # the logged episodes' own return or, with no episodes, that of τ ≡ 1
     true_return: float | None
     value: float  # the reward per step, as `learn` and `solve` give it
     weights: np.ndarray  # the closed form's τ on each logged step, or on a finite task's pairs
@@ -97,6 +97,7 @@ class Report(ResultWithWarnings):
     ignored: Sequence[str] = ()
     assumed: Sequence[str] = ()
     families: Mapping[str, FamilyFigure] = field(default_factory=dict)  # likewise
+    baseline: str = "behaviour return"  # what `naive_return` is called in tables and pictures
 
     @classmethod
     def from_index(cls, index: storage.Index) -> "Report":
@@ -119,7 +120,7 @@ class Report(ResultWithWarnings):
             for name, family in self.families.items():
                 figure = format_estimate(family.expected_return, self.interval)
                 figures[f"by {name}"] = f"{figure} (weight {family.weight:.0%})"
-        figures["naive: no reweighting"] = format_estimate(self.naive_return, self.interval)
+        figures[self.baseline] = format_estimate(self.naive_return, self.interval)
         sample_size = float(format_value(self.effective_sample_size, 2))
         figures["effective sample size"] = f"{sample_size:,.0f} of {len(self.weights):,} rows"
         figures["fitted with"] = self.features

@@ -139,6 +139,23 @@ def _copy(source: Any, target: Any) -> None:
         store(target, j, load(source, j))
 
 
+@inlined
+def _copy_sampled(features: Any, samples: Any, source: Any, target: Any, size: int) -> None:
+    """Copy the part of each run's θ that these samples can have changed."""
+    columns, _, width = features
+    n_rows = len(columns) // width
+    for kappa_at in range(0, len(source), size):
+        w_at = kappa_at + size // 2
+        store(target, kappa_at + size - 1, load(source, kappa_at + size - 1))  # η
+        for i in range(len(samples)):
+            for part in range(3):
+                row = min(uint64(samples[i, part]), uint64(n_rows - 1))  # a termination has none
+                for j in range(row * width, row * width + width):
+                    store(target, kappa_at + columns[j], load(source, kappa_at + columns[j]))
+                    if part == 0:
+                        store(target, w_at + columns[j], load(source, w_at + columns[j]))
+
+
 @register_jitable(**NO_ARRAYS)
 def _record(theta: Any, paths: Any, checkpoint: int) -> None:
     """Copy each run's θ from the kernel's layout to `paths`, [runs, checkpoints, 2k + 1]."""
@@ -219,7 +236,10 @@ def make_kernel(
                 reward = rewards[row]
                 decay = decays[uint64(step)]
                 if batch_size > 1 and left_in_batch == batch_size and not uses_adam:
-                    _copy(theta, snapshot)
+                    if is_dense or projected or has_ridge or i == 0:
+                        _copy(theta, snapshot)
+                    else:  # most of a large table has not changed
+                        _copy_sampled(features, samples[i - batch_size : i], theta, snapshot, size)
 
                 for run in range(n_runs):
                     kappa_at = uint64(run * size)

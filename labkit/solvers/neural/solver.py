@@ -150,6 +150,9 @@ class NeuralSolver:
 
         return RatioFunction(ratio_at)
 
+    def limit(self, settings: Settings) -> None:
+        """Networks have no known limit."""
+
 
 class RatioEnsemble(Ensemble):
     """A ratio network, a critic network and an η for each of some seeds of one run."""
@@ -283,11 +286,11 @@ class RatioEnsemble(Ensemble):
         ratios = self._ratios(task.evaluation_rows, stop)
         errors = np.array(list(map(task.score, ratios, values)))
         critic = self._outputs(self.critic, self.critic.parameters, task.evaluation_rows, stop)
-        eta = self.eta[:, 0]
         weights = self.ratio.by_network(self._reported)
-        return Curves.measured(
-            ratios[:, None], errors[:, None], values[:, None], critic, eta, weights
-        )
+        one_checkpoint = [each[:, None] for each in (ratios, errors, values, critic)]
+        ratios, errors, values, critic = one_checkpoint
+        history = self.settings.history
+        return Curves.measured(ratios, errors, values, critic, self.eta, weights, history)
 
     def advance_to(self, n_checkpoints: int, stop: StopSignal) -> None:
         """Train until the first n checkpoints have been passed, and measure each on the way."""
