@@ -15,7 +15,8 @@ from scipy import linalg
 from labkit._util import checks, memory
 from labkit._util.compiling import njit_cached
 from labkit._util.threads import cores, run_all, split_evenly
-from labkit.method_registry import Method
+from labkit.method_registry import Method, find
+from labkit.methods import Sample, Slopes
 from labkit.solvers.compiled.solver import CompiledSolver
 from labkit.solvers.settings import make_settings, rate_decay
 from labkit.tasks.base import Task, check_task
@@ -28,12 +29,20 @@ __all__ = [
     "mean_path",
     "moments",
     "sampled_paths",
+    "slopes",
 ]
 
 # An eigenvalue, a singular value or an error below this is rounding error, and counts as zero.
 ZERO_TOLERANCE = 1e-10
 # G is as large as four k × k matrices, and as many again are needed to build it.
 BYTES_PER_FEATURE_PAIR = 8 * (4 + 4)
+
+
+def slopes(method: str | Method, sample: Sample, **parameters: float) -> Slopes:
+    """Return a method's five slopes at one sample. A parameter that is left out has its default."""
+    method = find(method, uncompiled=True)
+    values = {**method.parameters, **parameters}.values()
+    return Slopes(*method.slopes(Sample(*map(float, sample)), *map(float, values)))
 
 
 def moments(task: Task, features: Any = None) -> Moments:

@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import nbformat
-from bs4 import BeautifulSoup, Comment
+from bs4 import BeautifulSoup
 from nbconvert import HTMLExporter
 
 from labkit._util import files
@@ -76,12 +76,16 @@ def _convert_formulas(soup: BeautifulSoup) -> None:
                 text.replace_with(BeautifulSoup(converted, "html.parser"))
 
 
-def _add_suggestions(soup: BeautifulSoup, outputs: list[nbformat.NotebookNode]) -> None:
-    """Put each suggestion's picture in place of the comment that asks for it."""
-    comments = [node for node in soup.descendants if isinstance(node, Comment)]
-    places = [comment for comment in comments if suggestions.SHOW.match(comment.output_ready())]
-    for place, output in zip(places, outputs, strict=True):
-        place.replace_with(BeautifulSoup(_picture_html(output, "suggestion"), "html.parser"))
+def _add_suggestions(soup: BeautifulSoup, outputs: dict[str, nbformat.NotebookNode]) -> None:
+    """Put each suggestion's picture after the sentence that has its label in bold."""
+    for label, output in outputs.items():
+        # An earlier text may name a button, so the picture goes with the last.
+        *_, bold = (
+            each for each in soup.select("strong") if suggestions.bold_label(each.text) == label
+        )
+        assert bold.parent is not None
+        picture = BeautifulSoup(_picture_html(output, "suggestion"), "html.parser")
+        bold.parent.append(picture)
 
 
 def _page_html(notebook: nbformat.NotebookNode, title: str, menu: str) -> str:

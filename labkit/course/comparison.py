@@ -1,5 +1,6 @@
 """Parts that are shared by the panels that compare methods on one task."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import labkit as lk
 from labkit import plots
 from labkit.plots import Axis, Chart, Curve, Mark, format_value
-from labkit.ui import Call, Frame, call, final_errors, settings_by_series
+from labkit.ui import Call, Frame, call, controls, final_errors, settings_by_series
 
 PAPER_METHODS = ("gradientdice", "gendice", "dualdice")
 STAGES = (1 / 3, 2 / 3)  # shares of the steps. A picture may follow each
@@ -85,10 +86,12 @@ def own_settings(task: lk.Task, method: str | lk.Method, settings: Settings) -> 
     return {name: value for name, value in settings.items() if name in known}
 
 
-def steps_and_notes(task: lk.Task, features: Any) -> tuple[int, list[str]]:
+def steps_and_notes(
+    task: lk.Task, features: Any, max_samples: int = MAX_SAMPLES
+) -> tuple[int, list[str]]:
     """Return the steps that `learn` takes with these features, or fewer and a note that says so."""
     settings = lk.settings_of(task, "gradientdice", features=features)
-    max_steps = MAX_SAMPLES // settings["batch_size"]
+    max_steps = max_samples // settings["batch_size"]
     if settings["steps"] <= max_steps:
         return settings["steps"], []
     return max_steps, [
@@ -101,6 +104,13 @@ def default_settings(task: lk.Task, method: str | lk.Method, features: Any) -> S
     """Return `learn`'s settings for as many steps as a panel takes."""
     steps, _ = steps_and_notes(task, features)
     return lk.settings_of(task, method, features=features, steps=steps)
+
+
+def rate_slider(name: str, value: Any) -> Any:
+    """Return a slider that reaches well below a task's default rate, however small that is."""
+    is_small = isinstance(value, float) and 0 < value < 2**-10
+    low = math.floor(math.log2(value)) - 3 if is_small else -13
+    return controls.log_slider("learning rate", low, high=2)(name, value)
 
 
 def method_notes(methods: Methods) -> list[str]:

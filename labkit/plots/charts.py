@@ -122,7 +122,7 @@ class ColourScale(NamedTuple):
     def mapping(self) -> dict[str, Any]:
         """Return the arguments that give this scale to matplotlib."""
         norm = LogNorm if self.scale == "log" else Normalize
-        colours = colormaps[self.colours].with_extremes(bad="white")
+        colours = colormaps[self.colours].with_extremes(bad="none")
         return {"norm": norm(self.low, self.high), "cmap": colours}
 
 
@@ -227,9 +227,11 @@ class Note:
     align: str = "left"
     # Text is slow to draw, so a note that seldom changes can be drawn once, with the axes.
     in_background: bool = False
+    centred: bool = False  # y is the middle of the text, which then has no box behind it
 
     def draw(self, axes: Axes, colour_scale: ColourScale | None) -> list[Artist]:
         """Add the text to the axes, and return matplotlib's artists for it."""
+        box = {"facecolor": BACKGROUND_COLOUR, "alpha": 0.8, "linewidth": 0, "pad": 1}
         text = axes.text(
             self.x,
             self.y,
@@ -237,9 +239,9 @@ class Note:
             transform=axes.transAxes,
             parse_math=False,
             ha=self.align,
-            va="top" if self.y > 0.5 else "bottom",
+            va="center_baseline" if self.centred else "top" if self.y > 0.5 else "bottom",
             color=TEXT_COLOUR,
-            bbox={"facecolor": BACKGROUND_COLOUR, "alpha": 0.8, "linewidth": 0, "pad": 1},
+            bbox=None if self.centred else box,
             zorder=0 if self.in_background else 5,
         )
         return [text]
@@ -289,6 +291,9 @@ class Chart:
     width: float = 1.0  # relative to the other charts in its row
     height: float = 1.0  # of the whole figure, relative to the usual; the first chart's is used
     square: bool = False  # one unit has the same length on both axes
+    # Its top row, left column, rows and columns in a grid. All a figure's charts have one, or none.
+    area: tuple[int, int, int, int] | None = None
+    shows_axes: bool = True  # False for a diagram
 
     @property
     def background_notes(self) -> list[Mark]:
@@ -302,7 +307,7 @@ class Chart:
 
     def background_key(self) -> tuple[Any, ...]:
         """Return a hashable value that is equal for charts whose backgrounds are the same."""
-        shape = (self.width, self.height, self.square)
+        shape = (self.width, self.height, self.square, self.area, self.shows_axes)
         return (self.title, self.x, self.y, self.colour_scale, shape, *self.background_notes)
 
     def draw_background(self, axes: Axes) -> None:
@@ -314,10 +319,13 @@ class Chart:
         _set_axis(axes, "y", self.y)
         for note in self.background_notes:
             note.draw(axes, self.colour_scale)
+        if not self.shows_axes:
+            axes.set_axis_off()
         if self.square:
             axes.set_aspect("equal")
         if self.colour_scale and self.colour_scale.bar:
             _add_colour_bar(axes, self.colour_scale)
+            axes.set_anchor("C")  # a colour bar would pull a square chart towards itself
 
     def legend(self) -> Iterator[LegendEntry]:
         """Yield the label and the style of each curve that belongs in the legend."""
@@ -369,7 +377,8 @@ def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
         positions, labels = zip(*axis.ticks, strict=True)
         drawn_axis.set_ticks(positions, labels)
     elif axis.scale == "log":
-        drawn_axis.set_major_locator(LogLocator(numticks=6))
+        is_narrow = axis.high / axis.low < 2 * MIN_SPAN_FOR_POWERS
+        drawn_axis.set_major_locator(LogLocator(subs=(1, 3) if is_narrow else (1,), numticks=6))
     elif axis.scale == "linear":
         drawn_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     set_limits(axis.low, axis.high)
@@ -501,10 +510,23 @@ def add_legend(picture: Figure, entries: Sequence[LegendEntry]) -> Legend:
     return legend
 
 
+def _axes_in_areas(picture: Figure, charts: Sequence[Chart]) -> list[Axes]:
+    areas = [chart.area for chart in charts if chart.area]
+    if len(areas) < len(charts):
+        raise ValueError("if one chart of a figure has an area, they all need one")
+    n_rows = max(top + height for top, _, height, _ in areas)
+    n_columns = max(left + width for _, left, _, width in areas)
+    grid = picture.add_gridspec(n_rows, n_columns, hspace=0)
+    return [
+        picture.add_subplot(grid[top : top + height, left : left + width])
+        for top, left, height, width in areas
+    ]
+
+
 def empty_figure(charts: Sequence[Chart], caption: str = "") -> tuple[Picture, list[Axes]]:
     """Return a figure with only the charts' backgrounds and legend, and the axes of each chart."""
     n_columns = min(len(charts), CHARTS_PER_ROW)
-    n_rows = math.ceil(len(charts) / n_columns)
+    n_rows = 1 if charts[0].area else math.ceil(len(charts) / n_columns)
     height = ROW_HEIGHT * (1 + EXTRA_ROW_HEIGHT * (n_rows - 1)) * charts[0].height
     entries = legend_of(charts)
     height += _extra_height(entries)
@@ -513,9 +535,12 @@ def empty_figure(charts: Sequence[Chart], caption: str = "") -> tuple[Picture, l
     picture = Picture(
         (WIDTH, height), dpi=DPI, facecolor=BACKGROUND_COLOUR, frameon=True, layout="constrained"
     )
-    widths = [chart.width for chart in charts[:n_columns]]
-    grid = picture.add_gridspec(n_rows, n_columns, width_ratios=widths)
-    all_axes = [picture.add_subplot(grid[index]) for index in range(len(charts))]
+    if charts[0].area:
+        all_axes = _axes_in_areas(picture, charts)
+    else:
+        widths = [chart.width for chart in charts[:n_columns]]
+        grid = picture.add_gridspec(n_rows, n_columns, width_ratios=widths)
+        all_axes = [picture.add_subplot(grid[index]) for index in range(len(charts))]
     for chart, axes in zip(charts, all_axes, strict=True):
         chart.draw_background(axes)
     if entries:

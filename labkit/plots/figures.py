@@ -81,7 +81,8 @@ def vertical_line(
 def thin_lines(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Curve:
     """Return one thin line for each row of `rows`, which is [lines, len(x)].
 
-    They are joined into one curve, with a gap (NaN) after each, as that is quicker to draw.
+    They are joined into one curve, with a gap (NaN) after each, as that is quicker to draw. Pins
+    skip it.
     """
     n_lines = len(rows)
     drawable = np.where(abs(rows) < MAX_DRAWN_VALUE, rows, np.nan)
@@ -89,7 +90,7 @@ def thin_lines(label: str, x: np.ndarray, rows: np.ndarray, style: Style) -> Cur
     joined_y = np.hstack([drawable, gaps]).ravel()
     joined_x = np.tile(np.append(x, np.nan), n_lines)
     data = {"x": x, "y": rows, "line": np.arange(n_lines)[:, None]}
-    return Curve(label, joined_x, joined_y, style.faint(), data=data)
+    return Curve(label, joined_x, joined_y, style.faint(), data=data, is_reference=True)
 
 
 def first_visible(values: Any, *margins: float) -> float:

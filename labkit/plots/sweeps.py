@@ -73,9 +73,11 @@ def _setting_axis(name: str, values: Sequence[Any]) -> tuple[Axis, list[float | 
     low, high = min(present), max(present)
     if low > 0 and name != "gamma":
         return Axis(label, low / 3, high * 3, "log"), list(values)
-    low = min(low, 0)
     margin = 0.05 * (high - low or 1)
-    return Axis(label, low - margin, high + margin), list(values)
+    gaps = np.diff(sorted(present))
+    has_room = name == "gamma" and (gaps > margin).all()  # for a tick at each value
+    ticks = tuple((value, format_value(value)) for value in present if has_room)
+    return Axis(label, low - margin, high + margin, ticks=ticks), list(values)
 
 
 def _series_labels(sweep: Sweep, name: str) -> list[str]:
@@ -90,14 +92,16 @@ def _series_labels(sweep: Sweep, name: str) -> list[str]:
     return labels if len(set(labels)) <= MAX_SERIES else [run.label for run in sweep]
 
 
-def _series_curve(label: str, points: Sequence[_Point], style: Style, x: Axis) -> Curve:
+def _series_curve(
+    label: str, points: Sequence[_Point], style: Style, x: Axis, is_numeric: bool
+) -> Curve:
     if points[0].x is None:
         lowest = min(point.scores.mean() for point in points)
         return figures.horizontal_line(label, x, lowest, style.line())
     points = sorted(points, key=lambda point: point.x or 0)
     positions = np.array([point.x for point in points], dtype=float)
     means = np.array([point.scores.mean() for point in points])
-    if x.ticks or len(set(positions)) < len(positions):  # a line would mean nothing
+    if not is_numeric or len(set(positions)) < len(positions):  # a line would mean nothing
         return Curve(label, positions, means, style.dots(8))
     band = np.full((2, len(points)), np.nan)
     for index in np.flatnonzero(np.isfinite(means)):
@@ -113,7 +117,8 @@ def sweep_chart(
     `drawn` counts each method's curves so far, and is updated, so that no style is used twice.
     """
     name = _plotted_setting(sweep, x)
-    x_axis, positions = _setting_axis(name, [settings[name] for settings in sweep.described()])
+    values = [settings[name] for settings in sweep.described()]
+    x_axis, positions = _setting_axis(name, values)
     # Errors on different tasks have different scales, so each is divided by its naive error.
     is_relative = by != "value" and not {"task", "gamma"}.isdisjoint(sweep.varied())
     is_relative &= all(run.truth.naive_error > ROUNDING_ERROR for run in sweep)
@@ -128,7 +133,7 @@ def sweep_chart(
         method = points[0].run.method
         style = legends.variant_style(method, method_counts[method])
         method_counts[method] += 1
-        curves.append(_series_curve(label, points, style, x_axis))
+        curves.append(_series_curve(label, points, style, x_axis, _is_numeric(values)))
 
     y_label = figures.error_label(sweep.runs[0].truth, by)
     y = (

@@ -140,6 +140,7 @@ class FiniteTask(Task):
     true_value: float
     named_features: Mapping[str, sparse.csr_array] = field(default_factory=dict)
     action_names: Sequence[str] = ()
+    grid: Sequence[str] = ()  # if the states are cells: a letter for each, with a text for each row
     rebuild: Callable[[float], "FiniteTask"] | None = None  # if γ also changes the MDP
 
     feature_names: ClassVar[Sequence[str]] = ("tabular", "linear")  # type: ignore[misc]

@@ -76,6 +76,7 @@ class FiniteDataset(Task):
         self.start = source.start
         self.sampling = source.sampling
         self.occupancy = source.occupancy
+        self.grid = source.grid
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FiniteDataset, (self.source, self.n, self.seed)

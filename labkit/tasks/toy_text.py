@@ -1,7 +1,7 @@
 """Gymnasium's toy-text environments, such as FrozenLake, as finite tasks."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -76,13 +76,30 @@ def _continuing_task(outcomes: Outcomes, policy: np.ndarray, start: np.ndarray) 
 
 
 def _build_task(
-    name: str, outcomes: Outcomes, policy: np.ndarray, start: np.ndarray, gamma: float
+    name: str,
+    grid: Sequence[str],
+    outcomes: Outcomes,
+    policy: np.ndarray,
+    start: np.ndarray,
+    gamma: float,
 ) -> FiniteTask:
     if checks.discount(gamma) == 1:
         task = _continuing_task(outcomes, policy, start)
     else:
         task = _episodic_task(outcomes, policy, start, gamma)
-    return replace(task, name=name, rebuild=partial(_build_task, name, outcomes, policy, start))
+    rebuild = partial(_build_task, name, grid, outcomes, policy, start)
+    return replace(task, name=name, grid=grid, rebuild=rebuild)
+
+
+def _grid(env: Any, start: np.ndarray) -> Sequence[str]:
+    """Return the rows of the environment's map, or none if its states are not the map's cells."""
+    letters = np.array(getattr(env, "desc", ()), dtype=str)  # as FrozenLake has
+    shape = getattr(env, "shape", letters.shape)  # as CliffWalking has
+    if np.shape(shape) != (2,) or np.prod(shape) != len(start):
+        return ()
+    if letters.shape != tuple(shape):
+        letters = np.where(start > 0, "S", " ").reshape(shape)
+    return tuple(map("".join, letters))
 
 
 def _items(container: Any) -> Iterable[tuple[int, Any]]:
@@ -151,4 +168,4 @@ def from_gymnasium(env: Any, policy: ArrayLike, gamma: float) -> FiniteTask:
 
     outcomes = outcomes._replace(reward=_apply_wrappers(env, outcomes.reward))
     name = getattr(getattr(env, "spec", None), "id", type(core).__name__)
-    return _build_task(name, outcomes, policy, start, gamma)
+    return _build_task(name, _grid(core, start), outcomes, policy, start, gamma)

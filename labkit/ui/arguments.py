@@ -1,6 +1,7 @@
 """The arguments of a panel's function: which have controls, and what a call may pass."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,20 @@ from labkit._util.display import warn
 from labkit.ui import ranges
 from labkit.ui.controls import Control
 from labkit.ui.pins import MAX_PINS, TOO_MANY_PINS
+
+# From the arguments of a call, the controls that depend on them.
+ControlsOf = Callable[[Mapping[str, Any]], Mapping[str, Control]]
+
+
+def _as_controls_read_them(
+    settings: Mapping[str, Any], controls: Mapping[str, Control], kind: str
+) -> dict[str, Any]:
+    checked = dict(settings)
+    for name in settings.keys() & controls.keys():
+        widget = controls[name](f"{kind} {name}", settings[name])
+        checked[name] = widget.value
+        widget.close()
+    return checked
 
 
 def _choose_control(argument: inspect.Parameter, given: Mapping[str, Any]) -> ranges.Choice | None:
@@ -40,17 +55,20 @@ def _valid_signature(arguments: list[inspect.Parameter]) -> inspect.Signature:
 class Arguments:
     """What a function takes. `given` holds the ranges or controls of some of its arguments.
 
-    If it takes `methods` and `**parameters`, those methods' parameters are arguments too.
+    If it takes `**parameters`, and `methods` or `method`, their parameters are arguments too.
     """
 
-    def __init__(self, function: Callable[..., Any], given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], given: Mapping[str, Any], controls_of: ControlsOf | None
+    ) -> None:
+        self._controls_of = controls_of or (lambda _values: {})
         self._name = function.__name__
         self._takes_parameters = False
         self._controls: dict[str, Control] = {}
         arguments = inspect.signature(function).parameters
         named = []
         for name, argument in arguments.items():
-            if argument.kind == argument.VAR_KEYWORD and "methods" in arguments:
+            if argument.kind == argument.VAR_KEYWORD and arguments.keys() & {"methods", "method"}:
                 self._takes_parameters = True
                 continue
             if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
@@ -69,7 +87,10 @@ class Arguments:
                 known = ", ".join(self._names) or "none"
                 raise TypeError(f"{self._name} has no argument {name!r}: it has {known}")
 
-    def _parameters(self, methods: Any, given: Mapping[str, Any]) -> dict[str, ranges.Choice]:
+    def _parameters(
+        self, values: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, ranges.Choice]:
+        methods = values.get("methods", values.get("method", ()))
         return ranges.method_parameters(methods, given) if self._takes_parameters else {}
 
     def _check_names(self, names: Iterable[str], known: Sequence[str]) -> None:
@@ -85,8 +106,9 @@ class Arguments:
         bound = self._signature.bind(*args, **named)
         bound.apply_defaults()
         values = dict(bound.arguments)
-        controls = dict(self._controls)
-        for name, choice in self._parameters(values.get("methods"), kwargs).items():
+        chosen = {**self._controls, **self._controls_of(values)}
+        controls = {name: chosen[name] for name in self._names if name in chosen}
+        for name, choice in self._parameters(values, kwargs).items():
             if name in self._names:
                 raise TypeError(f"{self._name} has its own {name}: rename your method's parameter")
             values[name] = choice.value
@@ -97,7 +119,7 @@ class Arguments:
 
     def used(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values without the parameters of methods that are not selected."""
-        names = [*self._names, *self._parameters(values.get("methods", ()), values)]
+        names = [*self._names, *self._parameters(values, values)]
         return {name: values[name] for name in names if name in values}
 
     def checked_pins(
@@ -117,10 +139,21 @@ class Arguments:
             # A panel's `values` have every argument, and also the parameters of unselected methods.
             if not (self._takes_parameters and pin.keys() >= set(self._names)):
                 self._check_names(pin, list({**values, **self.used(pin)}))
-            checked = dict(pin)
-            for name in pin.keys() & controls.keys():
-                widget = controls[name](f"pinned {name}", pin[name])
-                checked[name] = widget.value
-                widget.close()
-            checked_pins.append(checked)
+            checked_pins.append(_as_controls_read_them(pin, controls, "pinned"))
         return checked_pins[-MAX_PINS:]
+
+    def checked_suggestions(
+        self, suggestions: Any, controls: Mapping[str, Control]
+    ) -> dict[str, dict[str, Any]]:
+        """Return a `suggestions` argument, with each value checked by building its control."""
+        is_a_dict = isinstance(suggestions, Mapping)
+        if not (is_a_dict and all(isinstance(each, Mapping) for each in suggestions.values())):
+            raise TypeError(
+                "suggestions must be a dict from labels to settings, such as "
+                f'{{"A large γ": {{"gamma": 0.9}}}}, not {reprlib.repr(suggestions)}'
+            )
+        checked = {}
+        for label, settings in suggestions.items():
+            self._check_names(settings, list(controls))
+            checked[str(label)] = _as_controls_read_them(settings, controls, "suggested")
+        return checked

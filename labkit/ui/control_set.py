@@ -31,6 +31,7 @@ class ControlSet:
             if name not in built:
                 built[name] = build(name, self._preset_values.get(name))
 
+        self._left_to_presets = controls.keys() - given.keys()
         self.widgets = {name: built[name] for name in controls}
         self.initial_values = self.values
         self._callback: Callable[[], None] = lambda: None
@@ -59,13 +60,17 @@ class ControlSet:
             if isinstance(widget, Player):
                 widget.pause()
 
-    def reset(self) -> None:
-        """Put every control back to its initial value."""
+    def reset(self, changes: Mapping[str, Any]) -> None:
+        """Put every control where it would be if the panel were opened with these changes."""
+        values = {**self.initial_values, **changes}
+        presets = self._presets(values)
+        for name in self._left_to_presets & presets.keys() - changes.keys():
+            values[name] = presets[name]
         self.pause_players()
         with self._as_one_change():
-            for _ in range(2):  # resetting a menu can apply presets to a slider that was reset
+            for _ in range(2):  # setting a menu can apply presets to a slider that was set
                 for name, widget in self.widgets.items():
-                    widget.value = self.initial_values[name]
+                    widget.value = values[name]
 
     @contextmanager
     def _as_one_change(self) -> Iterator[None]:
@@ -83,8 +88,8 @@ class ControlSet:
             self._apply_presets()
 
     def _apply_presets(self) -> None:
-        preset_values = self._presets(self.values)
-        if preset_values != self._preset_values:
-            self._preset_values = preset_values
-            for name, value in preset_values.items():
+        old_presets = self._preset_values
+        self._preset_values = self._presets(self.values)
+        for name, value in self._preset_values.items():
+            if value != old_presets.get(name):
                 self.widgets[name].value = value

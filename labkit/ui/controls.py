@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 import traitlets
 
 from labkit import method_registry, methods
 from labkit._util import checks
-from labkit.method_registry import PAPER_METHODS
+from labkit.method_registry import PAPER_METHODS, Method
 from labkit.ui.sliders import LinearSlider, ListSlider, LogSlider, WholeSlider
 from labkit.ui.values import is_same
 
@@ -45,7 +46,7 @@ Control = Callable[[str, Any], Any]
 LABEL_WIDTH = "104px"  # the same for every control, so that they line up in columns
 END_ROUNDING = 1e-9  # a log slider's end is a power, so it is not exactly the number that was given
 LOG_RANGE_STEPS = 32  # few enough to cross with the arrow keys
-PLAYER_INTERVAL = 120  # milliseconds for which each step of an episode is shown
+PLAYER_INTERVAL = 120  # milliseconds for which each step is shown
 IS_PLAYING = "playing" if hasattr(widgets.Play, "playing") else "_playing"  # in ipywidgets 8 and 7
 
 
@@ -170,31 +171,76 @@ def switch(label: str, tooltip: str = "") -> Control:
 
 
 class Player(widgets.HBox):
-    """A slider over the steps of an episode, from 0 to `last`, with a play button."""
+    """A slider over steps, with buttons that play them, and that go one back or one forward.
+
+    The steps are 0 to `last`, or those in a list. Any other value moves to the nearest of them.
+    """
 
     value = traitlets.Int()
 
-    def __init__(self, name: str, value: Any, last: int) -> None:
-        step_slider = int_slider("step t", 0, last)(name, value)
+    def __init__(
+        self, name: str, value: Any, last: int = 0, steps: Sequence[int] = (), label: str = "step t"
+    ) -> None:
+        self._steps = np.array(steps or range(last + 1))
+        self._slider = selection_slider(label, self._steps.tolist())(name, value)
         self._play = widgets.Play(
-            step_slider.value, max=last, interval=PLAYER_INTERVAL, show_repeat=False
+            max=len(self._steps) - 1, interval=PLAYER_INTERVAL, show_repeat=False
         )
-        super().__init__([step_slider.with_readout(), self._play])
-        self.add_class("lk-controls")
-        traitlets.link((step_slider, "value"), (self, "value"))
-        traitlets.dlink((step_slider, "value"), (self._play, "value"))
+        back = widgets.Button(description="−1", tooltip="One position back")
+        forward = widgets.Button(description="+1", tooltip="One position forward")
+        back.on_click(lambda _button: self._move(-1))
+        forward.on_click(lambda _button: self._move(1))
+        super().__init__([self._slider.with_readout(), back, forward, self._play])
+        self.add_class("lk-controls").add_class("lk-player")
+        self.value = self._slider.value
+        self._show()
+        self.observe(self._show, "value")
+        self._slider.observe(self._on_slider, "value")
         self._play.observe(self._on_tick, "value")
 
     def pause(self) -> None:
         """Stop playing."""
         setattr(self._play, IS_PLAYING, False)
 
+    def _position(self, step: int) -> int:
+        return int(abs(self._steps - step).argmin())
+
+    @traitlets.validate("value")
+    def _nearest_step(self, proposal: Any) -> int:
+        return int(self._steps[self._position(proposal.value)])
+
+    def _show(self, _change: Any = None) -> None:
+        self._slider.value = self.value
+        self._play.value = self._position(self.value)
+
+    def _on_slider(self, change: Any) -> None:
+        self.value = change.new
+        self._show()
+
+    def _move(self, positions: int) -> None:
+        self.pause()
+        position = np.clip(self._position(self.value) + positions, 0, self._play.max)
+        self.value = int(self._steps[position])
+
     def _on_tick(self, change: Any) -> None:
         # The timer runs in the browser, so a tick can arrive after a pause. It is then undone.
         rewound_or_ended = change.new in (0, self._play.max)
         if getattr(self._play, IS_PLAYING) or rewound_or_ended:
-            self.value = change.new
-        self._play.value = self.value
+            self.value = int(self._steps[change.new])
+        self._play.value = self._position(self.value)
+
+
+def _method_key(method: Method) -> str | Method:
+    """Return a control's value for a method: its name if it is built in."""
+    return method.name if method in method_registry.METHODS.values() else method
+
+
+def method_menu(name: str, value: Any) -> Any:
+    """Return a menu of the paper's three methods, and of any other that is the initial value."""
+    chosen = method_registry.find(value)
+    offered = dict.fromkeys([*method_registry.find_all(PAPER_METHODS), chosen])
+    options = [(method.label, _method_key(method)) for method in offered]
+    return menu_of("method", options)(name, _method_key(chosen))
 
 
 class MethodCheckboxes(widgets.HBox):
@@ -209,8 +255,7 @@ class MethodCheckboxes(widgets.HBox):
         selected = method_registry.find_all(value)
         self._checkboxes = {}
         for method in dict.fromkeys(method_registry.find_all(PAPER_METHODS) + selected):
-            key = method.name if method in method_registry.METHODS.values() else method
-            self._checkboxes[key] = widgets.Checkbox(
+            self._checkboxes[_method_key(method)] = widgets.Checkbox(
                 method in selected, description=method.label, indent=False, layout={"width": "auto"}
             )
         super().__init__(list(self._checkboxes.values()), layout={"flex_flow": "row wrap"})
@@ -239,5 +284,5 @@ RIDGE = selection_slider(
 )
 FEATURES = menu("features", ["tabular", "linear"])
 NONLINEARITY = menu("nonlinearity", list(methods.NONLINEARITIES))
-METHOD = menu("method", {name: method_registry.METHODS[name].label for name in PAPER_METHODS})
+METHOD = method_menu
 CRITERION = menu("choose by", {"auc": "area under the curve", "final": "final error"})

@@ -35,7 +35,9 @@ class LiveFunction:
         self.has_pins = option("pins", True)
         self.streams = option("streams", self._yields)
         self._presets = option("presets", None)
-        self._arguments = Arguments(function, given)
+        self._suggestions = option("suggestions", {})
+        controls_of = option("controls_of", None)
+        self._arguments = Arguments(function, given, controls_of)
 
         # The docstring's first paragraph describes the picture, for users who cannot see it.
         docstring = inspect.getdoc(function) or f"A picture of what {self.name} returns."
@@ -50,9 +52,13 @@ class LiveFunction:
 
     def _open(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Panel:
         pinned = kwargs.pop("pinned", ()) if self.has_pins else ()
+        suggestions = self._suggestions
+        if "suggestions" not in inspect.signature(self.function).parameters:
+            suggestions = kwargs.pop("suggestions", None) or suggestions
         values, controls = self._arguments.bind(args, kwargs)
         pins = self._arguments.checked_pins(pinned, values, controls)
-        return Panel(self, ControlSet(controls, values, self._presets), pins)
+        suggestions = self._arguments.checked_suggestions(suggestions, controls)
+        return Panel(self, ControlSet(controls, values, self._presets), pins, suggestions)
 
     def _results(self, arguments: Mapping[str, Any]) -> Iterator[Any]:
         if self._yields:
@@ -111,12 +117,15 @@ def live(function: Callable[..., Any] | None = None, /, **given: Any) -> Any:
     `gamma`, `lam`, `lr` and `ridge` get the lab's own sliders, and any other number gets a slider
     around its default.
 
-    Three more keywords are options, unless the function has an argument of that name:
+    Five more keywords are options, unless the function has an argument of that name:
 
     - `pins=False` leaves out the button "Pin curves".
     - `streams=False` makes a function that yields open on its last picture, with no Stop button.
     - `presets` is a function from the panel's values to defaults for some of its controls. They
       replace arguments that are None, and the controls move to them again whenever they change.
+    - `controls_of` is a function from a call's arguments to the controls that depend on them.
+    - `suggestions`, such as {"A large γ": {"gamma": 0.9}}, gives a button for each setting. A call
+      of the panel may pass its own.
     """
 
     def decorate(function: Any) -> Any:

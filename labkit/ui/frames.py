@@ -26,6 +26,7 @@ class Frame:
     settings_by_series: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # They stand out, between the headline and the notes. By default, those that the lab gave.
     warnings: Sequence[str] | None = None
+    pinned_charts: Sequence[int] = (0,)  # the indices of the charts in which pins are drawn
     # A user's own figure is shown in place of the charts, which then only hold its data. There are
     # none if that cannot be read from it.
     figure: Figure | None = None

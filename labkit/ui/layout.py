@@ -17,6 +17,7 @@ from labkit.ui import rendering
 from labkit.ui.frames import Frame
 from labkit.ui.scheduler import State
 from labkit.ui.sliders import Slider
+from labkit.ui.values import describe_values
 
 Action = Callable[[], str | None]  # what a button does. It may return a message for the user
 
@@ -178,8 +179,24 @@ class Viewer:
         self.picture.layout.visibility = None if has_picture else "hidden"
 
 
+def suggestion_buttons(
+    suggestions: Mapping[str, Mapping[str, Any]], suggest: Callable[[str], Any]
+) -> list[Any]:
+    """Return a button for each suggestion, which calls `suggest` with its label."""
+    buttons = []
+    for label, settings in suggestions.items():
+        tooltip = describe_values(settings) or "The first settings"
+        buttons.append(widgets.Button(description=label, tooltip=tooltip))
+        buttons[-1].on_click(lambda button: suggest(button.description))
+    return buttons
+
+
 def arrange(
-    controls: Iterable[Any], toolbar: Toolbar, viewer: Viewer, show_progress: bool
+    controls: Iterable[Any],
+    toolbar: Toolbar,
+    suggestions: Sequence[Any],
+    viewer: Viewer,
+    show_progress: bool,
 ) -> list[Any]:
     """Return a panel's rows of widgets, from top to bottom."""
     control_row = []
@@ -197,10 +214,15 @@ def arrange(
     if show_progress:
         button_row.append(viewer.progress)
     button_row.append(viewer.activity)
+    suggestion_rows = []
+    if suggestions:
+        row = widgets.HBox([widgets.Label("Try:"), *suggestions])
+        suggestion_rows.append(row.add_class("lk-buttons").add_class("lk-suggestions"))
     return [
         widgets.HBox(control_row).add_class("lk-controls"),
         widgets.HBox(button_row).add_class("lk-buttons"),
         toolbar.text,
+        *suggestion_rows,
         widgets.Box([viewer.picture]).add_class("lk-picture"),
         viewer.status,
         widgets.HTML(f'<style onload="{_SCRIPT}">{_CSS}</style>', layout={"display": "none"}),

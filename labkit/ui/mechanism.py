@@ -24,13 +24,14 @@ from weakref import WeakSet
 import ipywidgets as widgets
 from IPython.display import display
 
+from labkit._util import checks
 from labkit._util.display import unattended
 from labkit._util.saved_panels import WIDGET_MIME_TYPE
 from labkit._util.tracebacks import describe_error
 from labkit.ui import export, jupyter, users_figures
 from labkit.ui.control_set import ControlSet
 from labkit.ui.frames import ComputedFrame, Frame
-from labkit.ui.layout import Action, Toolbar, Viewer, arrange
+from labkit.ui.layout import Action, Toolbar, Viewer, arrange, suggestion_buttons
 from labkit.ui.pins import Pins, with_pins
 from labkit.ui.scheduler import Scheduler, State
 from labkit.ui.snapshots import Snapshots
@@ -49,8 +50,13 @@ class Panel(widgets.VBox):
     _current: ComputedFrame  # the same without pinned curves, and the values that gave it
 
     def __init__(
-        self, source: "LiveFunction", control_set: ControlSet, pinned: Sequence[Mapping[str, Any]]
+        self,
+        source: "LiveFunction",
+        control_set: ControlSet,
+        pinned: Sequence[Mapping[str, Any]],
+        suggestions: Mapping[str, Mapping[str, Any]],
     ) -> None:
+        self.suggestions = suggestions
         self.function = source.function
         self._source = source
         self._control_set = control_set
@@ -66,7 +72,8 @@ class Panel(widgets.VBox):
         self.controls = control_set.widgets
         self.picture = self._viewer.picture
         self.status = self._viewer.status
-        rows = arrange(self.controls.values(), self._toolbar, self._viewer, self._streams)
+        buttons = suggestion_buttons(suggestions, self.suggest)
+        rows = arrange(self.controls.values(), self._toolbar, buttons, self._viewer, self._streams)
         super().__init__(rows, _view_count=0)  # 0 asks the browser to count the panel's views
         self.add_class("lk-panel")
         self._start()
@@ -112,14 +119,21 @@ class Panel(widgets.VBox):
     def reset(self) -> None:
         """Put the controls back to their initial values, and clear the pins."""
         self._pins.clear()
-        self._control_set.reset()
+        self._control_set.reset({})
+
+    def suggest(self, label: str) -> "Panel":
+        """Move the controls to a suggestion, and the others to their initial values. Pins stay."""
+        if label not in self.suggestions:
+            label = checks.choice("suggestion", label, self.suggestions)
+        self._control_set.reset(self.suggestions[label])
+        return self
 
     def pin(self) -> str | None:
         """Keep the current curves in the picture. Return a message if an older pin is dropped."""
         if not self._streams:
             self._require_picture()  # settings that fail would fail in every later picture too
         users_figures.require_data(self._current.frame, "pinned")
-        message = self._pins.add(self.values)
+        message = self._pins.add(self.values, self._current)
         self._recompute()
         return message
 
@@ -245,9 +259,10 @@ class Panel(widgets.VBox):
         values = self._current.values if self._viewer.has_picture else self.values
         settings = describe_values({name: values[name] for name in self.controls})
         pinned = {"pinned": [pin.values for pin in self._pins.shown]} if self._pins.shown else {}
+        suggestions = {"suggestions": self.suggestions} if self.suggestions else {}
         return {
             "settings": f"Settings: {settings}.",
-            "arguments": fingerprint({**values, **pinned}),
+            "arguments": fingerprint({**values, **pinned, **suggestions}),
         }
 
     def static_outputs(self) -> list[dict[str, Any]]:

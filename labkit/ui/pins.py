@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from labkit.plots.charts import Axis, Curve, Mark, Style
+from labkit.plots.charts import Axis, Bars, Curve, Mark, Style
 from labkit.ui.frames import ComputedFrame, Frame
 from labkit.ui.users_figures import require_data
 from labkit.ui.values import describe_values, is_same
@@ -26,10 +26,12 @@ class Pins:
     ) -> None:
         self._frames_of = frames_of
         self._pinned = list(pinned)
+        self._finished: list[ComputedFrame] = []  # the frame that was pinned last, if it had ended
         self.shown: list[ComputedFrame] = []  # those in the present picture
 
-    def add(self, values: Values) -> str | None:
+    def add(self, values: Values, current: ComputedFrame) -> str | None:
         """Pin these settings. Return a message if an older pin is dropped."""
+        self._finished = [current] if current.frame.progress == 1 else []
         pinned = [*self._pinned, values]
         self._pinned = pinned[-MAX_PINS:]
         return TOO_MANY_PINS if len(pinned) > MAX_PINS else None
@@ -42,7 +44,7 @@ class Pins:
         return [self._compute_one(values) for values in self._pinned]
 
     def _compute_one(self, values: Values) -> ComputedFrame:
-        for pin in self.shown:
+        for pin in [*self.shown, *self._finished]:
             if is_same(pin.values, values):
                 return pin
         *_, last_frame = self._frames_of(values)
@@ -69,22 +71,23 @@ def with_pins(current: ComputedFrame, pins: Sequence[ComputedFrame]) -> Frame:
         curves = [_pins_of_chart(i, pinned_frames, labels) for i in range(len(frame.charts))]
         return replace(frame, pinned_curves=curves, notes=notes)
 
-    # A frame of charts has its pins in the first one.
-    chart, *other_charts = frame.charts
-    x = chart.x
-    y = chart.y
-    for pinned in pinned_frames:
-        for pinned_chart in pinned.charts[:1]:
-            x = _covering(x, pinned_chart.x)
-            y = _covering(y, pinned_chart.y)
-    marks = [*_pins_of_chart(0, pinned_frames, labels), *chart.marks]
-    chart = replace(chart, x=x, y=y, marks=marks)
-    return replace(frame, charts=[chart, *other_charts], notes=notes)
+    charts = list(frame.charts)
+    for index in frame.pinned_charts:
+        chart = charts[index]
+        x = chart.x
+        y = chart.y
+        for pinned in pinned_frames:
+            for pinned_chart in pinned.charts[index : index + 1]:
+                x = _covering(x, pinned_chart.x)
+                y = _covering(y, pinned_chart.y)
+        marks = [*_pins_of_chart(index, pinned_frames, labels), *chart.marks]
+        charts[index] = replace(chart, x=x, y=y, marks=marks)
+    return replace(frame, charts=charts, notes=notes)
 
 
 def _covering(axis: Axis, other: Axis) -> Axis:
     """Return an axis that also covers the other's range, if the two measure the same thing."""
-    if (other.label, other.scale) != (axis.label, axis.scale):
+    if (other.label, other.scale) != (axis.label, axis.scale) or other == axis:
         return axis
     wider = other if other.high > axis.high else axis
     return wider._replace(low=min(axis.low, other.low))
@@ -117,7 +120,9 @@ def _pinned_curves(marks: Iterable[Mark], label: str, marker: str) -> Iterator[C
     for mark in marks:
         if not isinstance(mark, Curve) or mark.is_reference:
             continue
-        if mark.style.linestyle:
+        if isinstance(mark, Bars):
+            style = PIN_LEGEND_STYLE._replace(marker=marker, fillstyle="none").dots()
+        elif mark.style.linestyle:
             style = _thin(mark.style, marker)
         else:  # dots, or the crosses where seeds diverged
             style = mark.style._replace(fillstyle="none")

@@ -54,7 +54,7 @@ def test_each_notebook_has_its_exercises_in_order_and_unfinished(number):
     sources = [cell.source for cell in cells if "lk.exercises.check(" in cell.source]
     names = [re.search(r'check\("(\w+)"', source)[1] for source in sources]
     assert names == [name for name in EXERCISES if name[:-1] == str(number)]
-    assert len(names) in (2, 3, 4)
+    assert len(names) >= 2
     for source in sources:
         variables = imports_of(names[0])
         assert variables["np"] is np  # a student will reach for it

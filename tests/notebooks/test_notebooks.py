@@ -19,13 +19,6 @@ NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 MAX_NOTEBOOK_BYTES = 600_000  # small enough to open quickly, and to keep in git
 LINK_TARGET = re.compile(r"\]\((.+?)\)")
 CAPTION = re.compile(r"\*\w.{30,}\*")  # a sentence in italics
-# Settings in bold that the panel's own picture already shows, by notebook.
-AS_OPENED = {
-    ("00", "γ = 0.8."),
-    ("00", "Back at γ = 0.8,"),
-    ("02", "γ = 0.9."),
-    ("03", "Any scale."),
-}
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -45,7 +38,7 @@ def test_a_stored_notebook_is_small_and_reads_without_a_kernel(path):
     for index, cell in enumerate(notebook.cells):
         if cell.cell_type == "markdown":
             for link in LINK_TARGET.findall(cell.source):
-                assert (FOLDER / link).exists(), link
+                assert link.startswith("http") or (FOLDER / link).exists(), link
             continue
         assert cell.execution_count
         assert not cell.metadata
@@ -77,32 +70,29 @@ def test_a_flipped_sign_fails_nbval(tmp_path):
     assert b"Cell outputs differ" in result.stdout
 
 
-def test_a_suggestions_arguments_replace_those_of_its_panel():
-    call = suggestions.with_arguments("lk.ui.panel(task, gamma=0.5, lam=2)", "gamma=1, lr=2**-3")
-    assert call == "lk.ui.panel(task, gamma=1, lam=2, lr=2 ** (-3))"
+def test_a_suggestions_settings_replace_those_of_its_panel():
+    cell = (
+        'lk.ui.panel(task, gamma=0.5, lam=2, suggestions={"A": {"gamma": 1, "lr": 0.5}, "B": {}})'
+    )
+    assert suggestions.calls(cell) == {
+        "A": "lk.ui.panel(task, gamma=1, lam=2, lr=0.5)",
+        "B": "lk.ui.panel(task, gamma=0.5, lam=2)",
+    }
 
 
 @each_notebook
-def test_a_setting_in_bold_after_a_panel_asks_for_its_picture(path):
+def test_each_button_is_explained_in_bold_and_each_setting_in_bold_has_a_button(path):
     cells = nbformat.read(path, as_version=4).cells
+    all_labels = []
     for cell, next_cell in itertools.pairwise(cells):
         if is_panel(cell):
-            first_section = next_cell.source.split("\n## ")[0]
-            for setting, line in re.findall(r"^- \*\*(.+?)\*\*(.*)", first_section, re.M):
-                if "default settings" not in setting and (path.name[:2], setting) not in AS_OPENED:
-                    assert suggestions.SHOW.search(line), setting
-
-
-@each_notebook
-def test_a_suggestion_holds_after_the_one_before_or_says_to_reset(path):
-    for cell in nbformat.read(path, as_version=4).cells:
-        if re.search(r"Press \W*Reset\W* before", cell.source):
-            continue
-        moved = set()
-        for line in cell.source.splitlines():
-            if "Reset" in line:
-                moved = set()
-            for arguments in suggestions.SHOW.findall(line):
-                named = set(re.findall(r"(\w+)=", arguments))
-                assert moved <= named, line
-                moved = named
+            labels = list(suggestions.calls(cell.source))
+            all_labels += labels
+            text = next_cell.source.split("\n## ")[0]
+            in_bold = map(suggestions.bold_label, re.findall(r"\*\*(.+?)\*\*", text))
+            beginning_a_line = map(
+                suggestions.bold_label, re.findall(r"^- \*\*(.+?)\*\*", text, re.M)
+            )
+            assert set(beginning_a_line) <= set(labels) <= set(in_bold)
+    assert len(set(all_labels)) == len(all_labels)  # the site and the tests find them by label
+    assert "**Reading.**" in cells[-2].source

@@ -65,7 +65,7 @@ def test_a_browser_sets_bars_and_function_names_as_tex_does(site):
 def test_each_suggested_setting_has_its_own_picture_under_its_sentence(site, path):
     page = read_page(site, path)
     cells = nbformat.read(path, as_version=4).cells
-    asked = [arguments for cell in cells for arguments in suggestions.SHOW.findall(cell.source)]
+    asked = [label for cell in filter(is_panel, cells) for label in suggestions.calls(cell.source)]
     figures = page.select(".jp-RenderedMarkdown figure.suggestion")
     assert len(figures) == len(asked)
     for figure in figures:
@@ -93,7 +93,7 @@ def test_a_page_has_every_formula_and_no_latex_source(site, path):
 def test_a_pages_links_work_and_it_loads_no_script_or_stylesheet(site, path):
     page = read_page(site, path)
     links = [anchor["href"] for anchor in page.select("a[href]")]
-    links_to_files = [link for link in links if not link.startswith("#")]
+    links_to_files = [link for link in links if not link.startswith(("#", "http"))]
     assert len(links_to_files) >= len(NOTEBOOKS)
     for link in links_to_files:
         assert (site / link).exists(), link

@@ -155,3 +155,48 @@ define(
     },
     general_hint="Move the terms with the occupancy to one side, and use np.linalg.solve.",
 )
+
+
+# 1d. The matrix of TD's mean update
+
+
+def _td_matrix(
+    x: np.ndarray, x_next: np.ndarray, d: np.ndarray, u: np.ndarray, gamma: float, mistake: str = ""
+) -> np.ndarray:
+    weights = d if mistake == "no u" else u if mistake == "no d" else d * u
+    A = x.T @ (weights[:, None] * (x - gamma * x_next))
+    return {"transposed": A.T, "negated": -A}.get(mistake, A)
+
+
+def _td_matrix_input(rng: np.random.Generator) -> tuple:
+    x, x_next = rng.normal(size=(2, 5, 3))
+    return x, x_next, rng.dirichlet(np.ones(5)), rng.uniform(0, 3, 5), rng.uniform(0.3, 0.95)
+
+
+define(
+    "1d",
+    solution=_td_matrix,
+    inputs=_td_matrix_input,
+    hints={
+        partial(_td_matrix, mistake="no u"): "Each pair's update is also multiplied by its u.",
+        partial(_td_matrix, mistake="no d"): "A mean over the data weights each pair by its d.",
+        partial(_td_matrix, mistake="transposed"): (
+            "That is the transpose of A. The update points along x, so x gives the rows."
+        ),
+        partial(_td_matrix, mistake="negated"): "That is −A. The update is −αAw.",
+    },
+    general_hint="With r = 0, one update is −α u x (x − γx′)·w. Take its mean over the pairs.",
+)
+
+
+# 1e. Where importance sampling's estimate usually lies
+
+define(
+    "1e",
+    choices=["zero", "the data's mean", "right"],
+    answer="zero",
+    hints={
+        "the data's mean": "That would need weights near 1. How large is a typical product?",
+        "right": "It is right on average, but only because of very rare episodes.",
+    },
+)

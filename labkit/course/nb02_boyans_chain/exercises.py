@@ -1,12 +1,13 @@
 """The exercises of notebook 02."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import labkit as lk
-from labkit.course.answers import SEEDS, exact_slider_rate
+from labkit.course.answers import SEEDS, START_WEIGHT_HINT, exact_slider_rate
 from labkit.exercises import MalformedAnswer, as_function, as_vector, define
 from labkit.methods import Sample, gradientdice_slopes
 
@@ -156,3 +157,71 @@ def _judge_only_gendice_diverges(answer: Any) -> str:
 
 
 define("2c", judge=_judge_only_gendice_diverges)
+
+
+# 2d. What the critic estimates
+
+
+def _critic_target(
+    tau: np.ndarray,
+    d: np.ndarray,
+    P: np.ndarray,
+    start: np.ndarray,
+    gamma: float,
+    mistake: str = "",
+) -> np.ndarray:
+    occupancy = d * tau
+    restart = start if mistake == "no 1 − γ" else (1 - gamma) * start
+    inflow = gamma * (P if mistake == "no transpose" else P.T) @ occupancy
+    residual = restart + inflow - occupancy
+    return {"not divided": residual, "negated": -residual / d}.get(mistake, residual / d)
+
+
+def _critic_target_input(rng: np.random.Generator) -> tuple:
+    d, start, *P = rng.dirichlet(np.ones(5), size=7)
+    return rng.uniform(0, 3, 5), d, np.array(P), start, rng.uniform(0.3, 0.95)
+
+
+define(
+    "2d",
+    solution=_critic_target,
+    inputs=_critic_target_input,
+    hints={
+        partial(_critic_target, mistake="no 1 − γ"): START_WEIGHT_HINT,
+        partial(_critic_target, mistake="no transpose"): (
+            "The inflow of a pair comes from the pairs before it. Do you need P, or its transpose?"
+        ),
+        partial(_critic_target, mistake="not divided"): "That is δ. Divide it by d.",
+        partial(_critic_target, mistake="negated"): (
+            "The sign is wrong. δ is what a pair should have, minus what it has."
+        ),
+    },
+    general_hint="Begin with the estimated occupancy, d * tau.",
+)
+
+
+# 2e. The bias of a squared estimate
+
+define(
+    "2e",
+    answer=4,
+    hints={
+        0: "The square of the mean is not the mean of the square. Compute both.",
+        1: "That is the square of the true residual. Compare it with the mean of the square.",
+        5: "That is the mean of the square. Subtract the square of the true residual.",
+    },
+    general_hint="The true residual is the mean of the two estimates.",
+)
+
+
+# 2f. What removes the rotation
+
+define(
+    "2f",
+    choices=["faster critic", "slower critic", "faster ratio"],
+    answer="faster critic",
+    hints={
+        "slower critic": "The ratio swings because the critic reports its error late.",
+        "faster ratio": "The ratio then goes even further before the critic can stop it.",
+    },
+)

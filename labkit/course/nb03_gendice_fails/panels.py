@@ -30,9 +30,7 @@ CONVEXITY_TOLERANCE = 1e-12  # rounding can make a line's second differences sli
 MAX_ERROR = 1e12  # a run that ends with this ratio error, or more, is reported as diverged
 PLOTTED_STEPS = 600  # how much of a one-state run is drawn
 MAX_ESCAPE_STEPS = 2000  # a run that has not escaped by then gets an escape time of inf
-# The escape panel also starts from those of these distances that exceed the chosen one.
-REFERENCE_DISTANCES = 10.0 ** np.arange(-11, 0)
-MIN_DISTANCE_FACTOR = 1.001  # a reference distance within this factor repeats the chosen one
+DISTANCES = 10.0 ** np.arange(-12, 0)  # from which the escape panel starts, beside the chosen one
 
 ONE_STATE_RATE = controls.log_slider("learning rate", -6, -1)
 P_STYLE = Style("#444444", linewidth=16)
@@ -48,10 +46,10 @@ def _method_curve(method: str, x: np.ndarray, y: np.ndarray) -> Curve:
     return Curve(plots.label_of(method), x, y, plots.style_of(method).line())
 
 
-@live(scale=controls.slider("scale of p", 0.05, MAX_SCALE, 0.05), pins=False)
+@live(scale=controls.slider("scale of p", 0.05, MAX_SCALE, 0.05))
 def divergence_panel(scale: float = 1.0) -> Frame:
     """Left: two distributions over four outcomes, q and p, with p multiplied by a scale. Right:
-    their KL and χ² divergences against the scale, down to the chosen scale.
+    their KL and χ² divergences against the scale.
     """
     scaled_p = scale * P
     outcomes = np.arange(1, len(Q) + 1)
@@ -66,8 +64,7 @@ def divergence_panel(scale: float = 1.0) -> Frame:
         ],
     )
 
-    # The curves stop at the chosen scale, so that the reader can predict what lies below it.
-    scales = np.linspace(min(scale, 1), MAX_SCALE, 200)
+    scales = np.linspace(0.01, MAX_SCALE, 200)
     p_at_each_scale = scales[:, None] * P
     x_axis = Axis("scale of p", 0, MAX_SCALE)
     y_axis = Axis("divergence", -0.5, 1.5)
@@ -98,7 +95,6 @@ def _describe_convexity(values: np.ndarray) -> str:
 @live(
     nonlinearity=controls.NONLINEARITY,
     eta=controls.slider("dual variable η", -1, 1, 0.1),
-    pins=False,
 )
 def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
     """GenDICE's and GradientDICE's objective on the one-state example, when both outputs equal z.
@@ -135,7 +131,7 @@ def convexity_panel(nonlinearity: str = "square", eta: float = -0.5) -> Frame:
     notes = []
     if nonlinearity == "none":
         notes.append("The two methods' curves are equal, but GenDICE's loss is infinite for z < 0.")
-    return Frame(charts, " ".join(sentences), notes)
+    return Frame(charts, " ".join(sentences), notes, pinned_charts=[0, 1])
 
 
 def _loss_surface_chart(method: str, z: np.ndarray, colour_bar: bool) -> Chart:
@@ -165,7 +161,6 @@ def _loss_surface_chart(method: str, z: np.ndarray, colour_bar: bool) -> Chart:
     z2=controls.slider("initial z₂", -1.5, 1.5, 0.05),
     lr=ONE_STATE_RATE,
     gradients=controls.menu("gradients", ["exact", "sampled"]),
-    pins=False,
 )
 def one_state_panel(
     z1: float = 0.3, z2: float = -0.1, lr: float = 1 / 16, gradients: str = "exact"
@@ -194,21 +189,19 @@ def one_state_panel(
     y_axis = Axis("ratio error", 1e-6, 10, "log")
     charts.append(Chart("Error while learning", x_axis, y_axis, error_curves))
     note = "Both methods start with f = (0, 0) and η = −1."
-    return Frame(charts, "; ".join(outcomes) + ".", [note])
+    return Frame(charts, "; ".join(outcomes) + ".", [note], pinned_charts=[2])
 
 
 @live(
     distance=controls.log_slider("initial z₁ = z₂", -12, -1, step=1, base=10),
     lr=ONE_STATE_RATE,
-    pins=False,
 )
 def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
     """Left: the ratio against steps, when both outputs start near zero. Right: the steps needed to
-    escape, from the chosen initial output and from larger ones. GenDICE needs more steps when it
-    starts nearer to zero, and GradientDICE does not.
+    escape, against the initial output. GenDICE needs more steps when it starts nearer to zero, and
+    GradientDICE does not.
     """
-    larger_distances = REFERENCE_DISTANCES[MIN_DISTANCE_FACTOR * distance < REFERENCE_DISTANCES]
-    distances = np.concatenate([[distance], larger_distances])
+    distances = np.append(distance, DISTANCES)
     steps = np.arange(PLOTTED_STEPS + 1)
 
     ratio_curves = []
@@ -223,8 +216,14 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
 
         # The chosen distance is the first. The two actions' ratios are equal, so one is drawn.
         label = plots.label_of(method)
-        ratio_curves.append(_method_curve(method, steps, ratios_by_distance[0][steps, 0]))
-        time_curves.append(Curve(label, distances, escape_times, plots.style_of(method)))
+        paths = np.array(ratios_by_distance)[:, steps, 0]
+        ratio_curves.append(_method_curve(method, steps, paths[0]))
+        if method == "gendice":
+            solid = plots.style_of(method)._replace(linestyle="-")
+            ratio_curves.append(
+                plots.thin_lines("GenDICE from other starts", steps, paths[1::2], solid)
+            )
+        time_curves.append(Curve(label, DISTANCES, escape_times[1:], plots.style_of(method)))
         outcomes.append(f"{label} {format_value(escape_times[0], 4)}")
 
     steps_axis = plots.steps_axis(PLOTTED_STEPS)
@@ -248,21 +247,12 @@ def escape_panel(distance: float = 1e-4, lr: float = 1 / 16) -> Frame:
     return Frame([ratio_chart, time_chart], headline)
 
 
-def _ratio_paths(task: lk.Task, run: lk.Run) -> np.ndarray:
-    """Return the ratios along a run on tabular features, as [seeds, checkpoints, pairs].
-
-    `learn` keeps only the final ratio. A seed's ratios are NaN from the time that it diverges.
-    """
-    theta = lk.theory.sampled_paths(task, **run.settings)
-    outputs = theta[..., len(task.evaluation_rows) : -1]  # in a table, w is each pair's output
-    with np.errstate(all="ignore"):  # diverged seeds overflow
-        ratios, _ = NONLINEARITIES[run.settings["nonlinearity"]].apply(outputs)
-    return np.where(np.isinf(run.ratio_error)[..., None], np.nan, ratios)
+def _ratio_history(run: lk.Run) -> np.ndarray:
+    assert run.history is not None
+    return run.history.ratio
 
 
-@live(
-    nonlinearity=controls.NONLINEARITY, gamma=controls.GAMMA, lr=controls.LEARNING_RATE, pins=False
-)
+@live(nonlinearity=controls.NONLINEARITY, gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
 def nonlinearity_panel(
     nonlinearity: str = "square", gamma: float = 0.5, lr: float = 1 / 64
 ) -> Frame:
@@ -270,11 +260,11 @@ def nonlinearity_panel(
     the chosen nonlinearity. Right: the smallest of GenDICE's ratios, with a line for each seed.
     """
     task = lk.boyan_chain(gamma)
-    gendice_run = lk.learn(task, "gendice", nonlinearity=nonlinearity, lr=lr)
+    gendice_run = lk.learn(task, "gendice", nonlinearity=nonlinearity, lr=lr, history=True)
     gradientdice_run = lk.learn(task, "gradientdice", lr=lr)
     runs = [gradientdice_run, gendice_run]
     steps = gendice_run.steps
-    min_ratios = _ratio_paths(task, gendice_run).min(axis=-1)
+    min_ratios = _ratio_history(gendice_run).min(axis=-1)
 
     x_axis = plots.steps_axis(steps[-1])
     solid_style = plots.style_of("gendice")._replace(linestyle="-")
@@ -298,14 +288,14 @@ def nonlinearity_panel(
     return Frame([error_chart, min_ratio_chart], final_errors(task.truth, runs), [note])
 
 
-@live(gamma=controls.GAMMA, lr=controls.LEARNING_RATE, pins=False)
+@live(gamma=controls.GAMMA, lr=controls.LEARNING_RATE)
 def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
     """Left: DualDICE's and GradientDICE's ratio error against steps on Boyan's Chain. Right: the
     mean of each method's ratio, which should be 1. DualDICE's falls towards 0 as γ approaches 1.
     """
     task = lk.boyan_chain(gamma)
-    runs = lk.sweep(task, ["gradientdice", "dualdice"], lr=lr, progress=False).runs
-    mean_ratios = [_ratio_paths(task, run).mean(axis=-1) for run in runs]
+    runs = lk.sweep(task, ["gradientdice", "dualdice"], lr=lr, history=True, progress=False).runs
+    mean_ratios = [_ratio_history(run).mean(axis=-1) for run in runs]
     _, dualdice_run = runs
     last_step = dualdice_run.steps[-1]
 
@@ -323,4 +313,6 @@ def dualdice_panel(gamma: float = 0.5, lr: float = 1 / 16) -> Frame:
 
     final_means = mean_ratios[-1][:, -1]
     note = f"DualDICE's final mean ratio: {dualdice_run.format_mean(final_means, 2)}."
-    return Frame([error_chart, mean_chart], final_errors(task.truth, runs), [note])
+    return Frame(
+        [error_chart, mean_chart], final_errors(task.truth, runs), [note], pinned_charts=[0, 1]
+    )

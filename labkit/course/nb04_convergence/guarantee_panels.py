@@ -42,7 +42,6 @@ MIN_FITTED_STEP = 10_000
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
     multiple=controls.slider("multiple c", MIN_MULTIPLE, MAX_MULTIPLE, 0.1),
-    pins=False,
 )
 def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0) -> Frame:
     """Left: c times the true ratio, beside the true ratio. Right: the two terms of GradientDICE's
@@ -74,7 +73,7 @@ def solutions_panel(gamma: float = 1.0, lam: float = 1.0, multiple: float = 2.0)
     notes = []
     if loss.max() < MAX_ZERO_LOSS:
         notes.append("Every multiple has zero loss, so τ* is not the only minimum.")
-    return Frame(charts, headline, notes)
+    return Frame(charts, headline, notes, pinned_charts=[1])
 
 
 def _resolve_features(task: Any, name: str) -> Any:
@@ -125,7 +124,6 @@ def _ridge_chart(limit_errors: np.ndarray, projection_error: float, ridge: float
     features=controls.menu(
         "features", {"tabular": "tabular", "linear": "linear", "augmented": "linear and τ*"}
     ),
-    pins=False,
 )
 def ridge_panel(ridge: float = 0.01, lam: float = 1.0, features: str = "tabular") -> Frame:
     """Left: the error of GradientDICE's limit at γ = 1 against the ridge, and the error of the
@@ -189,13 +187,12 @@ def _fit_power_law(gaps: np.ndarray) -> tuple[float, np.ndarray]:
     lr=controls.LEARNING_RATE,
     room=controls.slider("relative radius", 0.5, 4, 0.1),
     features=controls.FEATURES,
-    pins=False,
 )
 def gap_panel(
     gamma: float = 0.5, lr: float = 1 / 8, room: float = 2.0, features: str = "tabular"
 ) -> Frame:
     """Left: Projected GradientDICE's exact duality gap against steps, on log axes, with a fitted
-    line. Right: the ratio error of its averaged weights.
+    line and one of slope −0.5. Right: the ratio error of its averaged weights.
 
     `room` is the relative radius: the balls' radius divided by the smallest radius at which they
     contain the saddle point.
@@ -221,10 +218,13 @@ def gap_panel(
     x_axis = Axis("steps n", FIRST_GAP_STEP, LAST_GAP_STEP, "log")
     gap_axis = Axis("duality gap", 1e-3, 100, "log")
     error_axis = Axis("ratio error", 1e-3, 100, "log")
+    # The bound's constant is unknown, so this is the lowest such line that stays above every seed.
+    bound = np.max(gaps * np.sqrt(GAP_CHECKPOINTS)) / np.sqrt(GAP_CHECKPOINTS)
     fit_label = f"line fitted to n ≥ {MIN_FITTED_STEP:,}"
     gap_marks = [
         _curve_over_seeds(gaps),
-        Curve(fit_label, GAP_CHECKPOINTS, fitted_gaps, plots.GUIDE),
+        Curve(fit_label, GAP_CHECKPOINTS, fitted_gaps, plots.GUIDE, is_reference=True),
+        Curve("slope −0.5", GAP_CHECKPOINTS, bound, PROJECTION_STYLE, is_reference=True),
     ]
     error_marks = [
         _curve_over_seeds(errors),
@@ -240,4 +240,4 @@ def gap_panel(
         notes.append(
             "The balls do not contain the saddle point, so a small gap does not mean a good ratio."
         )
-    return Frame(charts, headline, notes)
+    return Frame(charts, headline, notes, pinned_charts=[0, 1])

@@ -77,6 +77,7 @@ def _eigenvalue_chart(eigenvalues: np.ndarray, is_zero: np.ndarray) -> Chart:
         plots.NAIVE,
         in_legend=False,
         data=None,
+        is_reference=True,
     )
     exported = {"x_axis": "real part", "x": eigenvalues.real}
     dots = Curve("eigenvalue", positions, eigenvalues.imag, EIGENVALUE_STYLE, data=exported)
@@ -116,7 +117,6 @@ def _stability_headline(
     lam=controls.LAMBDA,
     ridge=controls.RIDGE,
     features=FEATURES_MENU,
-    pins=False,
 )
 def stability_panel(
     gamma: float = 0.9, lam: float = 1.0, ridge: float = 0.0, features: str = "tabular"
@@ -160,7 +160,7 @@ def stability_panel(
         notes.append(
             f"{n_zero} eigenvalues are 0: the update never moves θ along those directions."
         )
-    return Frame(charts, headline, notes)
+    return Frame(charts, headline, notes, pinned_charts=[0, 1])
 
 
 def _ratio_path_chart(x_axis: Axis, sampled: np.ndarray, mean: np.ndarray, limit: float) -> Chart:
@@ -203,7 +203,6 @@ def _mean_path_headline(diverged: np.ndarray, sampled_distance: float, mean_dist
     decay=controls.DECAY,
     ridge=controls.RIDGE,
     features=FEATURES_MENU,
-    pins=False,
 )
 def mean_path_panel(
     gamma: float = 0.5,
@@ -258,4 +257,4 @@ def mean_path_panel(
     columns_for_w = analysis.ratio_weights(G)
     if not _has_independent_columns(columns_for_w):
         notes.append("There is no unique limit. The charts use the one with the smallest weights.")
-    return Frame(charts, headline, notes)
+    return Frame(charts, headline, notes, pinned_charts=[1])

@@ -79,3 +79,13 @@ define(
     },
     general_hint="ours[picks] has a row for each resample.",
 )
+
+
+# 5c. Errors on different tasks
+
+define(
+    "5c",
+    choices=["first", "second"],
+    answer="second",
+    hints={"first": "Its error is larger, but so is its naive error. Divide one by the other."},
+)

@@ -2,23 +2,27 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 import labkit as lk
 from labkit import plots
+from labkit.course import comparison
 from labkit.course.nb05_reproducing import paper
 from labkit.course.nb05_reproducing.claims import MIN_WINNING_FACTOR, ScoreboardRow
 from labkit.plots import Axis, Cells, Chart, ColourPlot, ColourScale, Curve, Mark
-from labkit.ui import Frame, call, controls, live
+from labkit.ui import Call, Frame, call, controls, live
 
-# The heat map trains every combination of these powers of two, with this many seeds.
-RATE_EXPONENTS = range(-12, 0)
-LAMBDA_EXPONENTS = range(-4, 4)
-LEARNING_RATES = 2.0 ** np.array(RATE_EXPONENTS)
-LAMBDAS = 2.0 ** np.array(LAMBDA_EXPONENTS)
-N_MAP_SEEDS = 10
+# The heat map trains every combination of the default rate and λ, times these powers of two.
+RATE_EXPONENTS = np.arange(-7, 5)
+LAMBDA_EXPONENTS = np.arange(-4, 4)
+MAX_MAP_SEEDS = 10
+MAX_MAP_SAMPLES = 1_000_000  # for each run. The whole map then takes a second or two
+MANY_ROWS = 1000  # on more, measuring takes longer than training, so a run is measured less often
+FEW_POINTS = 11
+CHAIN = lk.boyan_chain(0.5)
 # The colours span this factor from the best score, so that they separate the good settings.
 COLOUR_RANGE = 20
 BEST_STYLE = plots.CROSS._replace(color="#ff2a7f", marker="*", markersize=16)
@@ -44,35 +48,45 @@ MARGIN_HEIGHT = 0.225
 ROW_HEIGHT = 0.125
 
 
-def _log2_axis(label: str, exponents: range) -> Axis:
+def _power_of_two(exponent: int) -> str:
+    if abs(exponent) > 13:  # a longer label would touch the next
+        return f"2^{exponent}"
+    return f"1/{2**-exponent}" if exponent < 0 else str(2**exponent)
+
+
+def _log2_axis(label: str, values: np.ndarray) -> Axis:
     """Return an axis whose positions are exponents, and whose labels are those powers of two."""
-    ticks = []
-    for exponent in exponents:
-        text = f"1/{2**-exponent}" if exponent < 0 else str(2**exponent)
-        ticks.append((exponent, text))
-    return Axis(label, exponents[0] - 0.5, exponents[-1] + 0.5, ticks=tuple(ticks))
+    exponents = np.log2(values).round().astype(int).tolist()
+    ticks = tuple((exponent, _power_of_two(exponent)) for exponent in exponents)
+    return Axis(label, exponents[0] - 0.5, exponents[-1] + 0.5, ticks=ticks)
 
 
-def _colour_scale(scores: np.ndarray) -> ColourScale:
+def _colour_scale(label: str, scores: np.ndarray) -> ColourScale:
     """Return a log colour scale that begins at the best score."""
-    finite_scores = scores[np.isfinite(scores)]
-    low = float(finite_scores.min())
-    high = float(min(COLOUR_RANGE * low, max(finite_scores.max(), 2 * low)))
-    return ColourScale("ratio error", low, high, "log", open_ended=bool(finite_scores.max() > high))
+    finite_scores = scores[np.isfinite(scores) & (scores > 0)]
+    low = float(finite_scores.min()) if finite_scores.size else 1.0
+    largest = finite_scores.max(initial=low)
+    high = float(min(COLOUR_RANGE * low, max(largest, 2 * low)))
+    return ColourScale(label, low, high, "log", open_ended=bool(largest > high))
 
 
-def _heat_map(grid: lk.Sweep, scores: np.ndarray, best: lk.Run, best_lambdas: np.ndarray) -> Chart:
-    """Return a chart of `scores`, [λ, learning rate], with the best and the diverged marked."""
-    x_positions = np.log2(LEARNING_RATES)
-    y_positions = np.log2(LAMBDAS)
-    n_diverged = np.reshape([run.diverged.sum() for run in grid], scores.shape)
+def _heat_map(
+    grid: lk.Sweep, by: str, rates: np.ndarray, lambdas: np.ndarray, best_lambdas: np.ndarray
+) -> Chart:
+    """Return a chart of each setting's score, with the best and the diverged marked."""
+    shape = (len(lambdas), len(rates))
+    scores = np.reshape([run.scores(by).mean() for run in grid], shape)
+    best = grid.best(by)
+    x_positions = np.log2(rates)
+    y_positions = np.log2(lambdas)
     exported = {
-        "x": LEARNING_RATES,
-        "y": LAMBDAS[:, None],
-        "seeds": N_MAP_SEEDS,
-        "diverged": n_diverged,
+        "x": rates,
+        "y": lambdas[:, None],
+        "seeds": len(best.diverged),
+        "diverged": np.reshape([run.diverged.sum() for run in grid], shape),
     }
-    colours = ColourPlot("ratio error", x_positions, y_positions, scores, exported)
+    label = best.truth.error_name
+    colours = ColourPlot(label, x_positions, y_positions, scores, exported)
 
     rows, columns = np.nonzero(np.isinf(scores))
     crosses = Curve(
@@ -88,53 +102,83 @@ def _heat_map(grid: lk.Sweep, scores: np.ndarray, best: lk.Run, best_lambdas: np
         data={"x": best_rate, "y": best_lambdas},
     )
 
-    x_axis = _log2_axis("learning rate", RATE_EXPONENTS)
-    y_axis = _log2_axis("penalty λ", LAMBDA_EXPONENTS)
+    x_axis = _log2_axis("learning rate", rates)
+    y_axis = _log2_axis("penalty λ", lambdas)
     marks: list[Mark] = [colours, crosses, stars]
-    return Chart(best.label, x_axis, y_axis, marks, _colour_scale(scores))
+    return Chart(best.label, x_axis, y_axis, marks, _colour_scale(label, scores))
+
+
+def _task_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    task = values.get("task") or CHAIN
+    features = lk.settings_of(task, "gradientdice", lr=0, steps=1)["features"]
+    return {"gamma": task.gamma, "features": features}
+
+
+def _features_menu(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a menu of the features that the task has, unless the user has given their own."""
+    task = values["task"] or CHAIN
+    if not isinstance(values["features"], str | None):
+        return {}
+    names = []
+    for name in ("tabular", "inverse_model", "tailored", "linear"):
+        with suppress(ValueError):
+            names.append(lk.settings_of(task, "gradientdice", features=name)["features"])
+    return {"features": controls.menu("features", names)}
 
 
 @live(
+    presets=_task_defaults,
+    controls_of=_features_menu,
     gamma=controls.GAMMA,
     method=controls.METHOD,
-    features=controls.FEATURES,
     by=controls.CRITERION,
-    pins=False,
 )
 def map_panel(
-    gamma: float = 0.5, method: str = "gradientdice", features: str = "tabular", by: str = "auc"
+    gamma: float | None = None,
+    method: str | lk.Method = "gradientdice",
+    features: Any = None,
+    by: str = "auc",
+    task: Any = None,
 ) -> Frame:
-    """A heat map of one method's ratio error at 12 learning rates and 8 values of λ, with 10 seeds
-    each. A star marks the best setting, and a cross marks each setting where some seeds diverge.
+    """A heat map of one method's error at 12 learning rates and 8 values of λ, around its defaults.
+    A star marks the best setting, and a cross marks each setting where some seeds diverge.
+
+    `task` is any task, by default Boyan's Chain. Each setting gets up to 10 seeds.
     """
+    task_code = Call("at", [gamma], owner=task) if task else call("lk.boyan_chain", gamma)
+    task = (task or CHAIN).at(gamma)
+    steps, notes = comparison.steps_and_notes(task, features, MAX_MAP_SAMPLES)
+    default = lk.settings_of(task, method, features=features, steps=steps)
+    rates = 2.0 ** (round(np.log2(default["lr"])) + RATE_EXPONENTS)
+    lambdas = default["lam"] * 2.0**LAMBDA_EXPONENTS
     settings: dict[str, Any] = {
         "features": features,
-        "lam": LAMBDAS.tolist(),
-        "lr": LEARNING_RATES.tolist(),
-        "seeds": N_MAP_SEEDS,
+        "lam": lambdas.tolist(),
+        "lr": rates.tolist(),
+        "steps": steps,
+        "points": default["points"] if len(task.evaluation_rows) <= MANY_ROWS else FEW_POINTS,
+        "seeds": min(len(default["seeds"]), MAX_MAP_SEEDS),
     }
-    grid = lk.sweep(lk.boyan_chain(gamma), method, progress=False, **settings)
-    mean_scores = [run.scores(by).mean() for run in grid]
-    scores = np.reshape(mean_scores, (len(LAMBDAS), len(LEARNING_RATES)))
+    grid = lk.sweep(task, method, progress=False, **settings)
     best = grid.best(by)
 
-    best_setting = f"learning rate 1/{1 / best.settings['lr']:g}"
-    notes = []
-    if method in paper.METHODS_WITH_LAMBDA:
+    best_setting = f"learning rate {_power_of_two(round(np.log2(best.settings['lr'])))}"
+    if method == "dualdice":
+        best_lambdas = lambdas  # all are equally good
+        notes.append(f"{best.label} has no λ, so every row is the same.")
+    else:
         best_lambdas = np.array([best.settings["lam"]])
         best_setting += f" and λ = {best.settings['lam']:g}"
-    else:
-        best_lambdas = LAMBDAS  # all are equally good
-        notes.append(f"{best.label} has no λ, so every row is the same.")
 
-    score_name = paper.CRITERION_NAMES[by]
+    n_diverged = sum(run.diverged.any() for run in grid)
     headline = (
-        f"γ = {gamma:g}. Lowest {score_name}: {best.format_mean(best.scores(by), 2)}, "
-        f"at {best_setting}. Diverged: {np.isinf(scores).sum()} of {scores.size} settings."
+        f"γ = {gamma:g}. Lowest {paper.CRITERION_NAMES[by]}: "
+        f"{best.format_mean(best.scores(by), 2)}, at {best_setting}. "
+        f"Diverged: {n_diverged} of {len(grid)} settings."
     )
-    chart = _heat_map(grid, scores, best, best_lambdas)
-    code = call("lk.sweep", call("lk.boyan_chain", gamma), method, **settings)
-    return Frame([chart], headline, notes, code)
+    chart = _heat_map(grid, by, rates, lambdas, best_lambdas)
+    code = call("lk.sweep", task_code, method, **settings)
+    return Frame([chart], headline, notes, code, warnings=task.warnings)
 
 
 def _schedules(grid: lk.Sweep | None) -> dict[str, float]:

@@ -16,6 +16,7 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course.comparison import PAPER_METHODS, Methods
+from labkit.course.nb04_convergence.analysis import best_projection
 from labkit.course.nb05_reproducing import claims
 from labkit.course.nb05_reproducing.claims import Claim, ScoreboardRow
 from labkit.plots import Picture, Table
@@ -35,6 +36,7 @@ DECAY = 0.75
 # The best score of a grid is biased low on the seeds that chose it, so other seeds judge it.
 HELD_OUT_SEEDS = range(1000, 1030)
 
+PROJECTION = plots.Style("#882255", "--", linewidth=1.2)
 CRITERION_NAMES = {"auc": "area under the curve", "final": "final error", "value": "value error"}
 
 
@@ -235,7 +237,12 @@ def figure(
     for gamma in GAMMAS:
         runs = [best[Condition(method, features, gamma)] for method in _method_names(best)]
         chart = plots.error_chart(runs[0].truth, runs, runs[0].steps[-1], deviation=True)
-        charts.append(replace(chart, title=f"γ = {gamma:g}"))
+        marks = list(chart.marks)
+        if features == "linear":
+            task = lk.boyan_chain(gamma)
+            least_error = float(task.error(best_projection(task, features)))
+            marks.append(plots.horizontal_line("best projection", chart.x, least_error, PROJECTION))
+        charts.append(replace(chart, title=f"γ = {gamma:g}", marks=marks))
     description = (
         f"Ratio error against steps with {features} features at six values of γ, "
         "each method at its best setting."

@@ -51,7 +51,6 @@ def _defaults_for_features(values: Mapping[str, Any]) -> dict[str, float]:
     features=features_menu,
     n_episodes=controls.whole_log_slider("episodes", 20, ALL_EPISODES),
     target_noise=controls.menu_of("target's noise", [(f"{each}", each) for each in TARGET_NOISES]),
-    pins=False,
 )
 def reacher_panel(
     gamma: float = 0.8,

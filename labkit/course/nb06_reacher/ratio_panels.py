@@ -66,7 +66,6 @@ def _episode_chart(ratios: np.ndarray, mean_ratios: np.ndarray) -> Chart:
     gamma=controls.GAMMA,
     episode=controls.int_slider("episode", 0, EPISODES - 1),
     step=partial(controls.Player, last=HORIZON - 1),
-    pins=False,
 )
 def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> Frame:
     """Left: the arm in one logged episode, with its fingertip's path coloured by each step's
@@ -92,7 +91,7 @@ def arm_panel(gamma: float = 0.9, episode: int = 0, step: int = HORIZON - 1) -> 
     notes = [note]
     if round(early_weight, 2) > 1:
         notes.append("That is over 100% because a linear fit gives some later steps a negative τ.")
-    return Frame(charts, headline, notes)
+    return Frame(charts, headline, notes, pinned_charts=[1])
 
 
 # What the ratio and its error depend on
@@ -179,7 +178,7 @@ def _map_chart(
     return Chart(f"Map of {MAPS[shown]}", STEP_AXIS, y_axis, [plot], colours, width=1.15)
 
 
-@live(gamma=controls.GAMMA, features=features_menu, shown=controls.menu("map of", MAPS), pins=False)
+@live(gamma=controls.GAMMA, features=features_menu, shown=controls.menu("map of", MAPS))
 def anatomy_panel(
     gamma: float = 0.9, features: Any = "inverse_model", shown: str = "error"
 ) -> Frame:
@@ -213,4 +212,4 @@ def anatomy_panel(
         f"{rows.share(rows.learned, is_small):.0%} of the weight "
         f"(reference: {rows.share(rows.reference, is_small):.0%})."
     )
-    return Frame(charts, headline, [note])
+    return Frame(charts, headline, [note], pinned_charts=[0, 1])

@@ -86,7 +86,6 @@ def _training_frame(run: lk.Run, method: str, recipe: str, total_steps: int) -> 
     lr=controls.log_slider("learning rate", -4, -1, step=0.1, base=10),
     critic_lr=controls.log_slider("critic's rate", -4, -1, step=0.1, base=10),
     recipe=controls.menu("recipe", ["default", "paper"]),
-    pins=False,
 )
 def neural_panel(
     gamma: float = 0.9,

@@ -95,3 +95,13 @@ def _judge_columns(answer: Any) -> str:
 
 
 define("8c", judge=_judge_columns)
+
+
+# 8d. What fills a gap in coverage
+
+define(
+    "8d",
+    choices=["down or right", "any action"],
+    answer="any action",
+    hints={"down or right": "Which of the crosses in the panel could those episodes remove?"},
+)

@@ -1,6 +1,5 @@
 """The panel that compares methods on any task."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,13 +19,6 @@ def _task_defaults(values: Mapping[str, Any]) -> dict[str, float]:
     return {"gamma": task.gamma, "lr": settings["lr"], "ridge": settings["ridge"]}
 
 
-def rate_slider(name: str, value: Any) -> Any:
-    """Return a slider that reaches well below the task's default rate, however small that is."""
-    is_small = isinstance(value, float) and 0 < value < 2**-10
-    low = math.floor(math.log2(value)) - 3 if is_small else -13
-    return controls.log_slider("learning rate", low, high=2)(name, value)
-
-
 def _value_axis(task: lk.Task) -> Axis:
     """Return an axis around the naive value, as wide as the rewards suggest."""
     naive = task.naive_value
@@ -40,10 +32,9 @@ def _value_axis(task: lk.Task) -> Axis:
     streams=False,
     gamma=controls.GAMMA,
     lam=controls.LAMBDA,
-    lr=rate_slider,
+    lr=comparison.rate_slider,
     ridge=controls.RIDGE,
     methods=controls.MethodCheckboxes,
-    pins=False,
 )
 def panel(
     task: lk.Task,
