@@ -18,7 +18,7 @@ PIP_INSTALL := $(PYTHON) -m pip install --constraint constraints.txt
 PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=PASSIVE \
   $(PYTHON) -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
-.PHONY: lab install quick test system lint notebooks site bench data reproduce
+.PHONY: lab install quick test system lint notebooks site bench bench-jax data reproduce
 
 lab: $(FOR_NOTEBOOKS)
 	$(PYTHON) -m labkit start notebooks $(ARGS)
@@ -70,6 +70,15 @@ site: install
 
 bench: install
 	$(PYTHON) -m benchmarks $(ARGS)
+
+# JAX is only this benchmark's baseline, so it has an environment of its own.
+.venv/jax/installed: pyproject.toml
+	$(PYTHON3) -m venv .venv/jax
+	.venv/jax/bin/pip install --constraint constraints.txt --editable . jax
+	touch $@
+
+bench-jax: .venv/jax/installed
+	.venv/jax/bin/python -m benchmarks.jax_peer
 
 data: install
 	$(PYTHON) -m tools.reacher_data --seed $(SEED) $(ARGS)

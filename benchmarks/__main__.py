@@ -10,6 +10,7 @@ PARTS = (
     "defaults",
     "reacher",
     "panels",
+    "startup",
     "kernels",
     "grading",
     "networks",

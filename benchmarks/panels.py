@@ -38,9 +38,13 @@ TARGETS = {
         Target("Reacher panel, learning rate slider, first picture", picture=0, at_most=0.3),
         Target("Reacher panel, learning rate slider, final picture", picture=-1, at_most=0.5),
     ],
+    ("learning_panel", "step"): [Target("learning panel, one step", picture=0, at_most=0.15)],
+    ("learning_panel", "γ"): [Target("learning panel, a new γ", picture=0, at_most=0.5)],
     ("map_panel", "γ"): [Target("map panel, 12 × 8 settings with 10 seeds", picture=0, at_most=1)],
     ("neural_panel", "γ"): [Target("neural panel, first picture", picture=0, at_most=1)],
 }
+
+ARGUMENTS = {"learning_panel": "step=120"}  # the keys then pass through single steps and later ones
 
 OWN_METHOD = """
 import labkit as lk
@@ -142,7 +146,8 @@ def main() -> None:
             baseline_times += latencies(lab, name, BASELINE_CELL, slider="γ")
             for panel, slider in TARGETS:
                 name = f"{panel}_{slider}_{turn}"
-                cell = f"import labkit as lk\nlk.ui.{panel}()"
+                arguments = ARGUMENTS.get(panel, "")
+                cell = f"import labkit as lk\nlk.ui.{panel}({arguments})"
                 panel_times[panel, slider] += latencies(lab, name, cell, slider)
             for number, (title, (call, slider)) in enumerate(OWN_PANELS.items()):
                 cell = OWN_METHOD + call

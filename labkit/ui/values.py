@@ -90,7 +90,10 @@ def fingerprint(value: Any) -> str:
         case Mapping():
             return ", ".join(f"{name}={fingerprint(item)}" for name, item in value.items())
         case tuple() | list():
-            return f"[{', '.join(map(fingerprint, value))}]"
+            items = ", ".join(map(fingerprint, value))
+            if len(items) > MAX_SETTING_LENGTH:  # a log must not be copied into the notebook
+                items = f"{len(value):,} items {zlib.crc32(items.encode())}"
+            return f"[{items}]"
         case float():
             return f"{value:.12g}"
         case set() | frozenset():

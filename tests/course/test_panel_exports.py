@@ -11,6 +11,7 @@ from PIL import Image
 
 import labkit as lk
 from labkit.plots import legends
+from tests.support.reference import random_mdp
 
 
 @pytest.fixture
@@ -155,3 +156,20 @@ def test_exports_keep_the_panels_warnings(tmp_path):
     assert "Warning: The data lacks" in exported_text(panel, tmp_path / "figure.svg")
     panel.save(tmp_path / "data.csv")
     assert "The data lacks" in (tmp_path / "data.csv").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("task", [lk.reacher(0.8), random_mdp(0, 0.8)], ids=["Reacher", "finite"])
+def test_the_map_takes_any_task_and_its_best_setting_is_that_of_its_code(task):
+    panel = lk.ui.map_panel(task=task)
+    scope = {"task": task}
+    exec("\n".join(panel.code.splitlines()[:-1]), scope)
+    best = scope["runs"].best()
+    assert best.truth.gamma == 0.8
+    assert f"λ = {lk.plots.tick_label(best.settings['lam'])}" in repr(panel)
+    assert best.scores().mean() < task.naive_error / 2
+
+
+def test_a_log_that_a_panel_shows_is_not_copied_into_the_notebook():
+    episodes = [{"observations": [12, 11], "actions": [0], "patient": "Smith"}] * 50
+    _, metadata = lk.ui.coverage_panel(lk.boyan_chain(), episodes)._repr_mimebundle_()
+    assert "Smith" not in str(metadata)

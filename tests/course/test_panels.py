@@ -92,6 +92,8 @@ def test_the_code_rebuilds_the_picture_and_the_exports_hold_it(name, short_train
     panel = open_panel(name)
     first_control = next(iter(panel.controls.values()))
     first_control.value = extreme_values(first_control)[-1]
+    if name == "learning_panel":  # its code gives the whole run, so compare their ends
+        panel.controls["step"].value = 30_000
 
     *calls, panel_call = panel.wait().code.splitlines()
     scope = {"task": TASKS.get(name)}

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -81,7 +82,7 @@ def test_a_suggestions_settings_replace_those_of_its_panel():
 
 
 @each_notebook
-def test_each_button_is_explained_in_bold_and_each_setting_in_bold_has_a_button(path):
+def test_each_button_is_explained_in_bold_and_tested_and_no_setting_lacks_a_button(path):
     cells = nbformat.read(path, as_version=4).cells
     all_labels = []
     for cell, next_cell in itertools.pairwise(cells):
@@ -96,3 +97,7 @@ def test_each_button_is_explained_in_bold_and_each_setting_in_bold_has_a_button(
             assert set(beginning_a_line) <= set(labels) <= set(in_bold)
     assert len(set(all_labels)) == len(all_labels)  # the site and the tests find them by label
     assert "**Reading.**" in cells[-2].source
+
+    tests = Path(__file__).parent.glob("test_statements_*.py")
+    statements = "".join(test.read_text(encoding="utf-8") for test in tests)
+    assert [label for label in all_labels if f'"{label}"' not in statements] == []

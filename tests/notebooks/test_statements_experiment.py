@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import labkit as lk
-from tests.support.statements import ends, figures, quoting, run_notebook, seeded, series
+from tests.support.statements import ends, figures, quoting, run_notebook, seeded, series, suggested
 
 says = quoting(10)
 METHODS = ("GradientDICE", "cheap_critic")
@@ -31,12 +31,13 @@ def test_a_cost_of_one_is_gradientdice(notebook):
 
 
 def test_the_panels_winner_depends_on_the_rate(notebook):
+    button = suggested(10, notebook)
     baseline, variant = ends(notebook.cost_panel(), METHODS)
     says("less than a third of GradientDICE's error", variant < baseline / 3)
-    fast_baseline, fast_variant = ends(notebook.cost_panel(lr=0.125), METHODS)
+    fast_baseline, fast_variant = ends(button("Learning rate 0.125"), METHODS)
     says("Now GradientDICE ends with the smaller error", fast_baseline < fast_variant)
     says("This rate is too large for the variant", fast_variant > 2 * variant)
-    _, costly = ends(notebook.cost_panel(cost=2), METHODS)
+    _, costly = ends(button("Cost 2"), METHODS)
     says("A larger cost makes learning slower", costly > baseline)
 
 
@@ -86,6 +87,7 @@ def error_sources(panel):
 
 
 def test_the_data_panel(seeds):
+    button = suggested(10)
     panel = lk.ui.data_panel()
     data, learning = error_sources(panel)
     says("most of the error comes from the data", data > 2 * learning)
@@ -97,15 +99,13 @@ def test_the_data_panel(seeds):
     slope = np.polyfit(np.arange(4), np.log10(medians[1:]), 1)[0]
     says("gives about a tenth of the error", slope == pytest.approx(-1, abs=0.15))
 
-    data, learning = error_sources(lk.ui.data_panel(n=100_000))
+    data, learning = error_sources(button("n = 100,000"))
     says("the limit is almost exact", data < 0.005)
     says("most of the error comes from the learning", learning > 2 * data)
 
-    _, _, skewed, _, skewed_naive = figures(
-        repr(lk.ui.data_panel(n=3000, skew=64)).replace(",", "")
-    )
+    _, _, skewed, _, skewed_naive = figures(repr(button("n = 3,000, and skew 64")).replace(",", ""))
     _, _, even, _, naive = figures(repr(lk.ui.data_panel(n=3000)).replace(",", ""))
     says("even as a fraction of the naive error", skewed / skewed_naive > 10 * even / naive)
     state_occupancy = lk.boyan_chain(0.5).occupancy.sum(axis=1)
     says("spends the most time in state 0", state_occupancy.argmax() == 0)
-    says("and the panel says so", "The data lacks" in lk.ui.data_panel(n=30).status.value)
+    says("and the panel says so", "The data lacks" in button("n = 30").status.value)

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 import labkit as lk
-from tests.support.statements import figures, quoting, variables_of
+from tests.support.statements import ends, figures, quoting, suggested, variables_of
 
 says_08 = quoting(8)
 says_09 = quoting(9)
@@ -64,22 +64,36 @@ def test_08_poor_coverage(notebook_08):
     says_08("almost everything from 0 to 1", low < 0.01 and high > 0.95)
 
 
+def test_08_where_the_log_lacks_data(notebook_08):
+    def crosses(panel):
+        """Return the state and action of each cross."""
+        data = panel.frame.charts[1].marks[-1].data
+        return set(zip(data["x"], data["y"], strict=True))
+
+    whole = lk.ui.coverage_panel(notebook_08.lake_model, notebook_08.poor_log)
+    says_08("The log never goes left or up", {action for _, action in crosses(whole)} == {0, 3})
+    says_08("in more than 80% of its steps", figures(whole)[-1] > 80)
+    more = crosses(suggested(8, notebook_08)("Only 100 steps")) - crosses(whole)
+    says_08("More crosses appear, in cells far from the start", min(more)[0] > 1)
+
+
 def test_08_the_pendulums_estimate(notebook_08):
     report = notebook_08.pendulum_report
     episodes = notebook_08.calm_episodes
     truth = np.mean([notebook_08.discounted_return(episode, 0.95) for episode in episodes])
     error = abs(report.expected_return - truth)
     naive_error = abs(report.naive_return - truth)
-    says_08("much nearer to this result than the naive figure", error < naive_error / 3)
+    says_08("much nearer to this result than the behaviour return", error < naive_error / 3)
 
 
 def test_08_the_three_methods_on_the_pendulum(notebook_08):
     report = notebook_08.pendulum_report
-    _gamma, *final_returns = figures(lk.ui.panel(notebook_08.pendulum_task))
+    panel = lk.ui.panel(notebook_08.pendulum_task)
+    says_08("the panel reports no return for them", repr(panel).count("has not converged") == 3)
+    final_returns = ends(panel, ["GradientDICE", "GenDICE", "DualDICE"])
     gaps = abs(np.array(final_returns) - report.expected_return)
     naive_gap = abs(report.naive_return - report.expected_return)
-    says_08("All three methods end far", len(gaps) == 3)
-    says_08("further from it than the naive figure is", (gaps > naive_gap).all())
+    says_08("further from it than the behaviour return is", (gaps > naive_gap).all())
 
 
 def test_08_learn_on_a_continuous_log_is_unchecked(notebook_08):

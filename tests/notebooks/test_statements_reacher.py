@@ -8,10 +8,12 @@ import labkit as lk
 from labkit.course.nb06_reacher.ratio_panels import ERROR_LABEL
 from labkit.course.nb07_networks import baselines
 from labkit.tasks.reacher import reference
-from tests.support.statements import ends, figures, quoting, series, variables_of
+from tests.support.statements import ends, figures, quoting, series, suggested, variables_of
 
 says_06 = quoting(6)
 says_07 = quoting(7)
+button_06 = suggested(6)
+button_07 = suggested(7)
 
 METHODS = ["GradientDICE", "GenDICE", "DualDICE"]
 # A curve has reached its limit if it ends within this share of the naive error above it.
@@ -41,12 +43,12 @@ def episode_ratios(episode):
 def test_06_the_weights_of_an_episode():
     says_06('`"two thirds"`', 60 < early_share(0.9) < 70)
     says_06("get about a fifth", early_share(1) == approx(20, abs=2))
-    share = early_share(0.5)
+    share = figures(button_06("γ = 0.5"))[-1]
     says_06("take all the weight", share == approx(100, abs=3))
     says_06("a little above 100%", share > 100)
     says_06("Some ratios on the right are a little below zero", episode_ratios(0).min() < 0)
-    ratios = [episode_ratios(episode) for episode in range(6)]
-    says_06("a low ratio at almost every step", np.quantile(ratios, 0.8, axis=1).min() < 0.5)
+    ratios = episode_ratios(button_06("Another episode").values["episode"])
+    says_06("a low ratio at almost every step", np.quantile(ratios, 0.8) < 0.5)
 
 
 def relative_error(limit):
@@ -71,7 +73,7 @@ def test_06_what_the_ratio_looks_like():
     fall_in_ten_steps = by_step[10:15].sum() / by_step[:5].sum()
     says_06("falls with the step, as", fall_in_ten_steps == approx(0.9**10, rel=0.2))
 
-    panel = lk.ui.anatomy_panel(1, shown="reference")
+    panel = button_06("γ = 1")
     says_06(
         "grey curve in the middle is flat", series(panel, 1, "reference") == approx(1, abs=0.15)
     )
@@ -132,10 +134,10 @@ def test_06_where_the_ratio_is_wrong():
         says_06("blue curves are close to the grey", abs(learned - true).sum() < 0.25 * true.sum())
         says_06("the typical error is larger than the mean ratio", all(typical_error > true))
 
-    cells = the_map(lk.ui.anatomy_panel())
+    cells = the_map(button_06("The inverse model"))
     says_06("less than a third of what it was", cells.sum() < error / 3)
     says_06("still in the first ten steps", cells[:, :5].sum() > cells.sum() / 2)
-    cells = the_map(lk.ui.anatomy_panel(1))
+    cells = the_map(button_06("The inverse model at γ = 1"))
     says_06("moves to late steps with a small correction", cells[:2, 10:].sum() > cells.sum() / 2)
 
 
@@ -150,7 +152,7 @@ def test_06_the_simulator_agrees(notebook_06):
 
 def test_06_a_ridge_shrinks_the_value():
     task = lk.reacher(0.8)
-    value = lk.solve(task, ridge=0.1).value
+    value = lk.solve(task, ridge=button_06("Ridge 0.1").values["ridge"]).value
     says_06("towards zero by more than a quarter", value / task.true_value < 0.75)
 
 
@@ -180,24 +182,24 @@ def test_06_comparing_the_three_methods(seeds):
         error = run.scores("final").mean() / task.naive_error
         says_06("but only because its critic's rate", error > 0.7)
 
-    tailored = final_errors(lk.ui.reacher_panel(features="tailored"))
+    tailored = final_errors(button_06("Tailored features"))
     says_06("reaches its limit, but", optimisation_error(tailored) < AT_THE_LIMIT)
     says_06("the limit is far higher", tailored["limit"] > 3 * default["limit"])
     extra_optimisation = optimisation_error(tailored) - optimisation_error(default)
     says_06("All the extra error is approximation error", extra_optimisation < 0.01)
 
-    fourier = final_errors(lk.ui.reacher_panel(features="linear"))
+    fourier = final_errors(button_06("Random Fourier features"))
     says_06(
         "about as high as with the tail", fourier["limit"] == approx(tailored["limit"], abs=0.06)
     )
     says_06("GradientDICE stops above it", optimisation_error(fourier) > AT_THE_LIMIT)
 
-    slowest = ends(lk.ui.reacher_panel(lr=2**-13), METHODS)
+    slowest = ends(button_06("Smallest rate"), METHODS)
     says_06("all three methods learn little", slowest.min() > 0.6)
-    fastest = ends(lk.ui.reacher_panel(lr=2**-2), METHODS)
+    fastest = ends(button_06("Largest rate"), METHODS)
     says_06("all three diverge", np.isinf(fastest).all())
 
-    undiscounted = final_errors(lk.ui.reacher_panel(gamma=1))
+    undiscounted = final_errors(button_06("Average reward"))
     says_06("reaches its limit, and", optimisation_error(undiscounted) < AT_THE_LIMIT)
     says_06("DualDICE ends worse than the naive estimate", undiscounted["DualDICE"] > 1)
     says_06("GenDICE learns slowly", 0.7 < undiscounted["GenDICE"] < 1)
@@ -206,17 +208,27 @@ def test_06_comparing_the_three_methods(seeds):
 
 
 def test_06_changing_the_experiment():
-    def limit_error(features=None, **choices):
-        return relative_error(lk.solve(lk.reacher(0.8, **choices), features))
+    def limit_error(label):
+        return final_errors(button_06(label))["limit"]
 
-    says_06("more than three times as large", limit_error(n_episodes=50) > 3 * limit_error())
-    says_06("now worse than the naive estimate", limit_error("tailored", n_episodes=20) > 1)
-    says_06("falls to less than half", limit_error(target_noise=0.1) < limit_error() / 2)
-    says_06(
-        "0.2 alone, the ratio is far harder", limit_error(behaviour_noise=0.2) > 1.5 * limit_error()
-    )
-    notes = lk.ui.reacher_panel(n_episodes=50).frame.notes
+    usual = relative_error(lk.solve(lk.reacher(0.8)))
+    says_06("more than three times as large", limit_error("50 episodes") > 3 * usual)
+    says_06("now worse than the naive estimate", limit_error("20 episodes, tailored") > 1)
+    says_06("falls to less than half", limit_error("Target's noise 0.1") < usual / 2)
+    noisier = relative_error(lk.solve(lk.reacher(0.8, behaviour_noise=0.2)))
+    says_06("0.2 alone, the ratio is far harder", noisier > 1.5 * usual)
+    notes = button_06("50 episodes").frame.notes
     says_06("the inverse model has seen the whole log", any("whole log" in note for note in notes))
+
+
+def test_06_the_effect_of_gamma(notebook_06):
+    for method in ("gradientdice", "gendice", "dualdice"):
+        runs = sorted(notebook_06.tuned.select(method=method), key=lambda run: run.truth.gamma)
+        errors = [run.scores("final").mean() / run.truth.naive_error for run in runs]
+        says_06("A larger γ is harder for all three methods", errors == sorted(errors))
+    says_06("of three seeds", len(runs[0].ratio) == 3)
+    says_06("about 80 at γ = 0.5", lk.reacher(0.5).naive_error == approx(80, rel=0.1))
+    says_06("about 15 at γ = 1", lk.reacher(1).naive_error == approx(15, rel=0.1))
 
 
 def test_07_the_training_loop(notebook_07):
@@ -231,17 +243,19 @@ def test_07_the_default_recipe():
 
 
 def test_07_the_authors_recipe():
-    panel = lk.ui.neural_panel(recipe="paper")
+    panel = button_07("The authors' recipe")
     says_07('`"about naive"`', ends(panel, ["GradientDICE"]) == approx(1, abs=0.03))
     spread = series(panel, 2, "GradientDICE").std()
     says_07("a horizontal band", spread < 0.3 * lk.reacher().true_ratio.std())
 
 
+def test_07_dualdice_at_gamma_one():
+    ratios = series(button_07("DualDICE at γ = 1"), 2, "DualDICE")
+    says_07("falls to almost zero", abs(ratios.mean()) < 0.05)
+
+
 def test_07_the_stored_runs_of_the_default_recipe():
     runs = lk.reproduce.stored().select(recipe="default")
-    (dualdice,) = runs.select(method="dualdice", gamma=1)
-    says_07("falls to almost zero", abs(dualdice.ratio.mean()) < 0.05)
-
     for run in runs.select(gamma=0.9):
         value_error = run.value_error[:, -1].mean()
         error = run.scores("final").mean() / run.truth.naive_error

@@ -3,6 +3,8 @@
 A test that takes `seeds` runs on the seeds that the notebook uses, and on two other sets.
 """
 
+from collections import defaultdict
+
 import numpy as np
 from pytest import approx
 
@@ -12,9 +14,11 @@ from labkit.course.nb05_reproducing import paper
 from labkit.course.nb05_reproducing.paper import cached_protocol
 from labkit.method_registry import PAPER_METHODS
 from tests.support import reference
-from tests.support.statements import cells, figures, quoting, series
+from tests.support.statements import cells, figures, quoting, series, suggested
 
 ui = lk.ui
+button_04 = suggested(4)
+button_05 = suggested(5)
 
 
 def notes(panel):
@@ -25,15 +29,15 @@ def notes(panel):
 def test_04_the_loss_has_one_minimum():
     says = quoting(4)
 
-    continuing = ui.solutions_panel(gamma=1)
+    continuing = button_04("γ = 1")
     says(
         "the flow term is zero for every multiple", series(continuing, 1, "flow term").max() < 1e-20
     )
 
-    no_penalty = ui.solutions_panel(gamma=1, lam=0)
+    no_penalty = button_04("γ = 1 and λ = 0")
     says("Every multiple has zero loss", series(no_penalty, 1, "total loss").max() < 1e-20)
 
-    loss = series(ui.solutions_panel(gamma=0.5, lam=0), 1, "total loss")
+    loss = series(button_04("γ = 0.5 and λ = 0"), 1, "total loss")
     says("its minimum at $c = 1$", MULTIPLES[loss.argmin()] == approx(1))
 
 
@@ -51,25 +55,25 @@ def test_04_the_stability_of_the_mean_and_of_sampled_runs(seeds):
     max_real_part_at_half = figures(ui.stability_panel(gamma=0.5))[0]
     says("much closer to zero than at γ = 0.5", max_real_part_at_half < 5 * max_real_part < 0)
 
-    _, lower_mean, _, lower_sampled = figures(ui.stability_panel(lam=4))
+    _, lower_mean, _, lower_sampled = figures(button_04("λ = 4"))
     says("Both thresholds fall", lower_mean < mean_threshold and lower_sampled < sampled_threshold)
 
 
 def test_04_what_happens_when_an_assumption_fails(seeds):
     says = quoting(4)
 
-    continuing = ui.stability_panel(gamma=1)
+    continuing = button_04("Average reward")
     says("Assumption 2 fails", "(A is invertible, or ξ > 0) fails" in notes(continuing))
     says("every real part is still negative", figures(continuing)[0] < 0)
 
-    no_penalty = ui.stability_panel(gamma=1, lam=0)
+    no_penalty = button_04("Also λ = 0")
     says("Two eigenvalues are zero", "2 eigenvalues are 0" in notes(no_penalty))
 
     with_ridge = ui.stability_panel(gamma=1, lam=0, ridge=0.01)
     says("A ridge removes the second zero", "1 eigenvalue is 0" in notes(with_ridge))
     says('`"zero"`', lk.solve(lk.boyan_chain(1), lam=0, ridge=0.01).ratio == approx(0))
 
-    repeated = ui.stability_panel(features="repeated")
+    repeated = button_04("A repeated feature")
     says("Assumption 1 fails", "(the features are independent) fails" in notes(repeated))
     says("some eigenvalues are zero", "eigenvalues are 0" in notes(repeated))
 
@@ -81,10 +85,10 @@ def test_04_sampled_runs_and_their_mean(seeds):
     says("the exact mean reaches the limit", mean_distance == 0)
     says("the sampled runs keep moving randomly", sampled_distance > 1)
 
-    distance_with_decay = figures(ui.mean_path_panel(decay=0.75))[0]
+    distance_with_decay = figures(button_04("Decay 0.75"))[0]
     says("more than ten times smaller", distance_with_decay < sampled_distance / 10)
 
-    n_diverged, n_runs, mean_distance = figures(ui.mean_path_panel(lr=1))
+    n_diverged, n_runs, mean_distance = figures(button_04("Learning rate 1"))
     says("All 30 runs diverge", n_diverged == n_runs == 30)
     says("the exact mean converges to the limit", mean_distance == 0)
 
@@ -102,15 +106,15 @@ def test_04_the_bias_from_the_ridge():
 
     default_error, projection_error = figures(ui.ridge_panel())
     says("which is 0 for tabular features", projection_error == 0)
-    small_ridge_error = figures(ui.ridge_panel(ridge=1e-5))[0]
+    small_ridge_error = figures(button_04("ξ = 0.00001"))[0]
     says("from 0.665", default_error == 0.665)
     says("to 0.000005", small_ridge_error == approx(5e-6, abs=5e-7))
 
-    limit_error, projection_error = figures(ui.ridge_panel(ridge=1e-7, features="linear"))
+    limit_error, projection_error = figures(button_04("Linear features"))
     says("The limit has error 0.179", limit_error == 0.179)
     says("the best projection has error 0.099", projection_error == 0.099)
 
-    augmented = ui.ridge_panel(ridge=1e-7, features="augmented")
+    augmented = button_04("With the true ratio as a feature")
     says("The error is almost zero", figures(augmented)[0] < 1e-6)
     says("although the second condition fails", augmented.frame.notes[1].endswith("no."))
 
@@ -121,10 +125,10 @@ def test_04_the_speed_of_convergence(seeds):
     slope = figures(ui.gap_panel())[0]
     says("The fitted slope is about −0.6", round(slope, 1) == -0.6)
 
-    slope = figures(ui.gap_panel(gamma=0.9))[0]
+    slope = figures(button_04("γ = 0.9"))[0]
     says("between −0.35 and −0.5", -0.5 < slope < -0.35)
 
-    small_balls = ui.gap_panel(room=0.5)
+    small_balls = button_04("Relative radius 0.5")
     gaps = series(small_balls, 0, "Projected GradientDICE")
     errors = series(small_balls, 1, "Projected GradientDICE")
     says("The gap still becomes small", gaps[-1] < gaps[0] / 30)
@@ -141,18 +145,34 @@ def test_05_the_grid_search(seeds):
     says = quoting(5)
 
     by_auc = ui.map_panel()
-    by_final_error = ui.map_panel(by="final")
+    by_final_error = button_05("Choose by final error")
     says("Each of these 96 settings", figures(by_auc)[-1] == 96)
     says("moves from 1/16 to 1/64", "1/16 " in repr(by_auc) and "1/64 " in repr(by_final_error))
 
-    gendice = ui.map_panel(method="gendice")
+    gendice = button_05("GenDICE")
     says("About a third of its settings diverge", 0.3 < diverged_fraction(gendice) < 0.37)
     says("fewer than a tenth do", diverged_fraction(by_auc) < 0.1)
 
-    dualdice = ui.map_panel(method="dualdice")
+    dualdice = button_05("DualDICE")
     scores, _, stars = dualdice.frame.charts[0].marks
     says("all the rows are the same", (scores.z == scores.z[0]).all())
     says("a whole column has stars", len(stars.y) == 8 and "λ" not in repr(dualdice))
+
+
+def test_05_the_effect_of_gamma(seeds):
+    says = quoting(5)
+    (cell,) = (cell for cell in cells(5) if "by_gamma = " in cell.source)
+    variables = {"lk": lk, "np": np, "task": lk.boyan_chain()}
+    exec(cell.source, variables)
+    errors = defaultdict(dict)
+    for run in variables["tuned"]:
+        errors[run.truth.gamma][run.method] = run.scores().mean() / run.truth.naive_error
+    best = {gamma: min(by_method, key=by_method.get) for gamma, by_method in errors.items()}
+    says("DualDICE is the best method at γ = 0.1", best[0.1] == "dualdice")
+    says("worse than the naive estimate at γ = 1", errors[1]["dualdice"] > 1)
+    largest = max(by_method["gradientdice"] for by_method in errors.values())
+    says("GradientDICE stays below a third of the naive error", largest < 1 / 3)
+    says("GenDICE is the best at γ = 0.9", best[0.9] == "gendice")
 
 
 def final_errors(features, gamma):
@@ -226,10 +246,12 @@ def check_the_default_scoreboard(says, has_notebook_seeds):
 
 def check_the_other_scoreboards(says):
     faster = "tabular: faster than both rivals"
+    by = button_05("Final error, with decaying rates").values["by"]
     says(
         '"Faster than both rivals" now holds',
-        scoreboard("final", paper.DECAY)[faster].verdict == "holds",
+        scoreboard(by, paper.DECAY)[faster].verdict == "holds",
     )
+    says("fails for at least one method", figures(button_05("Decaying rates"))[-1] >= 1)
     for decay in (0.0, paper.DECAY):
         verdict = scoreboard("auc", decay)[faster].verdict
         says("it holds only partly, with either rate schedule", verdict == "partly")

@@ -1,7 +1,8 @@
 """What the notebooks say of a setting is true at that setting.
 
 A statement test names a claim in the notebook's words, and computes it. The words may change, but
-their numbers must stay in the notebook. No statement test reads a notebook's stored outputs.
+their numbers must stay in the notebook. It takes each suggested setting from the notebook's own
+button. No statement test reads a notebook's stored outputs.
 """
 
 import re
@@ -13,9 +14,10 @@ import nbformat
 import numpy as np
 from IPython import get_ipython
 
+import labkit as lk
 from labkit._util import files
 from labkit.course.nb05_reproducing.paper import cached_protocol, other_lambdas
-from tools.suggestions import is_panel
+from tools.suggestions import calls, is_panel
 
 NOTCH = 2**-3  # a step of the learning rate's slider
 
@@ -56,6 +58,15 @@ def quoting(number):
         assert fact, words
 
     return says
+
+
+def suggested(number, notebook=None):
+    """Return `button(label)`. It opens the panel at the setting of the button with that label."""
+    call_of = {}
+    for cell in filter(is_panel, cells(number)):
+        call_of |= calls(cell.source)
+    variables = vars(notebook) if notebook else {"lk": lk}
+    return lambda label: eval(call_of[label], variables)
 
 
 def run_notebook(number):

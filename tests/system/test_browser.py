@@ -226,6 +226,60 @@ def test_what_a_control_shows_is_what_was_computed(lab):
     lab.page.set_viewport_size(LAPTOP_SCREEN)
 
 
+def test_a_readout_is_replaced_by_typing_says_what_it_rejects_and_lets_the_notebook_save(lab):
+    lab.run("readout.ipynb", "import labkit as lk\npanel = lk.ui.boyan_panel()\npanel")
+    expect(lab.page.locator(".lk-panel")).to_contain_text("γ = 0.5. Final")
+    readout = lab.readout("learning rate")
+    readout.click()
+    lab.page.keyboard.type("1/16\n")
+    expect(readout).to_have_value("0.0625")
+    assert lab.evaluate("panel.wait().values['lr']") == "0.0625"
+
+    readout.click()
+    lab.page.keyboard.type("fast\n")
+    expect(lab.page.get_by_role("alert")).to_contain_text("fast")
+    expect(readout).to_have_value("0.0625")
+
+    readout.click()
+    lab.page.keyboard.press("Control+s")
+    wait_until(lambda: "image/png" in (lab.folder / "readout.ipynb").read_text(encoding="utf-8"))
+
+
+def test_the_learning_panel_steps_plays_and_follows_a_suggestion(lab):
+    suggestions = {"Late": {"gamma": 0.9, "step": 30_000}}
+    lab.run(
+        "learning.ipynb", f"import labkit as lk\nlk.ui.learning_panel(suggestions={suggestions})"
+    )
+    panel = lab.page.locator(".lk-panel")
+    expect(panel).to_contain_text("at step 1:")
+    assert panel.bounding_box()["height"] < MAX_PANEL_HEIGHT
+    panel.get_by_role("button", name="+1").click()
+    expect(panel).to_contain_text("at step 2:")
+    panel.locator(".widget-play button").first.click()
+    expect(panel).to_contain_text(re.compile(r"at step \d\d"))
+    panel.get_by_role("button", name="Late").click()
+    expect(panel).to_contain_text("γ = 0.9. GradientDICE at step 30,000:")
+    expect(lab.readout("γ")).to_have_value("0.9")
+
+
+# A menu never scrolls, so this compares its width with what its longest option needs.
+COUNT_NARROW_MENUS = """menus => menus.filter(menu => {
+    const free = menu.cloneNode(true);
+    free.style.cssText = "position: absolute; width: max-content; min-width: 0; max-width: none";
+    menu.after(free);
+    return free.offsetWidth > menu.offsetWidth + 1;
+}).length"""
+
+
+def test_no_menu_clips_its_text(lab):
+    names = ("stability_panel", "ridge_panel", "map_panel", "anatomy_panel", "learning_panel")
+    lab.page.set_viewport_size({"width": 1366, "height": 3000})
+    lab.run("menus.ipynb", "import labkit as lk", *(f"lk.ui.{name}()" for name in names))
+    expect(lab.page.locator(".lk-panel img")).to_have_count(len(names))
+    assert lab.page.locator(".lk-panel select").evaluate_all(COUNT_NARROW_MENUS) == 0
+    lab.page.set_viewport_size(LAPTOP_SCREEN)
+
+
 OWN_PANEL_CELL = """
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
