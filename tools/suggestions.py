@@ -32,7 +32,7 @@ def calls(panel_call: str) -> dict[str, str]:
     call = ast.parse(panel_call, mode="eval").body
     if not isinstance(call, ast.Call):
         raise ValueError(f"a panel's cell must hold only its call, unlike {panel_call!r}")
-    keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+    keywords = {str(keyword.arg): keyword.value for keyword in call.keywords}
     suggestions = keywords.pop("suggestions", None)
     by_label = {}
     for label, settings in _items(suggestions).items():

@@ -66,7 +66,7 @@ class Row:
         axis = self.axis()
         return float((position - axis.low) / (axis.high - axis.low))
 
-    def _arc(self, pair: int, next_state: int) -> np.ndarray:
+    def _arc(self, pair: int, next_state: np.integer) -> np.ndarray:
         """Return half an ellipse from a pair's state to the next state, as [2, points]."""
         state = self._states[pair]
         action = self._actions[pair]
@@ -85,9 +85,8 @@ class Row:
         arcs = [
             self._arc(pair, state) for pair in pairs for state in np.flatnonzero(transitions[pair])
         ]
-        curves = [
-            Curve(label, *_joined(arcs), style, in_legend=in_legend, data=None, is_reference=True)
-        ]
+        x, y = _joined(arcs)
+        curves = [Curve(label, x, y, style, in_legend=in_legend, data=None, is_reference=True)]
         tips = np.reshape([arc[:, -1] for arc in arcs], (-1, 2))
         for marker, is_on_this_side in (("v", tips[:, 1] > 0), ("^", tips[:, 1] < 0)):
             head = style._replace(marker=marker).dots(3.5 + style.linewidth)
@@ -173,7 +172,8 @@ class Grid:
 
         walls = [np.array([[x, x], [0, height]]) - 0.5 for x in range(0, width + 1, 3)]
         walls += [np.array([[0, width], [y, y]]) - 0.5 for y in range(0, height + 1, 3)]
-        lines = Curve("cells", *_joined(walls), WALL_STYLE, in_legend=False, data=None)
+        wall_x, wall_y = _joined(walls)
+        lines = Curve("cells", wall_x, wall_y, WALL_STYLE, in_legend=False, data=None)
         letters = []
         for row, column in np.ndindex(self.n_rows, self.n_columns):
             letter = self._letters[row][column].replace("F", " ")  # frozen, as most cells are

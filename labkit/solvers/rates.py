@@ -34,7 +34,7 @@ MIN_SAMPLES = 2_000_000
 QUICK_SAMPLES = 15_000_000
 MAX_SAMPLES = 10**10
 TINY_RIDGE = 1e-10  # chooses one limit where there are many
-MIN_REWARD_SHARE = 1e-9  # a value this small beside the largest reward is 0 but for rounding
+MIN_SHARE = 1e-9  # a ratio this small beside the largest is 0 but for rounding
 # The settings beside `lr` and `steps` that some methods take from here.
 ALSO_DERIVED = {"dualdice": ["critic_lr"], "bestdice": ["critic_lr"], "projected": ["radius"]}
 
@@ -60,7 +60,13 @@ def _limit(matrix: FeatureMatrix, gamma: float, lam: float, scale: float) -> np.
     try:
         return solve_weights(matrix, gamma, lam, ridge=0)
     except NoUniqueLimit:
+        pass
+    try:
         return solve_weights(matrix, gamma, lam, TINY_RIDGE * scale)
+    except NoUniqueLimit as error:
+        raise NoUniqueLimit(
+            f"the default rate and length need a limit to aim at, so pass lr= and steps=. {error}"
+        ) from None
 
 
 def _inflow_ratio(matrix: FeatureMatrix, gamma: float) -> float:
@@ -93,7 +99,8 @@ def _needs(matrix: FeatureMatrix, gamma: float, row: Defaults) -> _Needs:
     naive_error = max(d @ (ratio - naive_ratio) ** 2, MIN_NAIVE_ERROR * mean_square)
     value = max(abs(matrix.reward_vector @ weights), MIN_VALUE * d @ abs(ratio * rewards))
     largest_reward = abs(rewards[d > 0]).max()
-    value = value if value > MIN_REWARD_SHARE * largest_reward else 0
+    earns = (rewards != 0) & (abs(ratio) > MIN_SHARE * ratio.max())
+    value = value if earns.any() else 0
 
     # The rate must be stable. Its noise adds about ½ rate ‖x‖² E[τ²] to the ratio error.
     scale = max(squared_lengths.max(), 1)

@@ -140,8 +140,7 @@ def _defaults(
         return row
     steps = checks.count("steps", given["steps"]) if "steps" in given else None
     row = rates.derive(task, features, row, steps)
-    default_lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
-    if given.get("lr", default_lr) != default_lr:  # a high critic's rate suits only the default
+    if "lr" in given:  # a far higher rate for the critic is stable only beside the default
         return row._replace(method_critic_multipliers={})
     return row
 

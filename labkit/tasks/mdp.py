@@ -54,6 +54,11 @@ def _checked_arrays(
     policy = checks.shaped("policy", policy, "S A", sizes)
     start = checks.probabilities("start", start, "S", sizes)
 
+    for state in np.flatnonzero(~_is_distribution(policy)):
+        outcomes = np.column_stack([transitions[state], rewards[state]])
+        if (outcomes == outcomes[0]).all() and not policy[state].sum() > 0:  # a terminal state
+            policy[state] = 1 / sizes["A"]
+
     can_move = ((transitions > 0) & (policy > 0)[:, :, None]).any(axis=1)
     is_reached = reachable(can_move, start)
     is_used = is_reached[:, None] & (policy > 0)
@@ -112,8 +117,9 @@ def finite_task(
     sampling: the data's distribution over pairs, [S, A]. By default it is uniform over those that
         exist.
 
-    A pair that the policy never visits has ratio 0. It need not exist: its transitions may be all
-    zero, or its reward −inf. A state that the policy never reaches needs no valid row in `policy`.
+    A pair that the policy never visits has ratio 0. If `sampling` does not give it data, it need
+    not exist: its transitions may be all zero, or its reward −inf. A state needs no valid row in
+    `policy` if the policy never reaches it, or if all its actions do the same.
     """
     gamma = checks.discount(gamma)
     checks.size_limit(_count_states(transitions), MAX_STATES, "states")

@@ -103,3 +103,20 @@ def test_a_task_that_cannot_be_drawn_is_refused_with_a_panel_that_works(opener):
         opener(toy_text("Taxi"))
     with pytest.raises(TypeError, match=r"finite task.*lk.ui.panel"):
         opener(lk.reacher())
+
+
+@pytest.mark.parametrize("method", ["dualdice", "projected"])
+def test_on_a_users_task_every_step_is_of_the_default_run(method):
+    task = random_mdp(0, 0.5)
+    settings = lk.settings_of(task, method, seeds=1)
+    for step in (10, 10_000, settings["steps"]):  # from three of the panel's stages
+        panel = lk.ui.learning_panel(task, method=method, step=step)
+        run = lk.learn(task, **settings | {"steps": panel.values["step"]})
+        assert series(panel, CRITIC, run.label) == approx(run.critic[0])
+
+
+@pytest.mark.filterwarnings("ignore:The data lacks")
+def test_a_datasets_own_coverage_is_drawn():
+    dataset = lk.boyan_chain().dataset(30)
+    shares = series(lk.ui.coverage_panel(dataset), 1, "the log")
+    assert shares == approx(dataset.counts.pairs.ravel() / 30)

@@ -11,6 +11,7 @@ from PIL import Image
 
 import labkit as lk
 from labkit.plots import legends
+from tests.solvers.test_parameters import mine
 from tests.support.reference import random_mdp
 
 
@@ -167,6 +168,11 @@ def test_the_map_takes_any_task_and_its_best_setting_is_that_of_its_code(task):
     assert best.truth.gamma == 0.8
     assert f"λ = {lk.plots.tick_label(best.settings['lam'])}" in repr(panel)
     assert best.scores().mean() < task.naive_error / 2
+
+
+def test_the_map_takes_a_users_method_with_its_parameter():
+    panel = lk.ui.map_panel(method=mine, cost=2.0)
+    assert "cost=2" in panel.code.splitlines()[-2]
 
 
 def test_a_log_that_a_panel_shows_is_not_copied_into_the_notebook():

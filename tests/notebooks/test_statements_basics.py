@@ -350,15 +350,16 @@ def test_02_the_saddle():
 
     panel = ui.saddle_panel()
     swings = abs(ratio(panel, critic_panels.UNDAMPED_LABEL) - 1)
-    says("each step takes it a little further out", swings[-150:].max() > swings[:150].max())
+    says("the path spirals slowly outwards", swings[-150:].max() > swings[:150].max())
     spiral = ratio(panel)
-    says("turns the circle into a spiral", turns(spiral) > 2)
-    says("which ends at the saddle point", spiral[-1] == approx(1, abs=0.05))
+    says("the path spirals inwards", turns(spiral) > 2)
+    says("to the saddle point", spiral[-1] == approx(1, abs=0.05))
 
     says("the rotation almost disappears", ratio(button("A faster critic")).max() < 1.05)
     hurried = ratio(button("A faster ratio"))
     says("It turns faster", turns(hurried) > turns(spiral))
     says("and goes further past 1", hurried.max() > spiral.max())
+    says('`"smaller"`', ratio(ui.saddle_panel(lr=1 / 64)).max() < 1.05)
     says("reaches 1 sooner", np.argmax(ratio(button("λ = 2")) > 1) < np.argmax(spiral > 1))
 
 

@@ -61,8 +61,9 @@ def test_the_chains_own_features_keep_their_defaults():
 
 def test_a_named_setting_is_obeyed():
     task = skewed_task()
-    named = lk.settings_of(task, "dualdice", lr=0.3)
-    assert (named["lr"], named["critic_lr"]) == (0.3, 0.3)
+    for lr in (0.3, lk.settings_of(task, "dualdice")["lr"]):
+        named = lk.settings_of(task, "dualdice", lr=lr)
+        assert (named["lr"], named["critic_lr"]) == (lr, lr)
     short = lk.learn(task, "gradientdice", steps=500)
     assert short.steps[-1] == 500
     assert short.settings["lr"] > lk.settings_of(task, "gradientdice")["lr"]
@@ -104,3 +105,18 @@ def test_on_a_log_an_unconverged_value_is_not_called_an_estimate():
     assert "estimated value" not in repr(early)
     assert "not known to have converged" in repr(early)
     assert "estimated value" in repr(lk.learn(task, "gradientdice", seeds=2))
+
+
+def test_a_huge_penalty_that_the_policy_avoids_is_not_taken_for_a_value_of_zero():
+    task = lk.finite_task([[[1], [1]]], [[0.1, -1e9]], [[1, 0]], [1], 0.5)
+    with pytest.raises(ValueError, match="steps="):
+        lk.learn(task, "gradientdice")
+
+
+@pytest.mark.filterwarnings("ignore:The data lacks")
+def test_with_no_limit_to_aim_at_the_error_says_what_to_pass():
+    features = np.random.default_rng(0).normal(size=(26, 24)) / 5
+    dataset = lk.boyan_chain(0.9).dataset(40)
+    with pytest.raises(ValueError, match="pass lr= and steps="):
+        lk.learn(dataset, "gradientdice", features, steps=100)
+    assert not lk.learn(dataset, "gradientdice", features, lr=0.01, steps=100).diverged.any()

@@ -110,3 +110,10 @@ def test_a_dataset_and_its_limit_need_no_dense_array():
     tracemalloc.stop()
     assert peak < task.transitions.nbytes / 2
     assert data.counts.transitions.sum(axis=2).tolist() == data.counts.pairs.tolist()
+
+
+def test_a_terminal_state_needs_no_row_in_the_policy():
+    arrays = corridor()
+    arrays["rewards"][1] = 0
+    arrays["policy"][1] = 0
+    assert lk.finite_task(**arrays, gamma=0.5).true_return == pytest.approx(1)

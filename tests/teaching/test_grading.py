@@ -32,6 +32,7 @@ NOTEBOOKS = {
     "dies": ['import os\nlk.exercises.check("q2", lambda x: os._exit(1))', "exit()", RIGHT_Q1],
     "writes": ['open("course.py", "w").close()\nopen("new.txt", "w").close()', RIGHT_Q1],
     "pretends": ['print("✓ Right.")', 'def check(*_): 1 / 0\ncheck("q7")', "1 / 0  # " + RIGHT_Q2],
+    "mistypes": ['lk.exercises.check("ql", 1)'],
     "Zoë/work": ['lk.exercises.check("q1", int(open("data/answer.txt").read()))'],
 }
 
@@ -83,7 +84,8 @@ def marks_of(graded, name):
         ("deaf", {"q1": "error", "q2": "unfinished"}),
         ("dies", {"q1": "right", "q2": "error"}),
         ("writes", {"q1": "right", "q2": "unfinished"}),
-        ("pretends", {"": "error"}),
+        ("pretends", {"": "error", "q1": "unfinished", "q2": "unfinished"}),
+        ("mistypes", {"q1": "unfinished", "q2": "unfinished", "ql": "error"}),
         ("Zoë/work", {"q1": "right", "q2": "unfinished"}),
         ("cut", {"": "error"}),
         ("list", {"": "error"}),
@@ -139,8 +141,9 @@ def test_only_our_own_check_in_real_code_is_an_exercise(tmp_path):
     own = 'def check(name): ...\ncheck("own")\nmodel.check("method")'
     quoted = f"'''\n{RIGHT_Q1}\n'''\nx = 1  # {RIGHT_Q2}"
     imported = 'from labkit.exercises import check\ncheck(\n    exercise="q3", answer=1)'
-    write_notebook(tmp_path / "a.ipynb", own, quoted, imported, 'lk.exercises.check("q4", (')
-    assert notebooks.exercises_in(tmp_path / "a.ipynb") == {"q3", "q4"}
+    alias = 'from labkit import exercises as ex\nex.check("q5", 1)'
+    write_notebook(tmp_path / "a.ipynb", own, quoted, imported, 'lk.exercises.check("q4", (', alias)
+    assert notebooks.exercises_in(tmp_path / "a.ipynb") == {"q3", "q4", "q5"}
 
 
 def test_a_notebook_runs_as_it_lies_and_every_student_gets_rows(tmp_path):
@@ -182,16 +185,31 @@ def test_a_notebook_runs_as_it_lies_and_every_student_gets_rows(tmp_path):
     ]
 
 
-def test_students_in_one_groups_folder_do_not_see_each_other(tmp_path):
-    for name in ("ann", "bob"):
-        (tmp_path / "group" / name).mkdir(parents=True)
-        write_notebook(tmp_path / "group" / name / "work.ipynb", RIGHT_Q1)
-    ann, _ = submissions.find(tmp_path, [], tmp_path / "marks.csv")["group"]
-    assert sorted(path.as_posix() for path in ann.visible) == [
-        "group",
-        "group/ann",
-        "group/ann/work.ipynb",
-    ]
+@pytest.mark.parametrize(
+    ("layout", "seen"),
+    [  # each notebook's code, and the other notebooks that each student sees
+        ({"zip/ann/w": RIGHT_Q1, "zip/bob/w": ""}, {"zip/ann": [], "zip/bob": []}),
+        ({"a/b/ann": RIGHT_Q1, "a/b/bob": RIGHT_Q1}, {"a/b/ann.ipynb": [], "a/b/bob.ipynb": []}),
+        (
+            {"x/ann/w": RIGHT_Q1, "x/bob/v": RIGHT_Q1, "cat/w": RIGHT_Q1, "cat/old/w": RIGHT_Q1},
+            {"x/ann": [], "x/bob": [], "cat": ["cat/w"]},
+        ),
+        ({"ann/1/w": RIGHT_Q1, "ann/2/w": RIGHT_Q2}, {"ann": ["ann/2/w"]}),
+        (
+            {"ann": f"%run tools.ipynb\n{RIGHT_Q1}", "bob": "", "tools": ""},
+            {"ann.ipynb": ["tools"], "bob.ipynb": [], "tools.ipynb": []},
+        ),
+    ],
+)
+def test_each_student_is_found_and_sees_no_other(layout, seen, tmp_path):
+    for name, code in layout.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        write_notebook(tmp_path / f"{name}.ipynb", code)
+    others = {}
+    for student, (first, *_) in submissions.find(tmp_path, [], tmp_path / "marks.csv").items():
+        paths = set(first.visible.values()) - {first.notebook}
+        others[student] = [path.with_suffix("").as_posix() for path in paths if path.suffix]
+    assert others == seen
 
 
 @pytest.mark.parametrize("where", ["copying", "a cell"])

@@ -64,7 +64,7 @@ def change_is_seen(text, before, factor):
         (f"expected return{GAP}", 1.05, 1.3),
         (f"95% interval{GAP}", 1.3, 2),
         (rf"95% interval{GAP}\S+ to ", 0.7, 0.2),
-        (f"no reweighting{GAP}", 1.001, 1.3),
+        (f"behaviour return{GAP}", 1.001, 1.3),
         (f"by dynamics model{GAP}", 1.3, 2),
         (f"by fitted Q{GAP}", 0.7, 0.2),
     ],

@@ -49,34 +49,28 @@ def _value_errors(A: np.ndarray, lr: float) -> np.ndarray:
     return np.where(errors < MAX_ERROR**2, errors, np.nan)
 
 
+def _mark(label: str, x: Any, y: Any, style: Style) -> Curve:
+    return Curve(label, x, y, style, in_legend=False, data=None)
+
+
+def _arrow(x: Any, y: Any, head: str) -> list[Mark]:
+    style = Style("#333333", linewidth=1.2)
+    head_style = style._replace(marker=head).dots(5)
+    return [_mark("π", x, y, style), _mark("π", x[-1:], y[-1:], head_style)]
+
+
 def _diagram() -> Chart:
     outer = np.linspace(0.08, 0.92, 6)
     top, bottom = 0.72, 0.26
-    policy_style = Style("#333333", linewidth=1.2)
     marks: list[Mark] = []
     for x in outer:  # each line ends at the edge of the lowest circle
-        end_x = 0.5 + 0.16 * (x - 0.5)
-        marks.append(
-            Curve(
-                "π",
-                [x, end_x],
-                [top - 0.06, bottom + 0.08],
-                policy_style,
-                in_legend=False,
-                data=None,
-            )
-        )
-        head = policy_style._replace(marker="v").dots(5)
-        marks.append(Curve("π", [end_x], [bottom + 0.08], head, in_legend=False, data=None))
+        marks += _arrow([x, 0.5 + 0.16 * (x - 0.5)], [top - 0.06, bottom + 0.08], head="v")
     angles = np.linspace(0, np.pi, 15)
-    loop = (0.5 + 0.04 * np.cos(angles), bottom - 0.07 - 0.09 * np.sin(angles))
-    marks.append(Curve("π", *loop, policy_style, in_legend=False, data=None))
-    head = policy_style._replace(marker="^").dots(5)
-    marks.append(Curve("π", loop[0][-1:], loop[1][-1:], head, in_legend=False, data=None))
+    marks += _arrow(0.5 + 0.04 * np.cos(angles), bottom - 0.07 - 0.09 * np.sin(angles), head="^")
 
     places = [*((x, top) for x in outer), (0.5, bottom)]
     circle = Style("#333333", "", "o", markersize=20, fillstyle="none")
-    marks.append(Curve("states", *np.transpose(places), circle, in_legend=False, data=None))
+    marks.append(_mark("states", [*outer, 0.5], [top] * len(outer) + [bottom], circle))
     texts = [*zip("1234567", places, strict=True)]
     texts += [("state i has the value 2wᵢ + w₈", (0.5, 0.88)), ("w₇ + 2w₈", (0.76, bottom))]
     marks += [
@@ -101,13 +95,15 @@ def baird_panel(gamma: float = 0.99, lr: float = 1 / 16) -> Frame:
     for (label, style), weights in zip(STYLES.items(), all_weights, strict=True):
         errors = _value_errors(td_matrix(task, weights), lr)
         curves.append(Curve(label, STEPS, errors, style))
-        end = format_value(round(errors[-1], 3), 2) if errors[-1] < MAX_ERROR else "diverges"
-        ends.append(f"{label.split(',')[0]} {end}")
+        ends.append(format_value(round(errors[-1], 3), 2) if errors[-1] < MAX_ERROR else "diverged")
     x = Axis("steps", 1, int(STEPS[-1]), "log")
     y = Axis("error of the values", 1e-3, 1e3, "log")
     charts = [
         _diagram(),
-        Chart("The mean of TD(0), with three weights on its updates", x, y, curves),
+        Chart("The mean of TD(0), with three choices of u", x, y, curves),
     ]
-    headline = f"γ = {gamma:g}. Final error of TD, weighted by {'; by '.join(ends)}."
+    headline = (
+        f"γ = {gamma:g}. Final error of TD. With π/b: {ends[0]}. With τ*: {ends[1]}. "
+        f"With the learned τ: {ends[2]}."
+    )
     return Frame(charts, headline, pinned_charts=[1])

@@ -218,10 +218,7 @@ define(
 
 define(
     "2f",
-    choices=["faster critic", "slower critic", "faster ratio"],
-    answer="faster critic",
-    hints={
-        "slower critic": "The ratio swings because the critic reports its error late.",
-        "faster ratio": "The ratio then goes even further before the critic can stop it.",
-    },
+    choices=["larger", "smaller"],
+    answer="smaller",
+    hints={"larger": "The ratio then goes even further before the critic can stop it."},
 )

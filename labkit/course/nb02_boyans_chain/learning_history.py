@@ -63,14 +63,16 @@ def record(
     method: str | lk.Method,
     features: Any,  # a name, or a matrix as a tuple of rows
     total_steps: int,
-    **settings: float,
+    **chosen: float,
 ) -> Recording:
     """Return the history of seed 0. A seed fixes the samples, so the stages' runs are one run."""
     task = task.at(gamma)
+    # Some defaults depend on the number of steps, so all the stages take the whole run's.
+    settings = lk.settings_of(
+        task, method, features=features, steps=total_steps, seeds=1, history=True, **chosen
+    )
     runs = [
-        lk.learn(
-            task, method, features, steps=steps, points=points, seeds=1, history=True, **settings
-        )
+        lk.learn(task, **{**settings, "steps": steps, "points": points})
         for steps, points in _stages(total_steps)
     ]
     steps, kept = np.unique(np.concatenate([run.steps for run in runs]), return_index=True)

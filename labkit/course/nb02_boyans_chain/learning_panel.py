@@ -18,12 +18,12 @@ from labkit.ui import Call, Frame, call, controls, live
 
 CHAIN = lk.boyan_chain(0.5)
 HEIGHT = 1.17  # of the figure. With its controls, the panel then fits a laptop's screen
-TARGET_LABEL = "target: τ*, δ/d, mean τ − 1"
+TARGET_LABEL = "should be: τ*, δ/d, mean τ − 1"
 NOTE_WIDTH = 0.3  # of a slope's text, as a share of its chart
 NOTE_HEIGHTS = (1, 0, 0.2)  # a slope's text takes the first of these at which it has room
 ROLES = {"data pair": "#E69F00", "next pair": "#AA4499", "first pair": "#117733"}
 CRITIC_ENDS = (0.5, 1, 2, 5, 10, 30, 100, 1000)  # few, so that the axis seldom moves
-OTHER_CRITIC_NOTE = "Only GradientDICE's critic estimates δ/d."
+OTHER_CRITIC_NOTE = "The critic's bars are GradientDICE's target."
 
 
 class _Change(NamedTuple):
@@ -113,7 +113,7 @@ def _row_charts(row: Row, recording: Recording, index: int, changes: list[_Chang
     arrows = list(_all_arrows(row))
     bands = []
     for (role, colour), pairs in zip(ROLES.items(), lit_pairs, strict=True):
-        arrows += row.arrows(role, pairs, Style(colour, linewidth=3), in_legend=True)
+        arrows += row.arrows(role, pairs, Style(colour, linewidth=3), in_legend=bool(pairs))
         x = np.repeat(row.positions[pairs], 2)
         band_style = Style(colour, linewidth=12, alpha=0.3)
         bands.append(
@@ -215,7 +215,11 @@ def learning_panel(
     task = task or CHAIN
     total_steps = _total_steps(task, features)
     key = features if isinstance(features, str) else tuple(map(tuple, features))
-    recording = history.record(task, gamma, method, key, total_steps, lam=lam, lr=lr, **parameters)
+    default = lk.settings_of(task, method, features=features, steps=total_steps)
+    settings = {"lr": lr, "lam": lam, **parameters}
+    if default["critic_lr"] != default["lr"]:  # the slider moves both rates
+        settings["critic_lr"] = lr * default["critic_lr"] / default["lr"]
+    recording = history.record(task, gamma, method, key, total_steps, **settings)
     index = int(np.searchsorted(recording.steps, step))
     changes = _changes(recording, method, step)
 
@@ -241,6 +245,6 @@ def learning_panel(
         notes.append(OTHER_CRITIC_NOTE)
 
     task_code = call("lk.boyan_chain", gamma) if task is CHAIN else Call("at", [gamma], owner=task)
-    settings = {"lr": lr, "lam": lam, "steps": total_steps, "seeds": 1, **parameters}
+    settings |= {"steps": total_steps, "seeds": 1}
     code = call("lk.learn", task_code, method, features, **settings, history=True)
     return Frame(charts, headline, notes, [code])

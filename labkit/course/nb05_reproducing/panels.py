@@ -139,12 +139,14 @@ def map_panel(
     features: Any = None,
     by: str = "auc",
     task: Any = None,
+    **parameters: float,
 ) -> Frame:
     """A heat map of one method's error at 12 learning rates and 8 values of λ, around its defaults.
     A star marks the best setting, and a cross marks each setting where some seeds diverge.
 
     `task` is any task, by default Boyan's Chain. Each setting gets up to 10 seeds.
     """
+    assert gamma is not None  # the presets have filled it in
     task_code = Call("at", [gamma], owner=task) if task else call("lk.boyan_chain", gamma)
     task = (task or CHAIN).at(gamma)
     steps, notes = comparison.steps_and_notes(task, features, MAX_MAP_SAMPLES)
@@ -158,6 +160,7 @@ def map_panel(
         "steps": steps,
         "points": default["points"] if len(task.evaluation_rows) <= MANY_ROWS else FEW_POINTS,
         "seeds": min(len(default["seeds"]), MAX_MAP_SEEDS),
+        **parameters,
     }
     grid = lk.sweep(task, method, progress=False, **settings)
     best = grid.best(by)

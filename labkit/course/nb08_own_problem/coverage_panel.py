@@ -34,11 +34,19 @@ def _log_length(values: Mapping[str, Any]) -> int:
     return MAX_DRAWN_STEPS if episodes is None else sum(len(each["actions"]) for each in episodes)
 
 
+def _is_a_dataset(values: Mapping[str, Any]) -> bool:
+    return values.get("episodes") is None and hasattr(values.get("task"), "counts")
+
+
 def _length_slider(values: Mapping[str, Any]) -> dict[str, Any]:
+    if _is_a_dataset(values):
+        return {}
     return {"n": controls.whole_log_slider("logged steps", 1, max(_log_length(values), 2))}
 
 
 def _whole_log(values: Mapping[str, Any]) -> dict[str, int]:
+    if _is_a_dataset(values):
+        return {}
     return {"n": 50 if values.get("episodes") is None else _log_length(values)}
 
 
@@ -59,12 +67,14 @@ def coverage_panel(
     A cross marks each pair that the policy visits and the log lacks.
 
     `task` is a small finite task. `episodes` is a list of dicts with `observations` and `actions`,
-    of which the first `n` steps count. Without it, `n` steps are drawn from the task's data.
+    of which the first `n` steps count. Without it, `n` steps are drawn from the task's data,
+    unless the task is a dataset already.
     """
     task = task or lk.boyan_chain()
     layout = drawing.layout_of(task)
     if episodes is None:
-        counts = task.dataset(n).counts.pairs.ravel()
+        dataset = task if hasattr(task, "counts") else task.dataset(n)
+        counts = dataset.counts.pairs.ravel()
     else:
         counts = np.bincount(_logged_pairs(task, episodes)[:n], minlength=task.policy.size)
     shares = counts / counts.sum()

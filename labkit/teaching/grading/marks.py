@@ -13,6 +13,7 @@ from labkit.teaching.grading.kernel import Outcome
 
 STATUSES = ("right", "wrong", "unfinished", "error")
 MAX_MESSAGE_LENGTH = 1000  # characters. An error's text can be longer than a spreadsheet allows
+NOTHING_CHECKED = "No exercise was checked."
 NO_NOTEBOOK = (
     "This folder has no notebook. If it is yours and not a student's, name it in --shared."
 )
@@ -63,7 +64,7 @@ def from_outcomes(notebook: str, outcomes: Sequence[Outcome]) -> list[Mark]:
             marks[_key(exercise)] = Mark(notebook, exercise, status, message)
     failed = [outcome for outcome in outcomes if outcome.failure]
     if failed and not marks:
-        return [Mark(notebook, "", "error", f"No exercise was checked. {_describe(failed[0])}")]
+        return [Mark(notebook, "", "error", f"{NOTHING_CHECKED} {_describe(failed[0])}")]
     return list(marks.values())
 
 
@@ -78,7 +79,8 @@ def _student_marks(
     """Return a student's marks on any whole notebook, and then on each exercise."""
     given = [mark for marks in by_notebook.values() for mark in marks]
     marks = [mark for mark in given if not mark.exercise]
-    if marks and marks == given:  # nothing could be checked, and they say why
+    could_not_run = [mark for mark in marks if not mark.message.startswith(NOTHING_CHECKED)]
+    if given and could_not_run == given:  # they say why
         return marks
     place = given[0].notebook if given else next(iter(by_notebook), f"{student}/")
     message = "No check of it was run." if by_notebook else NO_NOTEBOOK
@@ -92,11 +94,17 @@ def _student_marks(
 def for_the_class(
     by_student: Mapping[str, Mapping[str, list[Mark]]], wanted: Sequence[str]
 ) -> list[Mark]:
-    """Return every student's marks on the wanted exercises, or else on all that anyone checked."""
-    notebooks = [marks for by_notebook in by_student.values() for marks in by_notebook.values()]
-    names = wanted or [mark.exercise for marks in notebooks for mark in marks if mark.exercise]
-    exercises = {_key(name): name for name in names}
+    """Return every student's marks on the wanted exercises, or else on all that anyone checked.
+
+    An exercise that gave only errors may be a mistyped name, so it is not asked of the others.
+    """
+    given = {
+        student: [mark for marks in by_notebook.values() for mark in marks if mark.exercise]
+        for student, by_notebook in by_student.items()
+    }
+    known = [mark for own in given.values() for mark in own if mark.status != "error"]
     marks = []
     for student, by_notebook in by_student.items():
-        marks += _student_marks(student, by_notebook, exercises)
+        names = wanted or [mark.exercise for mark in [*known, *given[student]]]
+        marks += _student_marks(student, by_notebook, {_key(name): name for name in names})
     return list(map(_shortened, marks))

@@ -21,9 +21,10 @@ INSTALL_LINE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 IMPORTS_CHECK = re.compile(r"^\s*from labkit\.exercises import [\w\s,(]*\bcheck\b", re.MULTILINE)
+ALIAS = re.compile(r"\bimport [\w., ]*\bexercises as (\w+)")
 # This is matched against the code's tokens, with a | between them.
 CHECK_CALL = re.compile(
-    r"""(?:(exercises\|\.)|(?<!\.))\|check\|\(\|(?:exercise\|=\|)?["']([^"'|\n]+)["']"""
+    r"""(?:(\w+)\|\.|(?<!\.))\|check\|\(\|(?:exercise\|=\|)?["']([^"'|\n]+)["']"""
 )
 
 
@@ -40,14 +41,15 @@ class Cell(NamedTuple):
     may_raise: bool  # it has nbclient's tag "raises-exception"
 
 
-def _checked_exercises(code: str, imports_check: bool) -> list[str]:
+def _checked_exercises(code: str, modules: set[str]) -> list[str]:
+    """Return what the code checks through one of these modules. "" stands for a bare `check`."""
     tokens = [""]
     with suppress(tokenize.TokenError, SyntaxError):  # a faulty cell is read up to its fault
         for token in tokenize.generate_tokens(io.StringIO(code).readline):
             if token.type not in (tokenize.COMMENT, tokenize.NL):
                 tokens.append(token.string)
     calls = CHECK_CALL.findall("|".join(tokens))
-    return [name for module, name in calls if module or imports_check]
+    return [name for module, name in calls if module in modules]
 
 
 def read_cells(path: Path) -> list[Cell]:
@@ -57,13 +59,13 @@ def read_cells(path: Path) -> list[Cell]:
             raise ValueError(f"it has more than {MAX_NOTEBOOK_BYTES // MEGABYTE} MB")
         notebook = nbformat.reader.reads(path.read_text(encoding="utf-8-sig"))
         cells = []
-        imports_check = False
+        modules = {"exercises"}
         for number, cell in enumerate(nbformat.convert(notebook, 4).cells, start=1):
             tags = cell.get("metadata", {}).get("tags", ())
             if cell.cell_type == "code" and cell.source.strip() and "skip-execution" not in tags:
                 code = INSTALL_LINE.sub(r"\1pass", cell.source)
-                imports_check |= bool(IMPORTS_CHECK.search(code))
-                exercises = _checked_exercises(code, imports_check)
+                modules.update(ALIAS.findall(code), [""] if IMPORTS_CHECK.search(code) else [])
+                exercises = _checked_exercises(code, modules)
                 cells.append(Cell(number, code, exercises, "raises-exception" in tags))
     except Exception as error:  # nbformat raises many kinds
         raise UnusableSubmission(
@@ -77,3 +79,10 @@ def exercises_in(path: Path) -> set[str]:
     with suppress(UnusableSubmission):
         return {name for cell in read_cells(path) for name in cell.exercises}
     return set()
+
+
+def code_in(path: Path) -> str:
+    """Return all the code of a notebook. A damaged one has none."""
+    with suppress(UnusableSubmission):
+        return "\n".join(cell.code for cell in read_cells(path))
+    return ""
