@@ -23,7 +23,8 @@ BYTES_PER_SEED = 2000  # at least this much goes to each seed's results
 MAX_HISTORY_MEGABYTES = 500  # for one run
 MAX_DEFAULT_SECONDS = 60
 # Rough times on two cores. They only decide whether a run of the default length is refused.
-SECONDS_PER_WEIGHT = 1e-9  # that the compiled solver reads or writes
+SECONDS_PER_SAMPLE = 1.2e-8
+SECONDS_PER_WEIGHT = 6e-10  # that the compiled solver reads or writes
 SECONDS_PER_PLAIN_SAMPLE = 3e-5
 SOLVERS = ("compiled", "plain")
 OPTIMIZERS = ("sgd", "adam")
@@ -159,9 +160,8 @@ def _check_history(task: Task, settings: Settings) -> None:
 
 def _refuse_if_slow(task: Task, settings: Settings) -> None:
     """Refuse a run whose length we chose, if it would keep the user waiting."""
-    step_seconds = SECONDS_PER_WEIGHT * settings.work_per_step(
-        task.feature_matrix(settings.features)
-    )
+    work = settings.work_per_step(task.feature_matrix(settings.features))
+    step_seconds = SECONDS_PER_SAMPLE * settings.batch_size + SECONDS_PER_WEIGHT * work
     if settings.solver == "plain":
         step_seconds = SECONDS_PER_PLAIN_SAMPLE * settings.batch_size
     seconds = step_seconds * settings.steps * len(settings.seeds)
