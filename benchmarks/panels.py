@@ -27,24 +27,31 @@ class Target(NamedTuple):
     at_most: float  # as a share of the baseline's time
 
 
-# By the panel, and a part of the slider's label.
+# By the panel's call, and a part of the slider's label.
 TARGETS = {
-    ("boyan_panel", "γ"): [Target("chain panel, final picture", picture=0, at_most=0.2)],
-    ("reacher_panel", "γ"): [
+    ("boyan_panel()", "γ"): [Target("chain panel, final picture", picture=0, at_most=0.2)],
+    ("reacher_panel()", "γ"): [
         Target("Reacher panel, first picture", picture=0, at_most=0.3),
         Target("Reacher panel, final picture", picture=-1, at_most=0.5),
     ],
-    ("reacher_panel", "rate"): [
+    ("reacher_panel()", "rate"): [
         Target("Reacher panel, learning rate slider, first picture", picture=0, at_most=0.3),
         Target("Reacher panel, learning rate slider, final picture", picture=-1, at_most=0.5),
     ],
-    ("learning_panel", "step"): [Target("learning panel, one step", picture=0, at_most=0.15)],
-    ("learning_panel", "γ"): [Target("learning panel, a new γ", picture=0, at_most=0.5)],
-    ("map_panel", "γ"): [Target("map panel, 12 × 8 settings with 10 seeds", picture=0, at_most=1)],
-    ("neural_panel", "γ"): [Target("neural panel, first picture", picture=0, at_most=1)],
+    ("learning_panel(step=10)", "step"): [
+        Target("learning panel, one sample on", picture=0, at_most=0.15)
+    ],
+    ("learning_panel(step=10_000)", "step"): [
+        Target("learning panel, a later step", picture=0, at_most=0.15)
+    ],
+    ("learning_panel(step=10_000)", "γ"): [
+        Target("learning panel, a new γ", picture=0, at_most=0.5)
+    ],
+    ("map_panel()", "γ"): [
+        Target("map panel, 12 × 8 settings with 10 seeds", picture=0, at_most=1)
+    ],
+    ("neural_panel()", "γ"): [Target("neural panel, first picture", picture=0, at_most=1)],
 }
-
-ARGUMENTS = {"learning_panel": "step=120"}  # the keys then pass through single steps and later ones
 
 OWN_METHOD = """
 import labkit as lk
@@ -144,10 +151,9 @@ def main() -> None:
         for turn in range(ROUNDS):
             name = f"interact_{turn}"
             baseline_times += latencies(lab, name, BASELINE_CELL, slider="γ")
-            for panel, slider in TARGETS:
-                name = f"{panel}_{slider}_{turn}"
-                arguments = ARGUMENTS.get(panel, "")
-                cell = f"import labkit as lk\nlk.ui.{panel}({arguments})"
+            for number, (panel, slider) in enumerate(TARGETS):
+                name = f"panel_{number}_{turn}"
+                cell = f"import labkit as lk\nlk.ui.{panel}"
                 panel_times[panel, slider] += latencies(lab, name, cell, slider)
             for number, (title, (call, slider)) in enumerate(OWN_PANELS.items()):
                 cell = OWN_METHOD + call
@@ -164,7 +170,7 @@ def main() -> None:
         for target in targets:
             print_target(target, panel_times[panel_and_slider], baseline)
 
-    chain_time = np.median([press[0] for press in panel_times["boyan_panel", "γ"]])
+    chain_time = np.median([press[0] for press in panel_times["boyan_panel()", "γ"]])
     for title, times in own_times.items():
         median = np.median([press[0] for press in times])
         print_row(
