@@ -141,8 +141,12 @@ def _defaults(
         return row
     steps = checks.count("steps", given["steps"]) if "steps" in given else None
     row = rates.derive(task, features, row, steps)
-    if "lr" in given:  # a far higher rate for the critic is stable only beside the default
-        return row._replace(method_critic_multipliers={})
+    default_lr = row.method_lr_multipliers.get(method.name, 1) * row.lr
+    lr = checks.number("lr (the learning rate)", given.get("lr", default_lr))
+    multiplier = row.method_critic_multipliers.get(method.name, 1)
+    if lr > default_lr and multiplier > 1:  # a quick critic is already as quick as is stable
+        multiplier = max(1, multiplier * default_lr / lr)
+        return row._replace(method_critic_multipliers={method.name: multiplier})
     return row
 
 

@@ -56,7 +56,8 @@ def _checked_arrays(
 
     for state in np.flatnonzero(~_is_distribution(policy)):
         outcomes = np.column_stack([transitions[state], rewards[state]])
-        if (outcomes == outcomes[0]).all() and not policy[state].sum() > 0:  # a terminal state
+        is_terminal = (outcomes == outcomes[0]).all()  # or no choice there matters
+        if is_terminal and not np.nan_to_num(policy[state]).any():
             policy[state] = 1 / sizes["A"]
 
     can_move = ((transitions > 0) & (policy > 0)[:, :, None]).any(axis=1)

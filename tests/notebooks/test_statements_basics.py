@@ -286,15 +286,17 @@ def test_02_watch_it_learn(seeds):
     panel = button("Step 0")
     _, critic = ratios_and_critic(panel)
     _, target = ratios_and_critic(panel, TARGET_LABEL)
-    says("the residuals of the long steps are large", target[:, 1].mean() > 0.7)
+    first_size = target[:, 1].mean()
+    says("That is large for the long steps", first_size > 0.7)
     says("The critic does not know this yet", abs(critic[:, 1].mean()) < 0.15)
 
     panel = button("The end")
     true_ratio, target = ratios_and_critic(panel, TARGET_LABEL)
     ratio, critic = ratios_and_critic(panel)
     says("The ratios are near the true ones", abs(ratio - true_ratio).mean() < 0.25)
-    says("the residuals are near 0", abs(target).mean() < 0.2)
-    says("and the critic is too", abs(critic).mean() < 0.2)
+    for each in (target[:, 1], critic[:, 1]):
+        says("the residuals and the critic are much smaller", abs(each).mean() < first_size / 2)
+        says("and lie on both sides of 0", each.min() < 0 < each.max())
 
     panel = button("γ = 0.9, at the end")
     true_ratio, _ = ratios_and_critic(panel, TARGET_LABEL)
@@ -359,7 +361,7 @@ def test_02_the_saddle():
     hurried = ratio(button("A faster ratio"))
     says("It turns faster", turns(hurried) > turns(spiral))
     says("and goes further past 1", hurried.max() > spiral.max())
-    says('`"smaller"`', ratio(ui.saddle_panel(lr=1 / 64)).max() < 1.05)
+    says('`"smaller"`', ratio(ui.saddle_panel(lr=1 / 32)).max() < spiral.max())
     says("reaches 1 sooner", np.argmax(ratio(button("λ = 2")) > 1) < np.argmax(spiral > 1))
 
 

@@ -61,9 +61,8 @@ def test_the_chains_own_features_keep_their_defaults():
 
 def test_a_named_setting_is_obeyed():
     task = skewed_task()
-    for lr in (0.3, lk.settings_of(task, "dualdice")["lr"]):
-        named = lk.settings_of(task, "dualdice", lr=lr)
-        assert (named["lr"], named["critic_lr"]) == (lr, lr)
+    named = lk.settings_of(task, "dualdice", lr=0.3)
+    assert (named["lr"], named["critic_lr"]) == (0.3, 0.3)
     short = lk.learn(task, "gradientdice", steps=500)
     assert short.steps[-1] == 500
     assert short.settings["lr"] > lk.settings_of(task, "gradientdice")["lr"]
@@ -120,3 +119,11 @@ def test_with_no_limit_to_aim_at_the_error_says_what_to_pass():
     with pytest.raises(ValueError, match="pass lr= and steps="):
         lk.learn(dataset, "gradientdice", features, steps=100)
     assert not lk.learn(dataset, "gradientdice", features, lr=0.01, steps=100).diverged.any()
+
+
+def test_a_quick_critic_follows_a_named_rate_up_to_its_own_default():
+    task = skewed_task()
+    default = lk.settings_of(task, "dualdice")
+    assert default["critic_lr"] > 2 * default["lr"]
+    rates = [lk.settings_of(task, "dualdice", lr=factor * default["lr"]) for factor in (0.5, 1, 2)]
+    assert [each["critic_lr"] / default["critic_lr"] for each in rates] == [0.5, 1, 1]

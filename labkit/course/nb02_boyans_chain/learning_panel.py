@@ -215,10 +215,7 @@ def learning_panel(
     task = task or CHAIN
     total_steps = _total_steps(task, features)
     key = features if isinstance(features, str) else tuple(map(tuple, features))
-    default = lk.settings_of(task, method, features=features, steps=total_steps)
     settings = {"lr": lr, "lam": lam, **parameters}
-    if default["critic_lr"] != default["lr"]:  # the slider moves both rates
-        settings["critic_lr"] = lr * default["critic_lr"] / default["lr"]
     recording = history.record(task, gamma, method, key, total_steps, **settings)
     index = int(np.searchsorted(recording.steps, step))
     changes = _changes(recording, method, step)
