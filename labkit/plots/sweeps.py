@@ -154,4 +154,6 @@ def sweep_chart(
 def sweep_figure(sweep: Sweep, by: str, setting: str | None) -> Picture:
     """Return a figure of `sweep_chart`."""
     chart = sweep_chart(sweep, by, setting)
-    return figure([chart], f"{chart.title} of each setting, against {chart.x.label}.")
+    labels = "; ".join(dict.fromkeys(getattr(mark, "label", "") for mark in chart.marks))
+    description = f"{chart.title}: {chart.y.label} against {chart.x.label}, for {labels}."
+    return figure([chart], description)

@@ -46,8 +46,11 @@ def _pair_rewards(rewards: Any, transitions: np.ndarray, sizes: dict[str, int]) 
 
 def _checked_arrays(
     transitions: Any, rewards: Any, policy: Any, start: Any, sampling: Any
-) -> _Arrays:
-    """Return the arrays, checked. A harmless value replaces any invalid one that is never used."""
+) -> tuple[_Arrays, np.ndarray]:
+    """Return the arrays, checked, and whether the policy reaches each state.
+
+    A harmless value replaces any invalid one that is never used.
+    """
     sizes: dict[str, int] = {}
     transitions = checks.shaped("transitions", transitions, "S A S", sizes)
     rewards = _pair_rewards(rewards, transitions, sizes)
@@ -63,7 +66,8 @@ def _checked_arrays(
     can_move = ((transitions > 0) & (policy > 0)[:, :, None]).any(axis=1)
     is_reached = reachable(can_move, start)
     is_used = is_reached[:, None] & (policy > 0)
-    exists = _is_distribution(transitions) & np.isfinite(rewards)
+    has_outcomes = _is_distribution(transitions)
+    exists = has_outcomes & np.isfinite(rewards)
     if sampling is None:
         sampling = (exists | is_used) / max(1, np.sum(exists | is_used))
     else:
@@ -76,8 +80,11 @@ def _checked_arrays(
     is_missing = ~exists & ~is_used & (sampling == 0)
     transitions[is_missing] = start
     rewards[is_missing] = 0
-    transitions = checks.probabilities("transitions", transitions, "S A S", sizes)
-    return _Arrays(transitions, checks.finite("rewards", rewards), policy, start, sampling)
+    if not (has_outcomes | is_missing).all():  # this names the fault, but copies a large array
+        checks.probabilities("transitions", transitions, "S A S", sizes)
+    transitions /= transitions.sum(axis=-1, keepdims=True)
+    rewards = checks.finite("rewards", rewards)
+    return _Arrays(transitions, rewards, policy, start, sampling), is_reached
 
 
 def _task(arrays: _Arrays, gamma: float) -> FiniteTask:
@@ -124,9 +131,11 @@ def finite_task(
     """
     gamma = checks.discount(gamma)
     checks.size_limit(_count_states(transitions), MAX_STATES, "states")
-    arrays = _checked_arrays(transitions, rewards, policy, start, sampling)
+    arrays, is_reached = _checked_arrays(transitions, rewards, policy, start, sampling)
+    if is_reached.all():
+        return _task(arrays, gamma)
 
     can_move = sparse.csr_array(np.einsum("sa,sat->st", arrays.policy, arrays.transitions) > 0)
     class_of, closed = closed_classes(can_move)
-    traps = np.isin(class_of, closed) & ~reachable(can_move, arrays.start)
+    traps = np.isin(class_of, closed) & ~is_reached
     return _task_with_traps(arrays, traps, gamma) if traps.any() else _task(arrays, gamma)
