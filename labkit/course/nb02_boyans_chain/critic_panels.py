@@ -167,7 +167,8 @@ def saddle_panel(
         ("GradientDICE", damped, GRADIENTDICE_STYLE),
     ]:
         f, tau = _path(update, f=0, tau=0)
-        values = np.linalg.eigvals(update)
+        # Some builds of LAPACK fail on a pure rotation, whose diagonal is zero.
+        values = np.linalg.eigvals(np.eye(3) + update) - 1
         portrait.append(Curve(label, f, tau, style.line(), data={"t": steps}))
         curves.append(Curve(label, steps, tau, style.line()))
         eigenvalues.append(Curve(label, values.real, values.imag, style.dots(7)))
