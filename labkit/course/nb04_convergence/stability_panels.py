@@ -178,6 +178,7 @@ def _ratio_path_chart(x_axis: Axis, sampled: np.ndarray, mean: np.ndarray, limit
 
 def _distance_chart(x_axis: Axis, sampled: np.ndarray, mean: np.ndarray) -> Chart:
     """Return a chart of the squared distance from the limit, for the runs and for their mean."""
+    mean = mean.round(12)  # some builds of BLAS round differently on each thread, moving the line
     y_axis = Axis("‖w − limit‖²", 1e-6, 1e4, "log")
     marks = [
         Curve("sampled runs", CHECKPOINTS, sampled, SAMPLED_STYLE.line()),
