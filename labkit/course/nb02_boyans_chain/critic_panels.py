@@ -8,6 +8,7 @@ import numpy as np
 import labkit as lk
 from labkit import plots
 from labkit.course import drawing
+from labkit.course.nb01_density_ratios.panels import pair_chain
 from labkit.plots import Axis, Chart, Curve, Mark, Style, format_value
 from labkit.ui import Frame, controls, live
 
@@ -24,8 +25,7 @@ STEPS = list(range(0, 1201, 20))
 def squared_residual_minimum(task: Any, lam: float) -> np.ndarray:
     """Return the τ that minimises the mean squared residual of one sample, with the penalty."""
     d = task.sampling.ravel()
-    start = (task.start[:, None] * task.policy).ravel()
-    P = (task.transitions[..., None] * task.policy).reshape(len(d), -1)
+    start, P = pair_chain(task)
     gamma = task.gamma
     # At a data pair, the mean of that square is curvature × τ² + 2 × slope × τ + a constant.
     curvature = gamma**2 * P @ (1 / d) + (1 - 2 * gamma * np.diag(P)) / d

@@ -55,6 +55,12 @@ def _changes(recording: Recording, method: Any, step: int) -> list[_Change]:
     ]
 
 
+def _lit_pairs(changes: list[_Change]) -> list[tuple[str, str, list[Any]]]:
+    """Return each role in the sample, its colour, and its pair in a list. That may be empty."""
+    pairs = [[change.pair] for change in changes[1:4]] or [[], [], []]
+    return list(zip(ROLES, ROLES.values(), pairs, strict=True))
+
+
 def _symmetric_axis(label: str, *values: np.ndarray) -> Axis:
     """Return an axis around 0 that holds nearly all of these values."""
     sizes = abs(np.concatenate([each.ravel() for each in values]))
@@ -109,10 +115,9 @@ def _row_charts(row: Row, recording: Recording, index: int, changes: list[_Chang
     """Return the MDP, with the ratio and the critic below it. The sample's pairs are lit."""
     label = recording.run.label
     style = plots.style_of(recording.run.method)
-    lit_pairs = [[change.pair] for change in changes[1:4]] or [[], [], []]
     arrows = list(_all_arrows(row))
     bands = []
-    for (role, colour), pairs in zip(ROLES.items(), lit_pairs, strict=True):
+    for role, colour, pairs in _lit_pairs(changes):
         arrows += row.arrows(role, pairs, Style(colour, linewidth=3), in_legend=bool(pairs))
         x = np.repeat(row.positions[pairs], 2)
         band_style = Style(colour, linewidth=12, alpha=0.3)
@@ -145,9 +150,8 @@ def _grid_charts(
     grid: Grid, recording: Recording, index: int, changes: list[_Change]
 ) -> list[Chart]:
     """Return four maps: the learned and the true ratio, the critic, and δ/d."""
-    lit_pairs = [[change.pair] for change in changes[1:4]] or [[], [], []]
     rings = []
-    for (role, colour), pairs in zip(ROLES.items(), lit_pairs, strict=True):
+    for role, colour, pairs in _lit_pairs(changes):
         rings.append(grid.markers(role, pairs, Style(colour).dots(7)))
     true_ratio = recording.task.true_ratio
     ratios = ColourScale("", 0.01, drawing.ratio_axis("", true_ratio).high, "log", "viridis_r")
